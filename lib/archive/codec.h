@@ -1,0 +1,45 @@
+/* Compression, in the formats that zstd, lz4 and gzip open. Memory does not grow with the file. */
+#pragma once
+
+#include "util/file.h"
+
+/* The values are stored in the catalog. */
+enum codec {
+    CODEC_NONE,
+    CODEC_ZSTD,
+    CODEC_LZ4,
+    CODEC_GZIP,
+    CODEC_COUNT
+};
+
+struct compression {
+    enum codec codec;
+    int level;   /* 0 is the library's default */
+    int threads; /* above 1, zstd compresses on this many threads of its own */
+};
+
+/* Takes none, METHOD, METHOD:LEVEL, METHOD:level=LEVEL, or a bare gzip level as pg_receivewal. */
+bool compression_parse(const char *text, struct compression *compression, struct error *err);
+const char *codec_name(enum codec codec);
+const char *codec_suffix(enum codec codec);
+
+/* Writes a file from its start. The descriptor and the path must outlive it. */
+struct encoder;
+#define AUTO_ENCODER CLEANUP(encoder_free)
+bool encoder_open(struct compression compression, int fd, const char *path,
+                  struct encoder **encoder, struct error *err);
+/* Takes at most CHUNK_SIZE bytes. */
+bool encoder_write(struct encoder *encoder, const void *data, size_t size, struct error *err);
+/* Gives the size and the digest of what the file now holds. Does not sync. */
+bool encoder_finish(struct encoder *encoder, uint64_t *size, uint64_t *digest, struct error *err);
+void encoder_free(struct encoder **encoder);
+
+/* Reads a file from its start. The descriptor and the path must outlive it. */
+struct decoder;
+#define AUTO_DECODER CLEANUP(decoder_free)
+bool decoder_open(enum codec codec, int fd, const char *path, struct decoder **decoder,
+                  struct error *err);
+/* Gives fewer bytes than asked only at the end. A malformed or cut-off file is ERROR_DAMAGE, and
+ * got then counts the bytes that came before the fault. */
+bool decoder_read(struct decoder *decoder, void *data, size_t size, size_t *got, struct error *err);
+void decoder_free(struct decoder **decoder);

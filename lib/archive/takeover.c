@@ -1,0 +1,193 @@
+#include "archive/takeover.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "util/array.h"
+
+struct found_file {
+    struct wal_name name;
+    enum codec codec;
+    bool cut_off; /* may end anywhere, as pg_receivewal's unfinished files do */
+    struct wal_name_text text;
+};
+
+struct found_files {
+    ARRAY_MEMBERS(struct found_file);
+};
+
+/* pg_receivewal puts .partial after the compression's suffix. */
+static bool parse_unfinished(const char *text, struct found_file *file)
+{
+    const char *dot = strrchr(text, '.');
+    struct wal_name_text stem;
+    if (!dot || strcmp(dot, ".partial") != 0)
+        return false;
+    snprintf(stem.text, sizeof(stem.text), "%.*s", (int)(dot - text), text);
+    if (!archive_parse_name(stem.text, &file->name, &file->codec) || file->name.kind != WAL_SEGMENT)
+        return false;
+    file->name.kind = WAL_PARTIAL;
+    return true;
+}
+
+static bool note_wal_file(void *files, const char *text, struct error *err)
+{
+    struct found_file file = {0};
+    file.cut_off = parse_unfinished(text, &file);
+    if (!file.cut_off &&
+        (!archive_parse_name(text, &file.name, &file.codec) || !wal_name_holds_wal(file.name)))
+        return true;
+    snprintf(file.text.text, sizeof(file.text.text), "%s", text);
+    return array_add((struct found_files *)files, file, err);
+}
+
+static int by_name_and_codec(const void *left, const void *right)
+{
+    const struct found_file *a = left, *b = right;
+    int order = wal_name_compare(&a->name, &b->name);
+    return order != 0 ? order : (int)a->codec - (int)b->codec;
+}
+
+static bool find_wal_files(struct archive *archive, struct found_files *files, struct error *err)
+{
+    if (!directory_each(archive->directory.text, note_wal_file, files, err))
+        return false;
+    array_sort(files, by_name_and_codec);
+    return true;
+}
+
+/* A file's content, and after its end as many zeros as are asked for. */
+struct padded {
+    struct path path;
+    int fd;
+    struct decoder *decoder;
+    bool cut_off;
+    bool ended;
+};
+
+static void padded_close(struct padded *padded)
+{
+    decoder_free(&padded->decoder);
+    cleanup_close(&padded->fd);
+}
+
+static bool padded_open(const struct archive *archive, const struct found_file *file,
+                        struct padded *padded, struct error *err)
+{
+    padded->path = path_format("%s/%s", archive->directory.text, file->text.text);
+    padded->cut_off = file->cut_off;
+    padded->fd = file_open(padded->path.text, O_RDONLY | O_NONBLOCK, err);
+    return padded->fd >= 0 &&
+           decoder_open(file->codec, padded->fd, padded->path.text, &padded->decoder, err);
+}
+
+static bool padded_read(void *context, void *data, size_t size, struct error *err)
+{
+    struct padded *padded = context;
+    size_t got = 0;
+    if (!padded->ended && !decoder_read(padded->decoder, data, size, &got, err) &&
+        !(padded->cut_off && err->kind == ERROR_DAMAGE))
+        return false;
+    padded->ended = got < size;
+    memset((char *)data + got, 0, size - got);
+    return true;
+}
+
+/* An unfinished file may not have reached its header, and then says nothing. */
+static bool read_geometry(const struct archive *archive, const struct found_file *file,
+                          struct wal_geometry *geometry, struct error *err)
+{
+    CLEANUP(padded_close) struct padded padded = {.fd = -1};
+    uint8_t header[WAL_LONG_HEADER_SIZE];
+    *geometry = (struct wal_geometry){0};
+    if (!padded_open(archive, file, &padded, err) ||
+        !padded_read(&padded, header, sizeof(header), err))
+        return false;
+    if (file->cut_off && (padded.ended || all_zero(header, sizeof(header))))
+        return true;
+    return wal_read_geometry(header, geometry, err) ||
+           with_context(err, "could not use \"%s\"", padded.path.text);
+}
+
+bool archive_learn_geometry(struct archive *archive, struct wal_geometry *geometry,
+                            struct error *err)
+{
+    AUTO_ARRAY struct found_files files = {0};
+    bool sound = find_wal_files(archive, &files, err);
+    *geometry = (struct wal_geometry){0};
+    FOR_EACH (file, &files) {
+        if (!read_geometry(archive, file, geometry, err))
+            sound = false;
+        else if (geometry->segment_size != 0)
+            return true;
+    }
+    return sound;
+}
+
+static bool stage_padded(struct archive *archive, const struct wal_geometry *geometry,
+                         const struct found_file *file, struct padded *padded,
+                         struct archive_file *staged, struct error *err)
+{
+    struct byte_source source = {padded_read, padded, geometry->segment_size};
+    struct wal_scan scan;
+    char beyond;
+    if (!wal_name_fits(geometry, file->name))
+        return fail_as(err, ERROR_DAMAGE, "its name does not fit the cluster's segment size");
+    wal_scan_begin(&scan, geometry, file->name.timeline,
+                   wal_cursor_at_segment(wal_name_start(geometry, file->name)));
+    if (!archive_stage(archive, file->name, (struct compression){.codec = CODEC_NONE}, &source,
+                       &scan, staged, err) ||
+        !padded_read(padded, &beyond, 1, err))
+        return false;
+    if (!padded->ended)
+        return fail_as(err, ERROR_DAMAGE, "it is longer than a segment");
+    *err = scan.stop;
+    return !scan.stopped || scan.stop.kind != ERROR_CONFLICT;
+}
+
+static bool complete(struct archive *archive, const struct wal_geometry *geometry,
+                     const struct found_file *file, struct error *err)
+{
+    CLEANUP(padded_close) struct padded padded = {.fd = -1};
+    AUTO_STAGED struct archive_file staged = {0};
+    struct archive_file plain = archive_listed(archive, (struct catalog_entry){.name = file->name});
+    uint64_t size;
+    if (!padded_open(archive, file, &padded, err) ||
+        !file_size(padded.fd, padded.path.text, &size, err))
+        return false;
+    if (file->codec == CODEC_NONE && size >= geometry->segment_size)
+        return true;
+    if (!stage_padded(archive, geometry, file, &padded, &staged, err))
+        return with_context(err, "could not use \"%s\"", padded.path.text);
+    if (file->codec == CODEC_NONE)
+        return file_rename(staged.path.text, plain.path.text, err);
+
+    /* An interrupted takeover, or a run with other compression, may have left a plain one too. */
+    plain.listed = false;
+    bool has_plain = archive_examine(geometry, &plain, err);
+    if (!has_plain && err->kind != ERROR_ABSENT)
+        return false;
+    if (!has_plain || plain.entry.length < staged.entry.length) {
+        struct path path = plain.path;
+        if ((has_plain && !archive_set_aside(archive, &plain, err)) ||
+            !file_rename(staged.path.text, path.text, err))
+            return false;
+    }
+    struct archive_file original = {.entry = {.name = file->name, .codec = file->codec},
+                                    .path = padded.path};
+    return archive_set_aside(archive, &original, err);
+}
+
+bool archive_complete_partials(struct archive *archive, const struct wal_geometry *geometry,
+                               struct error *err)
+{
+    AUTO_ARRAY struct found_files files = {0};
+    HOLD(&archive->changing);
+    if (!find_wal_files(archive, &files, err))
+        return false;
+    FOR_EACH (file, &files) {
+        if (file->cut_off && !complete(archive, geometry, file, err))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,185 @@
+/* The commit path.
+ *
+ * 1. record a limit     needed once in several MB; recovery erases up to it
+ * 2. check, and write   a crash here leaves a tail that recovery keeps or erases
+ * 3. barrier            a crash here keeps bytes that were never acknowledged
+ * 4. record the end     on mapped media, where it costs one more fence; seldom on others
+ * 5. publish the end    from here on the bytes may be acknowledged and served */
+#include <assert.h>
+
+#include "ring/internal.h"
+
+/* How far the limit runs ahead: a trade between header writes and the work of a recovery. */
+#define LIMIT_LEAD (8 * MIB)
+
+bool ring_write(struct ring *ring, lsn_t lsn, const void *data, size_t size, struct error *err)
+{
+    for (size_t done = 0; done < size;) {
+        size_t run = ring_run(ring, lsn + done, size - done);
+        for (size_t i = 0; i < ring->copies; i++) {
+            struct medium *medium = ring->copy[i];
+            if (!medium->ops->write(medium, ring_offset(ring, lsn + done),
+                                    (const char *)data + done, run, err)) {
+                ring->failed = true;
+                return false;
+            }
+        }
+        done += run;
+    }
+    return true;
+}
+
+bool ring_barrier(struct ring *ring, struct error *err)
+{
+    for (size_t i = 0; i < ring->copies; i++) {
+        if (!ring->copy[i]->ops->barrier(ring->copy[i], err)) {
+            ring->failed = true;
+            return false;
+        }
+    }
+    return true;
+}
+
+bool ring_erase(struct ring *ring, lsn_t from, lsn_t to, struct error *err)
+{
+    if (from >= to)
+        return true;
+    AUTO_FREE void *zeros = calloc(CHUNK_SIZE, 1);
+    if (!zeros) {
+        ring->failed = true;
+        return fail_memory(err);
+    }
+    for (lsn_t lsn = from; lsn < to; lsn += CHUNK_SIZE) {
+        if (!ring_write(ring, lsn, zeros, min_u64(CHUNK_SIZE, to - lsn), err))
+            return false;
+    }
+    return ring_barrier(ring, err);
+}
+
+struct ring_state ring_current_state(struct ring *ring)
+{
+    struct ring_state state = ring->recorded;
+    state.mark = ring->mark;
+    if (state.owed <= state.mark.end)
+        state.owed = 0;
+    if (state.base.position != ring->base) {
+        HOLD(&ring->mutex);
+        state.base = ring->shown.base;
+    }
+    return state;
+}
+
+struct wal_cursor ring_resume_cursor(const struct ring *ring, const struct ring_state *state)
+{
+    if (state->mark.end <= state->base.position)
+        return state->base;
+    return wal_cursor_at_mark(&ring->identity.owner.geometry, state->mark);
+}
+
+/* Only a recorded base frees room, so that recovery never starts in bytes that were overwritten. */
+static bool record_progress(struct ring *ring, lsn_t needed, struct error *err)
+{
+    struct ring_state state = ring_current_state(ring);
+    lsn_t wanted = align_up(needed + LIMIT_LEAD, MEDIUM_BLOCK_MAX);
+    state.limit = max_u64(state.limit, min_u64(wanted, state.base.position + ring_capacity(ring)));
+    return ring_store_state(ring, state, err);
+}
+
+struct wal_cursor ring_cursor(const struct ring *ring)
+{
+    return ring->checker.cursor;
+}
+
+struct wal_mark ring_mark(const struct ring *ring)
+{
+    return ring->mark;
+}
+
+lsn_t ring_limit(const struct ring *ring)
+{
+    return ring->recorded.limit;
+}
+
+uint64_t ring_room(const struct ring *ring)
+{
+    return ring->base + ring_capacity(ring) - ring->written;
+}
+
+bool ring_has_failed(const struct ring *ring)
+{
+    return ring->failed;
+}
+
+/* No CRC covers a record that the primary abandoned, so recovery could not tell that it was torn.
+ * It must be durable before the page that overwrites the rest of it. */
+static bool write_in_order(struct ring *ring, lsn_t lsn, const char *data, size_t size,
+                           struct error *err)
+{
+    size_t page_size = ring->identity.owner.geometry.page_size;
+    size_t done = 0;
+    for (size_t page = align_up(lsn, page_size) - lsn; page < size; page += page_size) {
+        if (!wal_page_may_overwrite(data + page, size - page))
+            continue;
+        if (!ring_write(ring, lsn + done, data + done, page - done, err) ||
+            !ring_barrier(ring, err))
+            return false;
+        done = page;
+    }
+    return ring_write(ring, lsn + done, data + done, size - done, err);
+}
+
+bool ring_append(struct ring *ring, const void *data, size_t size, struct error *err)
+{
+    lsn_t lsn = ring->written;
+    assert(!ring->failed && !ring->recorded.vacant && size <= ring_room(ring));
+    assert(lsn == ring->checker.cursor.position);
+    if (lsn + size > ring->recorded.limit && !record_progress(ring, lsn + size, err))
+        return false;
+    if (!wal_check(&ring->checker, data, size, err))
+        return false;
+    ring->written += size;
+    if (!write_in_order(ring, lsn, data, size, err))
+        return false;
+    ring->appended = ring->checker.cursor.mark;
+    return true;
+}
+
+bool ring_commit(struct ring *ring, struct error *err)
+{
+    assert(!ring->failed && ring->mark.end <= ring->appended.end);
+    if (!ring_barrier(ring, err))
+        return false;
+    ring->mark = ring->appended;
+    bool unchecked = ring_resumes_unchecked(&ring->recorded);
+    if ((ring->mapped || unchecked) && !ring_record(ring, err))
+        return false;
+    /* Twice, so that damage to one slot cannot bring back a state that recovery does not scan. */
+    if (unchecked && !ring_resumes_unchecked(&ring->recorded) &&
+        !ring_store_state(ring, ring->recorded, err))
+        return false;
+    atomic_store_explicit(&ring->stored, ring->written, memory_order_release);
+    atomic_store_explicit(&ring->end, ring->mark.end, memory_order_release);
+    return true;
+}
+
+bool ring_record(struct ring *ring, struct error *err)
+{
+    if (ring->failed || ring->recorded.vacant ||
+        (ring->recorded.mark.end == ring->mark.end && ring->recorded.base.position == ring->base))
+        return true;
+    return record_progress(ring, ring->written, err);
+}
+
+bool ring_rewind(struct ring *ring, struct error *err)
+{
+    struct ring_state state = ring_current_state(ring);
+    struct wal_cursor cursor = ring_resume_cursor(ring, &state);
+    assert(!ring->failed);
+    ring->stored = cursor.position;
+    if (!ring_erase(ring, cursor.position, ring->written, err))
+        return false;
+    ring->checker.cursor = cursor;
+    ring->appended = ring->mark;
+    ring->written = cursor.position;
+    return true;
+}

@@ -1,0 +1,199 @@
+/* Opens a ring, and reads and writes its header. */
+#include "ring/internal.h"
+#include "util/digest.h"
+
+static uint64_t slot_offset(uint64_t sequence)
+{
+    return (1 + sequence % 2) * MEDIUM_BLOCK_MAX;
+}
+
+bool ring_read_identity(struct medium *medium, struct ring_identity *identity, struct error *err)
+{
+    const char *path = medium->path.text;
+    if (!medium->ops->read(medium, 0, identity, sizeof(*identity), err))
+        return false;
+    if (memcmp(identity->magic, RING_MAGIC, sizeof(identity->magic)) != 0)
+        return fail_as(err, ERROR_DAMAGE, "\"%s\" is not a pmwal ring", path);
+    if (!IS_SEALED(identity))
+        return fail_as(err, ERROR_DAMAGE, "the header of ring \"%s\" is damaged", path);
+    if (identity->version != RING_VERSION) {
+        fail(err, "ring \"%s\" has format version %u", path, identity->version);
+        return with_hint(err, "A later pmwal wrote it. Use that version.");
+    }
+    const struct wal_geometry *geometry = &identity->owner.geometry;
+    if (!wal_geometry_is_valid(geometry) || identity->capacity % geometry->segment_size != 0 ||
+        identity->capacity / geometry->segment_size < RING_SEGMENTS_MIN)
+        return fail_as(err, ERROR_DAMAGE, "the header of ring \"%s\" is invalid", path);
+    return true;
+}
+
+static bool state_is_sound(const struct ring_state *state, const struct ring_identity *identity)
+{
+    lsn_t base = state->base.position;
+    return IS_SEALED(state) && state->sequence != 0 &&
+           wal_cursor_is_sound(&identity->owner.geometry, &state->base) &&
+           base < UINT64_MAX - 2 * identity->capacity && state->limit >= base &&
+           (state->vacant || state->limit <= base + identity->capacity) &&
+           state->mark.end <= state->limit;
+}
+
+bool ring_load_state(struct medium *const *copy, size_t copies,
+                     const struct ring_identity *identity, struct ring_state *state,
+                     struct error *err)
+{
+    struct ring_state newest = {0};
+    for (size_t i = 0; i < 2 * copies; i++) {
+        struct medium *medium = copy[i / 2];
+        struct ring_state slot;
+        if (!medium->ops->read(medium, slot_offset(i), &slot, sizeof(slot), err)) {
+            if (err->kind != ERROR_DAMAGE)
+                return false;
+        } else if (state_is_sound(&slot, identity) && slot.sequence > newest.sequence) {
+            newest = slot;
+        }
+    }
+    if (newest.sequence == 0)
+        return fail_as(err, ERROR_DAMAGE, "the header of ring \"%s\" is damaged",
+                       copy[0]->path.text);
+    *state = newest;
+    return true;
+}
+
+bool ring_put_state(struct medium *medium, const struct ring_state *state, struct error *err)
+{
+    return medium->ops->write(medium, slot_offset(state->sequence), state, sizeof(*state), err) &&
+           medium->ops->barrier(medium, err);
+}
+
+bool ring_store_state(struct ring *ring, struct ring_state state, struct error *err)
+{
+    /* After a failure the same slot is written again, so the other always holds a good state. */
+    state.sequence = ring->recorded.sequence + 1;
+    SEAL(&state);
+    for (size_t i = 0; i < ring->copies; i++) {
+        if (!ring_put_state(ring->copy[i], &state, err)) {
+            ring->failed = true;
+            return false;
+        }
+    }
+    ring->recorded = state;
+    return true;
+}
+
+void ring_assume(struct ring *ring, const struct ring_state *state)
+{
+    struct wal_cursor cursor = ring_resume_cursor(ring, state);
+    ring->checker = wal_checker_at(&ring->identity.owner.geometry, state->timeline, cursor);
+    ring->mark = ring->appended = state->mark;
+    ring->written = cursor.position;
+
+    HOLD(&ring->mutex);
+    ring->shown = (struct ring_view){.timeline = state->timeline,
+                                     .epoch = state->epoch,
+                                     .vacant = state->vacant,
+                                     .base = state->base,
+                                     .owed = state->owed};
+    ring->base = state->base.position;
+    ring->end = state->mark.end;
+    ring->stored = cursor.position;
+}
+
+static bool check_owner(const struct ring_identity *identity, const struct ring_owner *owner,
+                        const char *path, struct error *err)
+{
+    if (memcmp(identity->owner.store_id, owner->store_id, sizeof(owner->store_id)) != 0) {
+        fail_as(err, ERROR_CONFLICT, "ring \"%s\" belongs to another store", path);
+        return with_hint(err, "Give each store its own ring_path.");
+    }
+    if (memcmp(&identity->owner, owner, sizeof(*owner)) != 0) {
+        fail_as(err, ERROR_CONFLICT, "ring \"%s\" is generation %" PRIu64 ", not %" PRIu64, path,
+                identity->owner.generation, owner->generation);
+        return with_hint(err, "The ring and the store were copied at different times.");
+    }
+    return true;
+}
+
+/* One sound identity speaks for both copies, and replaces a damaged one. */
+static bool read_identities(struct ring *ring, const struct ring_owner *owner, struct error *err)
+{
+    struct medium *damaged = NULL;
+    for (size_t i = 0; i < ring->copies; i++) {
+        struct ring_identity identity;
+        if (ring_read_identity(ring->copy[i], &identity, err)) {
+            if (!check_owner(&identity, owner, ring->copy[i]->path.text, err))
+                return false;
+            ring->identity = identity;
+        } else if (err->kind == ERROR_DAMAGE && !damaged && ring->copies > 1) {
+            damaged = ring->copy[i];
+        } else {
+            return false;
+        }
+    }
+    for (size_t i = 0; i < ring->copies; i++) {
+        uint64_t size = ring->copy[i]->size;
+        if (size < RING_HEADER_SIZE || size - RING_HEADER_SIZE < ring->identity.capacity)
+            return fail_as(err, ERROR_DAMAGE, "ring \"%s\" is truncated", ring->copy[i]->path.text);
+    }
+    /* A poisoned one is written once it is cleared. */
+    return !damaged || !ring->writable || damaged->poisoned ||
+           damaged->ops->write(damaged, 0, &ring->identity, sizeof(ring->identity), err);
+}
+
+bool ring_refresh(struct ring *ring, struct error *err)
+{
+    if (!ring_load_state(ring->copy, ring->copies, &ring->identity, &ring->recorded, err))
+        return false;
+    ring_assume(ring, &ring->recorded);
+    return true;
+}
+
+bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, enum persist persist,
+               bool writable, struct ring **opened, struct error *err)
+{
+    AUTO_RING struct ring *ring = calloc(1, sizeof(*ring));
+    if (!ring)
+        return fail_memory(err);
+    pthread_mutex_init(&ring->mutex, NULL);
+    ring->writable = writable;
+    ring->mapped = true;
+    for (; ring->copies < paths->count; ring->copies++) {
+        const char *path = paths->copy[ring->copies].text;
+        struct medium **medium = &ring->copy[ring->copies];
+        if (!(writable ? medium_open(path, persist, medium, err)
+                       : medium_open_read_only(path, medium, err)))
+            return false;
+        ring->mapped &= (*medium)->mapped;
+    }
+    if (!read_identities(ring, owner, err) || !ring_refresh(ring, err))
+        return false;
+    for (size_t i = 0; writable && i < ring->copies; i++) {
+        struct medium *medium = ring->copy[i];
+        if (medium->ops->prefault)
+            medium->ops->prefault(medium, RING_HEADER_SIZE + ring_capacity(ring));
+        /* The state may be only in a cache, and the next will overwrite the one before it. */
+        if (!ring_clear_header(ring, medium, err) || !ring_put_state(medium, &ring->recorded, err))
+            return false;
+    }
+    *opened = TAKE(ring);
+    return true;
+}
+
+void ring_close(struct ring **ring)
+{
+    if (!*ring)
+        return;
+    for (size_t i = 0; i < RING_COPIES_MAX; i++)
+        medium_close(&(*ring)->copy[i]);
+    pthread_mutex_destroy(&(*ring)->mutex);
+    free(TAKE(*ring));
+}
+
+uint64_t ring_capacity(const struct ring *ring)
+{
+    return ring->identity.capacity;
+}
+
+struct medium *ring_medium(const struct ring *ring, size_t copy)
+{
+    return copy < ring->copies ? ring->copy[copy] : NULL;
+}

@@ -1,0 +1,108 @@
+/* Reads beside the writer. A reader holds nothing back: it reads, and then asks whether the bytes
+ * were still in the ring. */
+#include <assert.h>
+
+#include "ring/internal.h"
+
+struct ring_view ring_view(struct ring *ring)
+{
+    HOLD(&ring->mutex);
+    struct ring_view view = ring->shown;
+    view.clearings = ring->clearings;
+    view.copy = ring->best_copy;
+    view.end = ring->end;
+    view.stored = ring->stored;
+    if (view.owed <= view.end)
+        view.owed = 0;
+    return view;
+}
+
+void ring_release(struct ring *ring, struct wal_cursor base)
+{
+    HOLD(&ring->mutex);
+    assert(base.position > ring->base && base.position <= ring->stored);
+    ring->shown.base = base;
+    ring->base = base.position;
+}
+
+static bool read_any_copy(struct ring *ring, size_t first, lsn_t lsn, void *data, size_t size,
+                          struct error *err)
+{
+    for (size_t i = 0; i < ring->copies; i++) {
+        struct medium *medium = ring->copy[(first + i) % ring->copies];
+        if (medium->ops->read(medium, ring_offset(ring, lsn), data, size, err))
+            return true;
+    }
+    return false;
+}
+
+static bool is_still_there(struct ring *ring, const struct ring_view *view, lsn_t lsn,
+                           struct error *err)
+{
+    struct ring_state state;
+    if (ring->writable) {
+        /* The mutex orders these after the reads of the bytes. */
+        HOLD(&ring->mutex);
+        if (ring->shown.epoch == view->epoch && lsn >= ring->base &&
+            ring->clearings == view->clearings && ring->clearings % 2 == 0)
+            return true;
+    } else if (!ring_load_state(ring->copy, ring->copies, &ring->identity, &state, err)) {
+        return false;
+    } else if (state.epoch == view->epoch && lsn + ring_capacity(ring) >= state.limit) {
+        return true;
+    }
+    return fail_as(err, ERROR_MOVED, "WAL at " LSN_FORMAT " has left the ring", LSN_ARGS(lsn));
+}
+
+bool ring_read(struct ring *ring, const struct ring_view *view, lsn_t lsn, void *data, size_t size,
+               struct error *err)
+{
+    assert(lsn >= view->base.position && lsn + size <= view->stored);
+    for (size_t done = 0; done < size;) {
+        size_t run = ring_run(ring, lsn + done, size - done);
+        if (!read_any_copy(ring, view->copy, lsn + done, (char *)data + done, run, err))
+            return false;
+        done += run;
+    }
+    return is_still_there(ring, view, lsn, err);
+}
+
+bool ring_check(struct ring *ring, const struct ring_view *view, struct wal_cursor *cursor,
+                lsn_t until, struct error *err)
+{
+    struct wal_checker checker =
+        wal_checker_at(&ring->identity.owner.geometry, view->timeline, *cursor);
+    AUTO_FREE void *chunk = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE);
+    if (!chunk)
+        return fail_memory(err);
+    while (checker.cursor.mark.end < until) {
+        lsn_t lsn = checker.cursor.position;
+        if (lsn >= view->end)
+            return fail_as(err, ERROR_DAMAGE,
+                           "ring \"%s\" is damaged: the record after " LSN_FORMAT " has no end",
+                           ring->copy[view->copy]->path.text, LSN_ARGS(checker.cursor.mark.end));
+        size_t size = min_u64(CHUNK_SIZE, view->end - lsn);
+        if (!ring_read(ring, view, lsn, chunk, size, err))
+            return false;
+        if (!wal_check(&checker, chunk, size, err)) {
+            err->kind = ERROR_DAMAGE;
+            err->hint[0] = '\0';
+            return with_context(err, "ring \"%s\" is damaged", ring->copy[view->copy]->path.text);
+        }
+    }
+    *cursor = checker.cursor;
+    return true;
+}
+
+void ring_salvage(struct ring *ring, lsn_t lsn, void *data, size_t size)
+{
+    struct error ignored;
+    if (ring_run(ring, lsn, size) == size && read_any_copy(ring, 0, lsn, data, size, &ignored))
+        return;
+    for (size_t done = 0; done < size;) {
+        size_t run = min_u64(size - done, 4 * KIB - (lsn + done) % (4 * KIB));
+        if (!read_any_copy(ring, 0, lsn + done, (char *)data + done, run, &ignored))
+            memset((char *)data + done, 0, run);
+        done += run;
+    }
+}

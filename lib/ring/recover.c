@@ -1,0 +1,185 @@
+/* Finds where a ring's WAL ends, after a crash or a failure, and makes that the truth.
+ *
+ * Valid records beyond the recorded end are kept, since a block device records its end late. They
+ * may be only in a cache, so they are written again. Valid WAL that stops short of the recorded
+ * end is damage, never a torn tail. */
+#include "ring/internal.h"
+
+/* Poison is reported for no less than this. */
+#define PAGE (4 * KIB)
+
+struct surveyor {
+    struct ring *ring;
+    struct ring_state state;
+    struct ring_survey *survey;
+    uint8_t *good; /* these two have room for a chunk and a block */
+    uint8_t *other;
+};
+
+/* Follows valid WAL in one copy. Why it ends goes to survey->cause. */
+static bool scan_copy(struct surveyor *s, size_t copy, struct wal_cursor from,
+                      struct wal_mark *mark, struct error *err)
+{
+    struct medium *medium = s->ring->copy[copy];
+    struct wal_checker checker =
+        wal_checker_at(&s->ring->identity.owner.geometry, s->state.timeline, from);
+    lsn_t bound =
+        s->state.base.position + (ring_resumes_unchecked(&s->state) ? 0 : ring_capacity(s->ring));
+    size_t step = CHUNK_SIZE;
+
+    fail_as(&s->survey->cause, ERROR_DAMAGE, "a record has no end");
+    while (checker.cursor.position < bound) {
+        lsn_t lsn = checker.cursor.position;
+        size_t size = step - lsn % step;
+        if (medium->ops->read(medium, ring_offset(s->ring, lsn), s->good, size, err)) {
+            if (!wal_check(&checker, s->good, size, &s->survey->cause))
+                break;
+        } else if (err->kind != ERROR_DAMAGE) {
+            return false;
+        } else if (step > PAGE) {
+            step = PAGE;
+        } else {
+            s->survey->cause = *err;
+            break;
+        }
+    }
+    *mark = checker.cursor.mark;
+    return true;
+}
+
+/* Writes s->good to a copy. What follows in the last block may be this copy's alone, and stays. */
+static bool patch(struct surveyor *s, struct medium *medium, uint64_t offset, size_t size,
+                  struct error *err)
+{
+    size_t rest =
+        medium->mapped ? 0 : align_up(offset + size, medium->block_size) - (offset + size);
+    return (rest == 0 || medium->ops->read(medium, offset + size, s->good + size, rest, err)) &&
+           medium->ops->write(medium, offset, s->good, size + rest, err);
+}
+
+/* Makes a range that is valid in one copy durable in all. */
+static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, struct error *err)
+{
+    struct ring *ring = s->ring;
+    if (ring->copies == 1)
+        from = max_u64(from, s->state.mark.end);
+    for (lsn_t lsn = from; lsn < to; lsn = align_down(lsn, CHUNK_SIZE) + CHUNK_SIZE) {
+        size_t size = min_u64(to - lsn, CHUNK_SIZE - lsn % CHUNK_SIZE);
+        uint64_t offset = ring_offset(ring, lsn);
+        size_t recorded = min_u64(size, max_u64(s->state.mark.end, lsn) - lsn);
+        if (!ring->copy[source]->ops->read(ring->copy[source], offset, s->good, size, err))
+            return false;
+        for (size_t i = 0; i < ring->copies; i++) {
+            struct medium *medium = ring->copy[i];
+            bool differs = i != source && recorded > 0 &&
+                           (!medium->ops->read(medium, offset, s->other, recorded, err) ||
+                            memcmp(s->good, s->other, recorded) != 0);
+            if ((differs || recorded < size) && !patch(s, medium, offset, size, err))
+                return false;
+            s->survey->repaired += differs ? recorded : 0;
+        }
+    }
+    return ring_barrier(ring, err);
+}
+
+/* Takes turns between the copies, so that each may bridge the other's damage. */
+static bool survey_and_repair(struct surveyor *s, struct error *err)
+{
+    struct ring *ring = s->ring;
+    struct wal_cursor cursor = s->state.base;
+    /* A medium may still hold a batch that was cut short. Whether it lands does not matter. */
+    ring_barrier(ring, err);
+    for (size_t copy = 0, stuck = 0; stuck < ring->copies; copy = (copy + 1) % ring->copies) {
+        struct wal_mark mark;
+        if (!scan_copy(s, copy, cursor, &mark, err))
+            return false;
+        stuck++;
+        if (mark.end > cursor.position) {
+            if (!settle(s, copy, cursor.position, mark.end, err))
+                return false;
+            cursor = wal_cursor_at_mark(&ring->identity.owner.geometry, mark);
+            s->survey->mark = mark;
+            stuck = 1;
+        }
+    }
+    return true;
+}
+
+static bool survey_read_only(struct surveyor *s, struct error *err)
+{
+    struct ring *ring = s->ring;
+    for (size_t copy = 0; copy < ring->copies; copy++) {
+        struct medium *medium = ring->copy[copy];
+        struct wal_mark mark;
+        if (!scan_copy(s, copy, s->state.base, &mark, err))
+            return false;
+        /* A reader cannot write again what a killed daemon left in a cache, but it can sync. */
+        if (mark.end > s->state.mark.end && !medium->mapped &&
+            !file_sync(medium->fd, medium->path.text, err) && errno != EROFS && errno != EINVAL)
+            return false;
+        if (mark.end > s->survey->mark.end) {
+            s->survey->mark = mark;
+            ring->best_copy = copy;
+        }
+    }
+    struct ring_state now;
+    if (!ring_load_state(ring->copy, ring->copies, &ring->identity, &now, err))
+        return false;
+    if (now.epoch != s->state.epoch || now.limit > s->state.base.position + ring_capacity(ring))
+        return fail_as(err, ERROR_MOVED, "ring \"%s\" changed while it was being read",
+                       ring->copy[0]->path.text);
+    return true;
+}
+
+static struct ring_state surveyed_state(struct ring *ring, const struct ring_survey *survey)
+{
+    struct ring_state state = ring_current_state(ring);
+    if (survey->damaged)
+        state.owed = max_u64(state.owed, state.mark.end);
+    state.mark = survey->mark;
+    state.limit = max_u64(state.limit, align_up(state.mark.end, MEDIUM_BLOCK_MAX));
+    return state;
+}
+
+bool ring_survey(struct ring *ring, struct ring_survey *survey, struct error *err)
+{
+    struct ring_state state = ring_current_state(ring);
+    *survey = (struct ring_survey){.mark = state.vacant ? state.mark : state.base.mark};
+    if (state.vacant)
+        return true;
+    AUTO_FREE uint8_t *good = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE + MEDIUM_BLOCK_MAX);
+    AUTO_FREE uint8_t *other = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE + MEDIUM_BLOCK_MAX);
+    struct surveyor surveyor = {ring, state, survey, good, other};
+    /* Nothing may be appended until ring_recover has run. */
+    ring->failed = true;
+    if (!good || !other)
+        return fail_memory(err);
+    if (!(ring->writable ? survey_and_repair : survey_read_only)(&surveyor, err))
+        return false;
+
+    survey->damaged = survey->mark.end < state.mark.end;
+    survey->cause.kind = ERROR_DAMAGE;
+    error_add_context(
+        &survey->cause,
+        "ring \"%s\" is damaged after " LSN_FORMAT ", below its durable end " LSN_FORMAT,
+        ring->copy[0]->path.text, LSN_ARGS(survey->mark.end), LSN_ARGS(state.mark.end));
+    if (!ring->writable) {
+        state = surveyed_state(ring, survey);
+        ring_assume(ring, &state);
+    }
+    return true;
+}
+
+bool ring_recover(struct ring *ring, const struct ring_survey *survey, struct error *err)
+{
+    struct ring_state state = surveyed_state(ring, survey);
+    state.epoch += survey->damaged;
+    /* What is owed is recorded before the bytes after the damage are erased. */
+    if (!ring_store_state(ring, state, err))
+        return false;
+    ring_assume(ring, &state);
+    if (!state.vacant && !ring_erase(ring, ring->written, state.limit, err))
+        return false;
+    ring->failed = false;
+    return true;
+}

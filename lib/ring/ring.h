@@ -1,0 +1,132 @@
+/* The ring holds the newest WAL of one timeline, on one medium or mirrored on two.
+ *
+ *     base <= stored <= written <= limit <= base + capacity        end <= stored
+ *
+ * base     what comes before is durable in the archive; always a segment's start
+ * end      the end of the last checked and durable record: the most that may be acknowledged
+ * stored   durable, but perhaps inside a record
+ * written  handed to the medium
+ * limit    no byte in the ring has a higher position; recorded before it is relied on
+ *
+ * The end is below the base only inside a record that began in an archived segment.
+ * One thread at a time, the writer, calls the functions so marked. Any thread may read. */
+#pragma once
+
+#include "medium/health.h"
+#include "util/stream.h"
+#include "wal/check.h"
+
+#define RING_COPIES_MAX 2
+#define RING_HEADER_SIZE (2 * MIB)
+#define RING_SEGMENTS_MIN 4
+
+/* Part of stored formats. */
+struct ring_owner {
+    uint8_t store_id[16];
+    uint64_t generation; /* rises when the store replaces its ring */
+    struct wal_geometry geometry;
+};
+
+struct ring_paths {
+    struct path copy[RING_COPIES_MAX];
+    size_t count;
+};
+
+struct ring_view {
+    uint32_t timeline;  /* 0 if the ring has never held WAL */
+    uint32_t epoch;     /* rises whenever a position may come to hold other bytes */
+    uint32_t clearings; /* odd while bad blocks are being zeroed */
+    size_t copy;        /* the one to read, unless that fails */
+    bool vacant;        /* everything has moved to the archive */
+    struct wal_cursor base;
+    lsn_t end;
+    lsn_t stored;
+    lsn_t owed; /* above the end: WAL up to here was acknowledged, and then found damaged */
+};
+
+struct ring;
+#define AUTO_RING CLEANUP(ring_close)
+
+/* The room for WAL in a ring of this configured size: whole segments, as many as a device holds. */
+bool ring_capacity_for(const struct ring_paths *paths, const struct wal_geometry *geometry,
+                       uint64_t size, uint64_t *capacity, struct error *err);
+/* Fails unless the path is unused, or holds a vacant ring of this store. */
+bool ring_path_is_available(const char *path, const uint8_t *store_id, struct error *err);
+/* Opens a trial medium at the path, to report a bad choice before there is any WAL. */
+bool ring_probe(const char *path, enum persist persist, enum persist *chosen, const char **caveat,
+                struct error *err);
+/* Creates a vacant ring, at paths that are available. */
+bool ring_create(const struct ring_paths *paths, const struct ring_owner *owner, uint64_t capacity,
+                 enum persist persist, struct error *err);
+/* Reads the recorded state. The true end is known only after ring_survey. */
+bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, enum persist persist,
+               bool writable, struct ring **ring, struct error *err);
+void ring_close(struct ring **ring);
+
+uint64_t ring_capacity(const struct ring *ring);
+/* NULL past the last copy. */
+struct medium *ring_medium(const struct ring *ring, size_t copy);
+
+/* ---- Any thread ---- */
+
+struct ring_view ring_view(struct ring *ring);
+/* A read-only ring takes the state that is recorded now, and needs a new survey. */
+bool ring_refresh(struct ring *ring, struct error *err);
+/* Reads below view->stored. ERROR_MOVED if the bytes have left the ring since the view. */
+bool ring_read(struct ring *ring, const struct ring_view *view, lsn_t lsn, void *data, size_t size,
+               struct error *err);
+/* Checks records from the cursor until its mark reaches a position, at most view->end. */
+bool ring_check(struct ring *ring, const struct ring_view *view, struct wal_cursor *cursor,
+                lsn_t until, struct error *err);
+/* Frees all before the cursor, which must be durable in the archive. */
+void ring_release(struct ring *ring, struct wal_cursor base);
+struct device_health ring_examine(const struct ring *ring, size_t copy);
+/* Whether an access has raised SIGBUS since ring_clear_unreadable. */
+bool ring_is_poisoned(const struct ring *ring);
+/* Whether ring_clear_listed has work to do. */
+bool ring_has_listed_blocks(const struct ring *ring);
+
+/* ---- The writer ---- */
+
+/* Where the next byte goes, and what was checked before it. */
+struct wal_cursor ring_cursor(const struct ring *ring);
+/* The last durable record. */
+struct wal_mark ring_mark(const struct ring *ring);
+lsn_t ring_limit(const struct ring *ring);
+uint64_t ring_room(const struct ring *ring);
+/* Checks and writes the next bytes, which must fit. After a failure, recover or rewind. */
+bool ring_append(struct ring *ring, const void *data, size_t size, struct error *err);
+/* Makes all that was appended durable, and moves the end. */
+bool ring_commit(struct ring *ring, struct error *err);
+/* Records the end and the base if they have moved. On a block device a commit does not. */
+bool ring_record(struct ring *ring, struct error *err);
+/* Whether a write has failed since the last recovery. */
+bool ring_has_failed(const struct ring *ring);
+/* Forgets all after the end, or after the base if that is later. */
+bool ring_rewind(struct ring *ring, struct error *err);
+
+struct ring_survey {
+    struct wal_mark mark; /* where valid WAL ends */
+    bool damaged;         /* that is below the recorded end */
+    struct error cause;
+    uint64_t repaired; /* bytes that one copy took from the other */
+};
+
+/* Finds the true end. A read-only ring takes it as its view. A writable one repairs its copies
+ * from each other, and must then be given to ring_recover. */
+bool ring_survey(struct ring *ring, struct ring_survey *survey, struct error *err);
+/* Makes the surveyed end durable, and erases all after it. */
+bool ring_recover(struct ring *ring, const struct ring_survey *survey, struct error *err);
+/* Reads whatever lies at these positions, with zeros for what cannot be read. */
+void ring_salvage(struct ring *ring, lsn_t lsn, void *data, size_t size);
+
+/* Zeroes the blocks that raise SIGBUS, so that they can be written. A survey must follow. */
+bool ring_clear_unreadable(struct ring *ring, struct error *err);
+/* Clears the blocks that the device lists as bad. A crash may zero them: vacate the ring first. */
+bool ring_clear_listed(struct ring *ring, struct error *err);
+
+/* Records that the archive holds everything. */
+bool ring_vacate(struct ring *ring, struct error *err);
+/* Starts a vacant ring again at a segment's start, with the leading bytes of that segment. */
+bool ring_restart(struct ring *ring, uint32_t timeline, struct wal_cursor base,
+                  const struct byte_source *prefix, lsn_t owed, struct error *err);

@@ -1,0 +1,62 @@
+#include "store/control.h"
+
+#include <fcntl.h>
+#include <sys/random.h>
+
+#include "util/digest.h"
+
+#define CONTROL_MAGIC "pmwalctl"
+#define CONTROL_VERSION 1
+
+static struct path control_path(const char *directory)
+{
+    return path_format("%s/pmwal/control", directory);
+}
+
+bool control_new(struct control *control, struct error *err)
+{
+    *control = (struct control){.version = CONTROL_VERSION};
+    memcpy(control->magic, CONTROL_MAGIC, sizeof(control->magic));
+    return getentropy(control->owner.store_id, sizeof(control->owner.store_id)) == 0 ||
+           fail_errno(err, "could not make an identifier for the store");
+}
+
+static bool is_sound(const struct control *control)
+{
+    const struct wal_geometry *geometry = &control->owner.geometry;
+    for (size_t i = 0; i < RING_COPIES_MAX; i++) {
+        if (control->ring_path[i][DIRECTORY_MAX - 1] != '\0')
+            return false;
+    }
+    return control->ring_copies <= RING_COPIES_MAX &&
+           control->diverged[sizeof(control->diverged) - 1] == '\0' &&
+           (wal_geometry_is_valid(geometry) ||
+            (geometry->segment_size == 0 && control->ring_copies == 0));
+}
+
+bool control_read(const char *directory, struct control *control, struct error *err)
+{
+    struct path path = control_path(directory);
+    uint64_t size;
+    AUTO_CLOSE int fd = file_open(path.text, O_RDONLY | O_NONBLOCK, err);
+    if (fd < 0 || !file_size(fd, path.text, &size, err) ||
+        !file_read(fd, path.text, 0, control, sizeof(*control), err))
+        return false;
+    bool sealed = size == sizeof(*control) && IS_SEALED(control) &&
+                  memcmp(control->magic, CONTROL_MAGIC, sizeof(control->magic)) == 0;
+    if (sealed && control->version != CONTROL_VERSION) {
+        fail(err, "\"%s\" has format version %u", path.text, control->version);
+        return with_hint(err, "A later pmwal wrote it. Use that version.");
+    }
+    if (sealed && is_sound(control))
+        return true;
+    fail_as(err, ERROR_DAMAGE, "\"%s\" is damaged", path.text);
+    return with_hint(err, "Restore it from a copy of the store. The archived WAL files are intact "
+                          "without it, and a new store can take them over.");
+}
+
+bool control_write(const char *directory, struct control *control, struct error *err)
+{
+    SEAL(control);
+    return file_replace(control_path(directory).text, control, sizeof(*control), err);
+}

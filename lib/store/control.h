@@ -1,0 +1,35 @@
+/* The control file: what a store is, and the decisions that must outlive a restart. */
+#pragma once
+
+#include "ring/ring.h"
+
+/* An NVDIMM's unsafe shutdowns, when the ring was last opened on it. */
+struct shutdown_count {
+    uint64_t device; /* a digest of its identifier; 0 for none */
+    uint64_t count;
+};
+
+/* A stored format. New fields take their room from spare, and zero must mean "as before". */
+struct control {
+    char magic[8];
+    uint32_t version;
+    uint32_t server_version; /* the primary's, as server_version_num; 0 if unknown */
+    struct ring_owner owner;
+    uint32_t retired;
+    uint32_t fenced_timeline; /* no acknowledgements for this timeline and older ones */
+    uint32_t ring_copies;     /* 0 while there is no ring */
+    uint32_t unused;
+    char ring_path[RING_COPIES_MAX][DIRECTORY_MAX]; /* empty for the default, inside the store */
+    char diverged[512];                             /* what was seen; empty if nothing was */
+    struct shutdown_count shutdowns[RING_COPIES_MAX];
+    uint64_t end_in_doubt; /* see store/health.h */
+    uint8_t spare[1416];
+    uint64_t checksum;
+};
+_Static_assert(sizeof(struct control) == 4096, "the control file's size is fixed");
+
+/* A control with a fresh store identifier. */
+bool control_new(struct control *control, struct error *err);
+/* ERROR_ABSENT if the directory has no control file. */
+bool control_read(const char *directory, struct control *control, struct error *err);
+bool control_write(const char *directory, struct control *control, struct error *err);

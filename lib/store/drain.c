@@ -1,0 +1,225 @@
+/* Moves segments from the ring to the archive.
+ *
+ * 1. stage, checking every record again   a crash leaves a temporary file
+ * 2. install                              a crash leaves the segment in both places
+ * 3. release it in the ring               from here on the archive has the only copy
+ *
+ * A record may be longer than the ring. Its segments leave as provisional files, which count only
+ * up to the ring's end, and are installed once that end has passed them. */
+#include "store/internal.h"
+
+struct ring_source {
+    struct ring *ring;
+    const struct ring_view *view;
+    lsn_t next;
+    lsn_t end; /* zeros follow */
+};
+
+static bool read_ring(void *context, void *data, size_t size, struct error *err)
+{
+    struct ring_source *source = context;
+    size_t held = min_u64(size, max_u64(source->end, source->next) - source->next);
+    if (held > 0 && !ring_read(source->ring, source->view, source->next, data, held, err))
+        return false;
+    memset((char *)data + held, 0, size - held);
+    source->next += size;
+    return true;
+}
+
+static bool blame_ring(struct store *store, struct error *err)
+{
+    if (err->kind == ERROR_DAMAGE)
+        store_suspect_ring(store);
+    return false;
+}
+
+static bool stage(struct store *store, struct wal_name name, const struct byte_source *source,
+                  struct wal_cursor cursor, uint64_t length, struct wal_scan *scan,
+                  struct archive_file *staged, struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    struct compression compression = {.codec = CODEC_NONE};
+    if (name.kind != WAL_PROVISIONAL)
+        compression = store_compression(store);
+    wal_scan_begin(scan, &geometry, name.timeline, cursor);
+    if (!archive_stage(&store->archive, name, compression, source, scan, staged, err))
+        return false;
+    staged->entry.flags = ENTRY_STREAMED;
+    if (name.kind == WAL_PARTIAL ? staged->entry.length == length : wal_scan_is_whole(scan))
+        return true;
+    return fail_as(err, ERROR_DAMAGE, "the ring's copy of \"%s\" is damaged: %s",
+                   wal_name_format(name).text, scan->stop.message);
+}
+
+/* Stages the ring's first segment, with zeros after this length. */
+static bool stage_from_ring(struct store *store, const struct ring_view *view, enum wal_kind kind,
+                            uint64_t length, struct wal_scan *scan, struct archive_file *staged,
+                            struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    lsn_t start = view->base.position;
+    struct ring_source context = {store->ring, view, start, start + length};
+    struct byte_source source = {read_ring, &context, geometry.segment_size};
+    return stage(store, wal_name_at(&geometry, view->timeline, start, kind), &source, view->base,
+                 length, scan, staged, err) ||
+           blame_ring(store, err);
+}
+
+/* A record that runs on into later segments proves its first bytes only where it ends. */
+static bool verify_up_to(struct store *store, const struct ring_view *view,
+                         struct wal_cursor cursor, lsn_t lsn, struct error *err)
+{
+    if (cursor.mark.end >= lsn || store->verified >= lsn)
+        return true;
+    if (!ring_check(store->ring, view, &cursor, lsn, err))
+        return blame_ring(store, err);
+    store->verified = cursor.mark.end;
+    return true;
+}
+
+static bool remove_provisional(struct store *store, struct wal_name name, struct error *err)
+{
+    struct catalog_entry entry;
+    HOLD(&store->archive.changing);
+    if (!catalog_find(store->archive.catalog, wal_name_as(name, WAL_PROVISIONAL), &entry))
+        return true;
+    struct archive_file file = archive_listed(&store->archive, entry);
+    return archive_remove(&store->archive, &file, err);
+}
+
+static bool drain_final(struct store *store, const struct ring_view *view, struct error *err)
+{
+    uint64_t size = store_geometry(store).segment_size;
+    AUTO_STAGED struct archive_file staged = {0};
+    struct wal_scan scan;
+    if (!stage_from_ring(store, view, WAL_SEGMENT, size, &scan, &staged, err))
+        return false;
+    /* No checksum covers a switch's padding, so a power cut can leave an earlier lap's bytes in it.
+     */
+    if (scan.used > staged.entry.length) {
+        archive_discard(&staged);
+        if (!stage_from_ring(store, view, WAL_SEGMENT, staged.entry.length, &scan, &staged, err))
+            return false;
+    }
+    if (!verify_up_to(store, view, scan.checker.cursor, view->base.position + size, err) ||
+        !store_install(store, &staged, err) || !remove_provisional(store, staged.entry.name, err))
+        return false;
+    ring_release(store->ring, scan.checker.cursor);
+    return true;
+}
+
+static bool drain_provisional(struct store *store, const struct ring_view *view, struct error *err)
+{
+    AUTO_STAGED struct archive_file staged = {0};
+    struct wal_scan scan;
+    if (!stage_from_ring(store, view, WAL_PROVISIONAL, store_geometry(store).segment_size, &scan,
+                         &staged, err))
+        return false;
+    HOLD(&store->archive.changing);
+    if (!archive_place(&store->archive, &staged, err))
+        return false;
+    ring_release(store->ring, scan.checker.cursor);
+    return true;
+}
+
+/* Installs a provisional file's checked part, as a whole segment or as a partial one. */
+static bool install_provisional(struct store *store, const struct store_place *place,
+                                struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    AUTO_STAGED struct archive_file staged = {0};
+    struct catalog_entry pushed;
+    struct wal_scan scan;
+    if (!store_open_place(store, place, &file, err))
+        return err->kind == ERROR_DAMAGE &&
+               catalog_find(store->archive.catalog, place->name, &pushed);
+    struct byte_source source = store_file_source(file);
+    return stage(store, wal_name_as(place->name, place->info.finished ? WAL_SEGMENT : WAL_PARTIAL),
+                 &source, wal_cursor_at_segment(wal_name_start(&geometry, place->name)),
+                 place->info.length, &scan, &staged, err) &&
+           store_install(store, &staged, err);
+}
+
+/* The first of the provisional files that lead up to the ring's base, if it has checked bytes. */
+static bool first_provisional(struct store *store, const struct ring_view *view,
+                              struct store_place *place)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    struct catalog_entry entry;
+    lsn_t start = view->base.position;
+    while (start > 0 &&
+           catalog_find(store->archive.catalog,
+                        wal_name_at(&geometry, view->timeline, start - 1, WAL_PROVISIONAL), &entry))
+        start -= geometry.segment_size;
+    return start < view->base.position &&
+           store_locate_streamed(store, view,
+                                 wal_name_at(&geometry, view->timeline, start, WAL_SEGMENT), place);
+}
+
+static bool drain_finished(struct store *store, const struct ring_view *view, bool *progress,
+                           struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    struct store_place place;
+    *progress = true;
+    if (first_provisional(store, view, &place) && place.info.finished) {
+        lsn_t end = wal_name_start(&geometry, place.name) + geometry.segment_size;
+        return verify_up_to(store, view, view->base, end, err) &&
+               install_provisional(store, &place, err) &&
+               remove_provisional(store, place.name, err);
+    }
+    if (view->end >= view->base.position + geometry.segment_size)
+        return drain_final(store, view, err);
+    *progress = false;
+    return true;
+}
+
+bool store_drain(struct store *store, bool *progress, struct error *err)
+{
+    HOLD(&store->draining);
+    struct ring *ring = store->ring;
+    *progress = false;
+    if (!ring)
+        return true;
+    struct ring_view view = ring_view(ring);
+    if (view.vacant)
+        return true;
+    if (!drain_finished(store, &view, progress, err))
+        return false;
+    if (*progress || view.stored - view.base.position < ring_capacity(ring) / 2)
+        return true;
+    *progress = true;
+    return drain_provisional(store, &view, err);
+}
+
+static bool archive_tail(struct store *store, const struct ring_view *view, struct error *err)
+{
+    AUTO_STAGED struct archive_file staged = {0};
+    struct store_place place;
+    struct wal_scan scan;
+    if (view->end <= view->base.position)
+        return !first_provisional(store, view, &place) || install_provisional(store, &place, err);
+    return stage_from_ring(store, view, WAL_PARTIAL, view->end - view->base.position, &scan,
+                           &staged, err) &&
+           store_install(store, &staged, err);
+}
+
+bool store_evict(struct store *store, struct error *err)
+{
+    struct catalog *catalog = store->archive.catalog;
+    struct ring_view view = ring_view(store->ring);
+    struct catalog_entry entry = {.name = CATALOG_END};
+    for (bool progress = !view.vacant; progress; view = ring_view(store->ring)) {
+        if (!drain_finished(store, &view, &progress, err))
+            return false;
+    }
+    if (!view.vacant && (!archive_tail(store, &view, err) || !ring_vacate(store->ring, err)))
+        return false;
+    store->verified = 0;
+    while (catalog_totals(catalog).provisional > 0 && catalog_before(catalog, entry.name, &entry)) {
+        if (entry.name.kind == WAL_PROVISIONAL && !remove_provisional(store, entry.name, err))
+            return false;
+    }
+    return true;
+}

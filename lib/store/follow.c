@@ -1,0 +1,178 @@
+#include "store/follow.h"
+
+#include "store/internal.h"
+
+/* The caller holds draining. */
+static bool make_ring_sound(struct store *store, struct error *err)
+{
+    return !(ring_has_failed(store->ring) || store->ring_suspect) || store_recover_ring(store, err);
+}
+
+bool store_attach(struct store *store, const struct wal_geometry *geometry, struct ring **ring,
+                  struct error *err)
+{
+    if (!store_is_open_to_wal(store, err) || !store_bind(store, geometry, err) ||
+        (!store->ring && !store_create_ring(store, err)))
+        return false;
+    *ring = store->ring;
+    if (!ring_has_failed(*ring) && !store->ring_suspect)
+        return true;
+    HOLD(&store->draining);
+    return store_recover_ring(store, err);
+}
+
+static bool end_of_archive(struct store *store, struct store_end *end, struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    AUTO_HISTORY struct wal_history history = {0};
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    struct catalog_entry last;
+    struct wal_cursor cursor;
+    *end = (struct store_end){0};
+    if (!store_last_archived(store, UINT32_MAX, &last))
+        return true;
+    if (!store_history(store, last.name.timeline, &history, err) ||
+        !store_cursor_before(store, &history, wal_name_start(&geometry, last.name), &cursor, err) ||
+        !store_open_file(store, wal_name_as(last.name, WAL_SEGMENT), &file, err) ||
+        !store_check_file(store, file, last.name.timeline, &cursor, err))
+        return false;
+    *end = (struct store_end){last.name.timeline, cursor.mark, cursor.position, 0};
+    return true;
+}
+
+bool store_end(struct store *store, struct store_end *end, struct error *err)
+{
+    struct ring_view view;
+    if (!store_view(store, &view, err))
+        return false;
+    /* A ring that was placed but never filled ties the store to nothing. */
+    struct catalog_entry last;
+    if (view.timeline == 0 ||
+        (view.base.mark.record_start == 0 && view.owed == 0 && view.end == view.base.position &&
+         !store_last_archived(store, UINT32_MAX, &last)))
+        return end_of_archive(store, end, err);
+    *end = (struct store_end){view.timeline, ring_mark(store->ring), view.end, view.owed};
+    /* An open record goes on from a whole segment, but is fetched anew from a provisional one. */
+    if (!view.vacant && view.end < view.base.position &&
+        catalog_totals(store->archive.catalog).provisional == 0)
+        end->resume = view.base.position;
+    return true;
+}
+
+/* The lineage is that of the files which hold the WAL before the position. */
+static bool move_ring(struct store *store, const struct wal_history *lineage, uint32_t timeline,
+                      lsn_t lsn, lsn_t owed, struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    lsn_t start = segment_start(&geometry, lsn);
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    struct byte_source prefix = {0};
+    struct wal_cursor base;
+    if (!store_evict(store, err) || !store_cursor_before(store, lineage, start, &base, err))
+        return false;
+    if (lsn > start && store_open_lineage(store, lineage, lsn, &file, err)) {
+        prefix = store_file_source(file);
+        prefix.size = lsn - start;
+    } else if (lsn > start && err->kind != ERROR_ABSENT && err->kind != ERROR_DAMAGE) {
+        return false;
+    }
+    return ring_restart(store->ring, timeline, base, &prefix, owed, err);
+}
+
+static bool is_at(const struct ring_view *view, uint32_t timeline, lsn_t lsn)
+{
+    return !view->vacant && view->timeline == timeline &&
+           lsn == max_u64(view->end, view->base.position);
+}
+
+bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t owed, struct error *err)
+{
+    AUTO_HISTORY struct wal_history lineage = {0};
+    struct store_end end;
+    /* With no fragment to drop, a slow archive need not hold up the stream. */
+    struct ring_view view = ring_view(store->ring);
+    if (is_at(&view, timeline, lsn) && view.stored == lsn && view.end == lsn)
+        return ring_rewind(store->ring, err);
+
+    HOLD(&store->draining);
+    view = ring_view(store->ring);
+    if (is_at(&view, timeline, lsn))
+        return ring_rewind(store->ring, err);
+    return store_end(store, &end, err) &&
+           store_history(store, end.timeline ? end.timeline : timeline, &lineage, err) &&
+           move_ring(store, &lineage, timeline, lsn, owed, err);
+}
+
+static lsn_t first_unarchived(struct store *store, const struct wal_history *history, lsn_t start)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    struct catalog_entry entry;
+    for (;; start += geometry.segment_size) {
+        uint32_t timeline = wal_history_file_timeline(history, &geometry, start);
+        if (!catalog_find(store->archive.catalog,
+                          wal_name_at(&geometry, timeline, start, WAL_SEGMENT), &entry))
+            return start;
+    }
+}
+
+bool store_skip_archived(struct store *store, const struct wal_history *history, bool *moved,
+                         struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    struct store_end end;
+    *moved = false;
+    HOLD(&store->draining);
+    if (!make_ring_sound(store, err) || !store_end(store, &end, err))
+        return false;
+    lsn_t start = segment_start(&geometry, end.resume);
+    if (first_unarchived(store, history, start) == start)
+        return true;
+    /* Eviction sets aside a pushed segment that contradicts the ring, so look again after it. */
+    if (!store_evict(store, err))
+        return false;
+    lsn_t lsn = first_unarchived(store, history, start);
+    *moved = lsn > start;
+    return !*moved || move_ring(store, history, wal_history_file_timeline(history, &geometry, lsn),
+                                lsn, end.owed, err);
+}
+
+static bool record_gap(struct store *store, uint32_t timeline, lsn_t from, lsn_t to,
+                       struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    struct catalog_entry entry = {.name = wal_name_at(&geometry, timeline, from, WAL_SKIPPED),
+                                  .time = time(NULL)};
+    entry.name.detail =
+        (uint32_t)((segment_end(&geometry, to - 1) - segment_start(&geometry, from)) /
+                   geometry.segment_size);
+    HOLD(&store->archive.changing);
+    return catalog_put(store->archive.catalog, &entry, 1, err);
+}
+
+bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct error *err)
+{
+    AUTO_HISTORY struct wal_history history = {0};
+    struct store_end end;
+    if (!store->ring)
+        return true;
+    HOLD(&store->draining);
+    if (!make_ring_sound(store, err) || !store_end(store, &end, err))
+        return false;
+    if (timeline == 0 && end.owed == 0)
+        return true;
+    if (timeline == 0) {
+        timeline = end.timeline;
+        lsn = end.resume;
+    }
+    return store_history(store, timeline, &history, err) &&
+           (lsn <= end.resume || record_gap(store, end.timeline, end.resume, lsn, err)) &&
+           move_ring(store, &history, timeline, lsn, 0, err);
+}
+
+bool store_retire(struct store *store, struct error *err)
+{
+    uint32_t retired = true;
+    HOLD(&store->draining);
+    return (!store->ring || (make_ring_sound(store, err) && store_evict(store, err))) &&
+           store_record(store, retired, retired, err);
+}

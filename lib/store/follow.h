@@ -1,0 +1,49 @@
+/* How a store follows a primary: where it ends, and how its ring moves to another place.
+ * These are for the ring's one writer. */
+#pragma once
+
+#include "store/store.h"
+
+struct store_end {
+    uint32_t timeline;    /* 0 if the store has no WAL */
+    struct wal_mark mark; /* the last whole record */
+    lsn_t resume;         /* the first byte that the store needs */
+    lsn_t owed;
+};
+
+/* Ties the store to the cluster, and gives it a sound ring. */
+bool store_attach(struct store *store, const struct wal_geometry *geometry, struct ring **ring,
+                  struct error *err);
+bool store_end(struct store *store, struct store_end *end, struct error *err);
+/* Reads stored WAL of one lineage. ERROR_ABSENT if some of it is not stored. */
+bool store_read_wal(struct store *store, const struct wal_history *history, lsn_t lsn, void *data,
+                    size_t size, struct error *err);
+/* The last whole record of a lineage before a segment's start. Its start is 0 if none is known. */
+bool store_mark_before(struct store *store, uint32_t timeline, lsn_t start, struct wal_mark *mark,
+                       struct error *err);
+/* Stores a history file that the primary sent. If a pushed one differs, that timeline's files are
+ * set aside. If one from an earlier primary does, this is ERROR_CONFLICT. */
+bool store_put_history(struct store *store, uint32_t timeline, const char *text, size_t size,
+                       struct error *err);
+/* Stores a history file in place of one that nobody has. One from a primary would replace it. */
+bool store_fill_history(struct store *store, uint32_t timeline, const char *text, size_t size,
+                        struct error *err);
+/* The newest timeline whose history a primary has sent, or 0. The ring may be on an ancestor. */
+uint32_t store_joined_timeline(struct store *store);
+/* Sets aside the pushed files of timelines above that of a live primary, and counts them.
+ * ERROR_CONFLICT if the store has followed a primary onto such a timeline. */
+bool store_set_aside_strays(struct store *store, uint32_t timeline, size_t *count,
+                            struct error *err);
+
+/* Readies the ring for this timeline's WAL from a position. That may become the start of its
+ * segment, if the store lacks what precedes it. Whatever the ring held beyond it stays in the
+ * archive. */
+bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t owed, struct error *err);
+/* Moves the ring past the pushed segments that continue it, and says whether there were any. */
+bool store_skip_archived(struct store *store, const struct wal_history *history, bool *moved,
+                         struct error *err);
+/* Records that WAL is missing up to a segment's start, and goes on from there.
+ * With timeline 0 it only gives up what is owed, and stays where it is. */
+bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct error *err);
+/* Moves everything to the archive, and takes no WAL from then on. */
+bool store_retire(struct store *store, struct error *err);

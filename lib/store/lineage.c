@@ -1,0 +1,108 @@
+/* Reads along a timeline's ancestry, whichever files hold it. */
+#include "store/follow.h"
+#include "store/internal.h"
+
+bool store_read_history(struct store_file *file, uint32_t timeline, struct wal_history *history,
+                        struct error *err)
+{
+    size_t size = store_file_info(file).size;
+    AUTO_FREE char *text = malloc(size + 1);
+    if (!text)
+        return fail_memory(err);
+    return store_file_read(file, text, size, err) &&
+           wal_history_parse(timeline, text, size, history, err);
+}
+
+bool store_history(struct store *store, uint32_t timeline, struct wal_history *history,
+                   struct error *err)
+{
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    if (timeline == 1 || !store_open_file(store, wal_history_name(timeline), &file, err))
+        return (timeline == 1 || err->kind == ERROR_ABSENT) &&
+               wal_history_parse(timeline, "", 0, history, err);
+    return store_read_history(file, timeline, history, err);
+}
+
+bool store_open_lineage(struct store *store, const struct wal_history *history, lsn_t end,
+                        struct store_file **opened, struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    lsn_t start = segment_start(&geometry, end - 1);
+    /* Each timeline that began later in the segment has a copy of these bytes too. */
+    for (const struct wal_branch *branch = wal_history_at(history, end - 1);
+         branch <= wal_history_tip(history) && branch->begin < start + geometry.segment_size;
+         branch++) {
+        AUTO_STORE_FILE struct store_file *file = NULL;
+        struct wal_name name = wal_name_at(&geometry, branch->timeline, start, WAL_SEGMENT);
+        if (!store_open_file(store, name, &file, err)) {
+            if (err->kind != ERROR_ABSENT)
+                return false;
+        } else if (store_file_info(file).finished || store_file_info(file).length >= end - start) {
+            *opened = TAKE(file);
+            return true;
+        }
+    }
+    return fail_as(err, ERROR_ABSENT, "the store lacks WAL before " LSN_FORMAT, LSN_ARGS(end));
+}
+
+bool store_read_wal(struct store *store, const struct wal_history *history, lsn_t lsn, void *data,
+                    size_t size, struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    for (lsn_t at = lsn; at < lsn + size; at = segment_end(&geometry, at)) {
+        AUTO_STORE_FILE struct store_file *file = NULL;
+        lsn_t end = min_u64(lsn + size, segment_end(&geometry, at));
+        if (!store_open_lineage(store, history, end, &file, err) ||
+            !store_file_skip(file, at - segment_start(&geometry, at), err) ||
+            !store_file_read(file, (char *)data + (at - lsn), end - at, err))
+            return false;
+    }
+    return true;
+}
+
+bool store_check_file(struct store *store, struct store_file *file, uint32_t timeline,
+                      struct wal_cursor *cursor, struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    struct wal_checker checker = wal_checker_at(&geometry, timeline, *cursor);
+    struct store_file_info info = store_file_info(file);
+    uint64_t length = info.finished ? info.size : info.length;
+    AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
+    if (!chunk)
+        return fail_memory(err);
+    for (uint64_t done = 0; done < length; done += CHUNK_SIZE) {
+        size_t size = min_u64(CHUNK_SIZE, length - done);
+        if (!store_file_read(file, chunk, size, err) || !wal_check(&checker, chunk, size, err))
+            return false;
+    }
+    *cursor = checker.cursor;
+    return true;
+}
+
+bool store_cursor_before(struct store *store, const struct wal_history *history, lsn_t start,
+                         struct wal_cursor *cursor, struct error *err)
+{
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    struct wal_cursor previous = wal_cursor_at_segment(start - store_geometry(store).segment_size);
+    *cursor = wal_cursor_at_segment(start);
+    if (start == 0)
+        return true;
+    /* Damage there is reported by whoever needs that segment, and must not bar the next one. */
+    if (!store_open_lineage(store, history, start, &file, err) ||
+        !store_check_file(store, file, wal_history_tip(history)->timeline, &previous, err))
+        return err->kind == ERROR_ABSENT || err->kind == ERROR_DAMAGE;
+    *cursor = previous;
+    return true;
+}
+
+bool store_mark_before(struct store *store, uint32_t timeline, lsn_t start, struct wal_mark *mark,
+                       struct error *err)
+{
+    AUTO_HISTORY struct wal_history history = {0};
+    struct wal_cursor cursor;
+    if (!store_history(store, timeline, &history, err) ||
+        !store_cursor_before(store, &history, start, &cursor, err))
+        return false;
+    *mark = cursor.mark;
+    return true;
+}

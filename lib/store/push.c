@@ -1,0 +1,202 @@
+/* Takes a file from archive_command. Until it has passed every check, the store is unchanged. */
+#include "store/internal.h"
+#include "util/thread.h"
+
+#define COMPRESSION_THREADS_MAX 4
+#define BACKUP_LABEL_START "START WAL LOCATION: "
+
+/* A source whose first bytes have already been read. */
+struct peeked {
+    const struct byte_source *source;
+    uint8_t header[WAL_LONG_HEADER_SIZE];
+    bool pending;
+};
+
+static bool read_peeked(void *context, void *data, size_t size, struct error *err)
+{
+    struct peeked *peeked = context;
+    size_t known = peeked->pending ? sizeof(peeked->header) : 0;
+    memcpy(data, peeked->header, known);
+    peeked->pending = false;
+    return source_read(peeked->source, (char *)data + known, size - known, err);
+}
+
+bool store_stage_text(struct store *store, struct wal_name name, const char *text, size_t size,
+                      struct archive_file *staged, struct error *err)
+{
+    AUTO_HISTORY struct wal_history history = {0};
+    struct byte_span span = {text};
+    struct byte_source source = {span_read, &span, size};
+    if (name.kind == WAL_HISTORY) {
+        if (!wal_history_parse(name.timeline, text, size, &history, err))
+            return false;
+        if (history.count < 2)
+            return fail_as(err, ERROR_DAMAGE, "it names no parent timeline");
+    } else if (!memmem(text, min_u64(size, strlen(BACKUP_LABEL_START)), BACKUP_LABEL_START,
+                       strlen(BACKUP_LABEL_START))) {
+        return fail_as(err, ERROR_DAMAGE, "it is not a backup history file");
+    }
+    return archive_stage(&store->archive, name, store_compression(store), &source, NULL, staged,
+                         err);
+}
+
+static bool stage_text(struct store *store, struct wal_name name, const struct byte_source *source,
+                       struct archive_file *staged, struct error *err)
+{
+    if (source->size > WAL_TEXT_FILE_MAX)
+        return fail(err, "it is %" PRIu64 " bytes, too large for a file of its kind", source->size);
+    AUTO_FREE char *text = malloc(source->size + 1);
+    if (!text)
+        return fail_memory(err);
+    return source_read(source, text, source->size, err) &&
+           store_stage_text(store, name, text, source->size, staged, err);
+}
+
+static bool read_header(struct store *store, struct wal_name name, struct peeked *peeked,
+                        struct wal_geometry *geometry, struct error *err)
+{
+    struct wal_geometry ours = store_geometry(store);
+    uint64_t size = peeked->source->size;
+    if (size < sizeof(peeked->header))
+        return fail(err, "it is truncated: %" PRIu64 " bytes are not a WAL segment", size);
+    if (!source_read(peeked->source, peeked->header, sizeof(peeked->header), err) ||
+        !wal_read_geometry(peeked->header, geometry, err) ||
+        (ours.segment_size != 0 && !wal_same_cluster(&ours, geometry, err)))
+        return false;
+    if (size != geometry->segment_size)
+        return fail(err, "it is %s: its size is %" PRIu64 " bytes, but a segment's is %u",
+                    size < geometry->segment_size ? "truncated" : "oversized", size,
+                    geometry->segment_size);
+    return wal_name_fits(geometry, name) ||
+           fail(err, "it is misnamed: segments of this size have no such name");
+}
+
+/* The record that the previous segment left open is checked too, and so is the link to it. */
+static bool starting_cursor(struct store *store, const struct wal_history *history, lsn_t start,
+                            struct wal_cursor *cursor, struct error *err)
+{
+    uint64_t set_aside = store->archive.set_aside;
+    {
+        HOLD(&store->mutex);
+        *cursor = store->pushed_cursor;
+        if (store->pushed_set_aside == set_aside &&
+            store->pushed_timeline == wal_history_tip(history)->timeline &&
+            cursor->position == start)
+            return true;
+    }
+    *cursor = wal_cursor_at_segment(start);
+    return store_geometry(store).segment_size == 0 ||
+           store_cursor_before(store, history, start, cursor, err);
+}
+
+/* Whether the valid WAL ends where a later timeline took over from the file's, or after that. */
+static bool reaches_a_fork(struct store *store, const struct wal_scan *scan, uint32_t timeline)
+{
+    struct catalog_entry entry = {.name = wal_history_name(timeline)};
+    while (catalog_after(store->archive.catalog, entry.name, &entry) &&
+           entry.name.kind == WAL_HISTORY) {
+        AUTO_HISTORY struct wal_history later = {0};
+        struct error ignored;
+        if (!store_history(store, entry.name.timeline, &later, &ignored) || later.count < 2)
+            continue;
+        const struct wal_branch *parent = wal_history_tip(&later) - 1;
+        if (parent->timeline == timeline && parent->end > scan->start &&
+            parent->end <= scan->start + wal_scan_length(scan))
+            return true;
+    }
+    return false;
+}
+
+static bool judge_scan(struct store *store, const struct wal_scan *scan,
+                       const struct wal_history *history, struct wal_name *name, struct error *err)
+{
+    const struct wal_checker *checker = &scan->checker;
+    const struct wal_branch *tip = wal_history_tip(history);
+    /* Under a finished segment's name, a standby archives the padded copy that it restored, and
+     * a timeline's last segment, whatever a recycled file left at its end. */
+    if (name->kind == WAL_SEGMENT && scan->stopped &&
+        (wal_scan_is_padded(scan) || reaches_a_fork(store, scan, name->timeline)))
+        name->kind = WAL_PARTIAL;
+    if (scan->stopped && (name->kind == WAL_SEGMENT ||
+                          checker->cursor.position < scan->start + WAL_LONG_HEADER_SIZE ||
+                          checker->cursor.page_timeline == 0)) {
+        *err = scan->stop;
+        return false;
+    }
+    bool forks_here =
+        history->count > 1 && segment_start(&checker->geometry, tip->begin) == scan->start;
+    if (checker->cursor.page_timeline == tip->timeline || forks_here)
+        return true;
+    fail(err, "it is misnamed: its WAL is of timeline %u", checker->cursor.page_timeline);
+    return with_hint(err, "If timeline %u begins in this segment, push its history file first.",
+                     tip->timeline);
+}
+
+static bool stage_wal(struct store *store, struct wal_name name, const struct byte_source *source,
+                      struct wal_scan *scan, struct archive_file *staged, struct error *err)
+{
+    struct peeked peeked = {.source = source, .pending = true};
+    struct byte_source whole = {read_peeked, &peeked, source->size};
+    AUTO_HISTORY struct wal_history history = {0};
+    struct wal_geometry geometry;
+    struct wal_cursor cursor;
+    if (!read_header(store, name, &peeked, &geometry, err) ||
+        !store_history(store, name.timeline, &history, err) ||
+        !starting_cursor(store, &history, wal_name_start(&geometry, name), &cursor, err))
+        return false;
+    wal_scan_begin(scan, &geometry, name.timeline, cursor);
+    /* The archiver waits for a push, so unlike the drain it may take several cores. */
+    struct compression compression = store_compression(store);
+    compression.threads = (int)min_u64(thread_core_count(), COMPRESSION_THREADS_MAX);
+    return archive_stage(&store->archive, name, compression, &whole, scan, staged, err) &&
+           judge_scan(store, scan, &history, &staged->entry.name, err) &&
+           store_bind(store, &geometry, err);
+}
+
+bool store_push(struct store *store, struct wal_name name, const struct byte_source *source,
+                uint32_t live_timeline, struct error *err)
+{
+    AUTO_STAGED struct archive_file staged = {0};
+    struct wal_scan scan;
+    bool wal = wal_name_holds_wal(name);
+    if (!store_is_open_to_wal(store, err) ||
+        !(wal ? stage_wal(store, name, source, &scan, &staged, err)
+              : stage_text(store, name, source, &staged, err)))
+        return with_context(err, "could not archive \"%s\"", wal_name_format(name).text);
+    if (!store_admit(store, &staged, live_timeline, err) || !store_install(store, &staged, err))
+        return false;
+    if (wal && staged.entry.name.kind == WAL_SEGMENT) {
+        HOLD(&store->mutex);
+        store->pushed_set_aside = store->archive.set_aside;
+        store->pushed_timeline = name.timeline;
+        store->pushed_cursor = scan.checker.cursor;
+    }
+    return true;
+}
+
+bool store_find_copy(struct store *store, struct wal_name name, struct store_copy *copy,
+                     struct error *err)
+{
+    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
+    struct store_place place;
+    struct ring_view view;
+    struct catalog_entry entry;
+    *copy = (struct store_copy){0};
+    if (name.kind != WAL_SEGMENT)
+        return true;
+    for (bool progress = true; progress;) {
+        if (!store_view(store, &view, err))
+            return false;
+        if (!store_locate_streamed(store, &view, name, &place))
+            break;
+        if (!place.info.finished || !store_drain(store, &progress, err))
+            return true;
+    }
+    if (!catalog_find(store->archive.catalog, name, &entry))
+        return true;
+    struct archive_file file = archive_listed(&store->archive, entry);
+    if (archive_reader_open(&file, &reader, err))
+        *copy = (struct store_copy){store_geometry(store).segment_size, entry.length,
+                                    entry.content_digest};
+    return true;
+}

@@ -1,0 +1,290 @@
+/* Gives a store its ring: finds it, recovers it, and replaces it when the settings have changed. */
+#include "store/internal.h"
+
+struct path store_default_ring_path(const struct store *store)
+{
+    return path_format("%s/pmwal/ring", store->directory.text);
+}
+
+static bool is_missing(const char *path)
+{
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+static bool includes(const struct ring_paths *paths, const char *path)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        if (strcmp(paths->copy[i].text, path) == 0)
+            return true;
+    }
+    return false;
+}
+
+static struct ring_paths recorded_paths(const struct store *store)
+{
+    struct ring_paths paths = {.count = store->control.ring_copies};
+    for (size_t i = 0; i < paths.count; i++) {
+        const char *path = store->control.ring_path[i];
+        paths.copy[i] = path[0] ? path_format("%s", path) : store_default_ring_path(store);
+    }
+    return paths;
+}
+
+static bool record_paths(struct store *store, const struct ring_paths *paths, uint64_t generation,
+                         struct error *err)
+{
+    HOLD(&store->amending);
+    struct control control = store_control(store);
+    if (control.owner.generation != generation)
+        memset(control.shutdowns, 0, sizeof(control.shutdowns));
+    control.owner.generation = generation;
+    control.ring_copies = (uint32_t)paths->count;
+    memset(control.ring_path, 0, sizeof(control.ring_path));
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *path = paths->copy[i].text;
+        if (strcmp(path, store_default_ring_path(store).text) != 0)
+            memcpy(control.ring_path[i], path, strnlen(path, DIRECTORY_MAX - 1));
+    }
+    return store_replace_control(store, &control, err);
+}
+
+bool store_check_ring_paths(struct store *store, struct error *err)
+{
+    struct ring_paths in_use = recorded_paths(store);
+    const char *caveat = NULL;
+    enum persist persist[RING_COPIES_MAX] = {PERSIST_AUTO};
+    for (size_t i = 0; store->options.stream && i < store->wanted_paths.count; i++) {
+        const char *path = store->wanted_paths.copy[i].text;
+        if (includes(&in_use, path))
+            continue;
+        if (!ring_path_is_available(path, store->control.owner.store_id, err) ||
+            !ring_probe(path, store->options.persist, &persist[i], &caveat, err))
+            return false;
+        if (caveat && !store->control.ring_copies)
+            store->probed_caveat = caveat;
+    }
+    store->probed_persist = persist[0];
+    return true;
+}
+
+static bool refuse_missing_ring(const char *path, bool mirrored, struct error *err)
+{
+    fail_as(err, ERROR_DAMAGE, "the store's ring \"%s\" is missing", path);
+    if (mirrored)
+        return with_hint(err, "Mount its file system. To go on with the other copy, make that "
+                              "ring_path, and unset mirror_ring_path.");
+    return with_hint(err, "It holds the newest commits: mount its file system. If it is lost for "
+                          "good, \"pmwal skip-gap\" gives it up.");
+}
+
+/* Leaves out a lost copy that is no longer wanted, and finds one that was moved by hand. */
+static bool find_copies(struct store *store, struct ring_paths *found, struct error *err)
+{
+    struct ring_paths recorded = recorded_paths(store);
+    const struct ring_paths *wanted = &store->wanted_paths;
+    const char *missing = NULL;
+    bool needed = false;
+    for (size_t i = 0; i < recorded.count; i++) {
+        const char *path = recorded.copy[i].text;
+        if (!is_missing(path)) {
+            found->copy[found->count++] = recorded.copy[i];
+        } else if (i < wanted->count && !includes(&recorded, wanted->copy[i].text) &&
+                   !is_missing(wanted->copy[i].text) && !medium_is_device(wanted->copy[i].text)) {
+            found->copy[found->count++] = wanted->copy[i];
+        } else {
+            missing = path;
+            needed |= store->options.mode != STORE_READ_ONLY && includes(wanted, path);
+        }
+    }
+    return (found->count > 0 && !needed) || refuse_missing_ring(missing, found->count > 0, err);
+}
+
+static bool open_copies(struct store *store, const struct ring_paths *paths, struct error *err)
+{
+    AUTO_RING struct ring *ring = NULL;
+    struct control control = store_control(store);
+    bool leaving = false;
+    for (size_t i = 0; i < paths->count; i++)
+        leaving |= !includes(&store->wanted_paths, paths->copy[i].text);
+    /* The setting describes the wanted ring. One that is being left persists little, as does an
+     * offline command, so both take what the medium offers. */
+    enum persist persist = store->options.persist;
+    if (leaving && persist != PERSIST_EMULATE)
+        persist = PERSIST_AUTO;
+    if ((leaving || store->options.mode == STORE_MODIFY) && persist == PERSIST_AUTO &&
+        !medium_is_device(paths->copy[0].text) && path_is_volatile(paths->copy[0].text))
+        persist = PERSIST_FDATASYNC;
+    if (!ring_open(paths, &control.owner, persist, store->options.mode != STORE_READ_ONLY, &ring,
+                   err) ||
+        !store_compare_shutdowns(store, ring, err))
+        return false;
+    store->ring = TAKE(ring);
+    return true;
+}
+
+static bool abandon_ring(struct store *store, struct error *err)
+{
+    struct error notice = *err;
+    if (!record_paths(store, &(struct ring_paths){0}, store->control.owner.generation, err))
+        return false;
+    error_add_context(&notice, "gave up the ring, and the WAL that it held");
+    error_set_hint(&notice, "pmwal goes on from the end of the archive.");
+    store_notify(store, &notice);
+    return true;
+}
+
+static bool opens_alone(struct store *store, const struct path *path)
+{
+    AUTO_RING struct ring *ring = NULL;
+    struct control control = store_control(store);
+    struct error ignored;
+    return ring_open(&(struct ring_paths){{*path}, 1}, &control.owner, PERSIST_AUTO, false, &ring,
+                     &ignored);
+}
+
+/* Of two copies that do not open together, the one to go on with. It holds all that was
+ * acknowledged, so it is never given up with the other. NULL if neither is of use. */
+static const struct path *survivor_of(struct store *store, const struct ring_paths *paths)
+{
+    const struct path *survivor = NULL;
+    for (size_t i = 0; paths->count > 1 && i < paths->count; i++) {
+        if ((!survivor || includes(&store->wanted_paths, paths->copy[i].text)) &&
+            opens_alone(store, &paths->copy[i]))
+            survivor = &paths->copy[i];
+    }
+    return survivor;
+}
+
+/* A writer leaves a copy out only once the settings do. */
+static bool open_survivor(struct store *store, struct ring_paths *paths,
+                          const struct path *survivor, struct error *err)
+{
+    const struct path *other = &paths->copy[survivor == &paths->copy[0]];
+    if (store->options.mode != STORE_READ_ONLY && includes(&store->wanted_paths, other->text))
+        return err->kind == ERROR_DAMAGE &&
+               with_hint(err,
+                         "To go on with \"%s\" alone, make that ring_path, and unset "
+                         "mirror_ring_path.",
+                         survivor->text);
+    *paths = (struct ring_paths){{*survivor}, 1};
+    return open_copies(store, paths, err);
+}
+
+static bool give_up_or_refuse(struct store *store, struct error *err)
+{
+    if (err->kind != ERROR_DAMAGE || store->options.mode == STORE_READ_ONLY)
+        return false;
+    return store->options.abandon_lost_ring
+               ? abandon_ring(store, err)
+               : with_hint(err, "Restore it from a copy. If it is lost for good, \"pmwal "
+                                "skip-gap\" gives it up; then move the file away.");
+}
+
+bool store_open_ring(struct store *store, struct error *err)
+{
+    struct ring_paths paths = {0};
+    store->archive_is_volatile = path_is_volatile(store->directory.text);
+    if (store->control.ring_copies == 0)
+        return true;
+    if (!find_copies(store, &paths, err))
+        return store->options.abandon_lost_ring && paths.count == 0 && abandon_ring(store, err);
+    if (!open_copies(store, &paths, err)) {
+        const struct path *survivor = survivor_of(store, &paths);
+        if (!survivor)
+            return give_up_or_refuse(store, err);
+        if (!open_survivor(store, &paths, survivor, err))
+            return false;
+    }
+    if (store->options.mode == STORE_READ_ONLY)
+        return true;
+    /* Recorded first: a copy that is left out would be stale if it came back. */
+    return record_paths(store, &paths, store->control.owner.generation, err);
+}
+
+bool store_create_ring(struct store *store, struct error *err)
+{
+    const struct ring_paths *paths = &store->wanted_paths;
+    struct ring_owner owner = store_control(store).owner;
+    uint64_t capacity;
+    if (store_control(store).ring_copies != 0)
+        return open_copies(store, paths, err);
+    /* After a failed attempt, the control file may name the ring that is about to be replaced. */
+    if (!record_paths(store, &(struct ring_paths){0}, owner.generation, err))
+        return false;
+    owner.generation++;
+    return ring_capacity_for(paths, &owner.geometry, store->options.ring_size, &capacity, err) &&
+           ring_create(paths, &owner, capacity, store->options.persist, err) &&
+           record_paths(store, paths, owner.generation, err) && open_copies(store, paths, err);
+}
+
+static bool is_as_wanted(struct store *store, bool *as_wanted, struct error *err)
+{
+    struct ring_paths recorded = recorded_paths(store);
+    const struct ring_paths *wanted = &store->wanted_paths;
+    uint64_t capacity;
+    if (!ring_capacity_for(wanted, &store->control.owner.geometry, store->options.ring_size,
+                           &capacity, err))
+        return false;
+    *as_wanted = capacity == ring_capacity(store->ring) && recorded.count == wanted->count;
+    for (size_t i = 0; i < recorded.count; i++)
+        *as_wanted &= includes(wanted, recorded.copy[i].text);
+    return true;
+}
+
+/* 1. evict                    a crash leaves the old ring, vacant or not
+ * 2. record that there is none   a crash leaves a store that ends where its archive does
+ * 3. remove the old files; the next primary gets a new ring */
+static bool discard_ring(struct store *store, struct error *err)
+{
+    struct ring_paths old = recorded_paths(store);
+    HOLD(&store->draining);
+    if (!store_evict(store, err) ||
+        !record_paths(store, &(struct ring_paths){0}, store->control.owner.generation, err))
+        return false;
+    struct ring *ring = atomic_exchange(&store->ring, NULL);
+    ring_close(&ring);
+    for (size_t i = 0; i < old.count; i++) {
+        if (!medium_is_device(old.copy[i].text) && !medium_remove_file(old.copy[i].text, err))
+            return false;
+    }
+    return true;
+}
+
+/* A ring whose bad blocks cannot be cleared takes no WAL, but can still be read, or be replaced.
+ * That needs its true end, which only mapped media record with every commit. */
+static bool recover_or_keep_for_reading(struct store *store, struct error *err)
+{
+    struct ring *ring = store->ring;
+    if (store_recover_ring(store, err))
+        return true;
+    for (size_t i = 0; ring_medium(ring, i); i++) {
+        if (!ring_medium(ring, i)->mapped)
+            return false;
+    }
+    if (!ring_is_poisoned(ring) && !ring_has_listed_blocks(ring))
+        return false;
+    store_notify(store, err);
+    return true;
+}
+
+bool store_prepare_ring(struct store *store, struct error *err)
+{
+    bool as_wanted = true;
+    if (store->ring && !recover_or_keep_for_reading(store, err))
+        return false;
+    if (store->options.mode != STORE_CREATE || !store->options.stream || store->control.retired)
+        return true;
+    if (store->ring && !is_as_wanted(store, &as_wanted, err))
+        return false;
+    if (!as_wanted && ring_view(store->ring).owed != 0) {
+        error_set(err, ERROR_OTHER, "the ring keeps its size and place until it is repaired");
+        store_notify(store, err);
+        return true;
+    }
+    if (!as_wanted && (!store_check_ring_paths(store, err) || !discard_ring(store, err)))
+        return false;
+    if (store->ring)
+        return true;
+    return store_check_ring_paths(store, err) &&
+           (store->control.owner.geometry.segment_size == 0 || store_create_ring(store, err));
+}

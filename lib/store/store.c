@@ -1,0 +1,240 @@
+/* Opens a store, and keeps its control file. */
+#include <fcntl.h>
+
+#include "store/internal.h"
+
+void store_notify(struct store *store, const struct error *what)
+{
+    if (store->options.notice)
+        store->options.notice(what);
+}
+
+struct control store_control(struct store *store)
+{
+    HOLD(&store->mutex);
+    return store->control;
+}
+
+struct wal_geometry store_geometry(struct store *store)
+{
+    HOLD(&store->mutex);
+    return store->control.owner.geometry;
+}
+
+struct compression store_compression(struct store *store)
+{
+    HOLD(&store->mutex);
+    return store->compression;
+}
+
+void store_set_compression(struct store *store, struct compression compression)
+{
+    HOLD(&store->mutex);
+    store->compression = compression;
+}
+
+bool store_replace_control(struct store *store, struct control *control, struct error *err)
+{
+    if (store->options.mode == STORE_READ_ONLY)
+        return fail(err, "store \"%s\" is open only for reading", store->directory.text);
+    if (!store->control_unsure && memcmp(control, &store->control, sizeof(*control)) == 0)
+        return true;
+    store->control_unsure = !control_write(store->directory.text, control, err);
+    if (store->control_unsure)
+        return false;
+    HOLD(&store->mutex);
+    store->control = *control;
+    return true;
+}
+
+bool store_amend(struct store *store, size_t offset, const void *value, size_t size,
+                 struct error *err)
+{
+    HOLD(&store->amending);
+    struct control control = store_control(store);
+    memcpy((char *)&control + offset, value, size);
+    return store_replace_control(store, &control, err);
+}
+
+bool store_bind(struct store *store, const struct wal_geometry *geometry, struct error *err)
+{
+    HOLD(&store->amending);
+    struct control control = store_control(store);
+    if (control.owner.geometry.segment_size != 0)
+        return wal_same_cluster(&control.owner.geometry, geometry, err);
+    control.owner.geometry = *geometry;
+    return store_replace_control(store, &control, err);
+}
+
+bool store_is_open_to_wal(struct store *store, struct error *err)
+{
+    HOLD(&store->mutex);
+    if (!store->control.retired)
+        return true;
+    fail_as(err, ERROR_CONFLICT, "store \"%s\" is retired, and takes no more WAL",
+            store->directory.text);
+    return with_hint(err, "It still serves restores. Give new WAL a new archive_dir.");
+}
+
+static bool refuse_missing_store(const struct store *store, struct error *err)
+{
+    fail(err, "there is no pmwal store in \"%s\"", store->directory.text);
+    return with_hint(err, "Check the path, and that its file system is mounted.");
+}
+
+static bool create_store(struct store *store, struct error *err)
+{
+    const char *directory = store->directory.text;
+    if (access(path_format("%s/pmwal/ring", directory).text, F_OK) == 0) {
+        fail_as(err, ERROR_DAMAGE, "store \"%s\" has a ring but no control file", directory);
+        return with_hint(err, "Restore pmwal/control from a copy of the store.");
+    }
+    /* The control file comes last: with it, the store exists. */
+    return control_new(&store->control, err) && store_check_ring_paths(store, err) &&
+           archive_create(directory, err) && control_write(directory, &store->control, err);
+}
+
+static bool lock_and_load(struct store *store, struct error *err)
+{
+    const char *directory = store->directory.text;
+    bool create = store->options.mode == STORE_CREATE;
+    if (create ? !directory_create(directory, err) ||
+                     !directory_create(path_format("%s/pmwal", directory).text, err)
+               : !control_read(directory, &store->control, err))
+        return err->kind == ERROR_ABSENT && refuse_missing_store(store, err);
+    if (store->options.mode == STORE_READ_ONLY)
+        return true;
+
+    store->lock_fd = file_open(path_format("%s/pmwal/lock", directory).text, O_RDWR | O_CREAT, err);
+    if (store->lock_fd < 0 || !file_lock(store->lock_fd, "store", directory, err))
+        return false;
+    if (!control_read(directory, &store->control, err))
+        return create && err->kind == ERROR_ABSENT && create_store(store, err);
+    /* A killed process may have renamed it and not synced that. */
+    return directory_sync(path_format("%s/pmwal", directory).text, err);
+}
+
+/* Without symbolic links, though the file may not exist yet. */
+static struct path resolved(const char *path)
+{
+    AUTO_FREE char *file = realpath(path, NULL);
+    AUTO_FREE char *directory = realpath(path_parent(path).text, NULL);
+    if (file || !directory)
+        return path_format("%s", file ? file : path);
+    return path_format("%s%s", directory, strrchr(path, '/'));
+}
+
+static bool choose_ring_paths(struct store *store, const struct store_options *options,
+                              struct error *err)
+{
+    struct ring_paths *paths = &store->wanted_paths;
+    paths->copy[0] = store_default_ring_path(store);
+    paths->count = 1;
+    if (options->ring_path && options->ring_path[0] &&
+        !path_absolute(options->ring_path, &paths->copy[0], err))
+        return false;
+    if (!options->mirror_path || !options->mirror_path[0])
+        return true;
+    return path_absolute(options->mirror_path, &paths->copy[paths->count++], err) &&
+           (strcmp(resolved(paths->copy[0].text).text, resolved(paths->copy[1].text).text) != 0 ||
+            fail(err, "the ring and its mirror are both \"%s\"", paths->copy[0].text));
+}
+
+bool store_open(const struct store_options *options, struct store **opened, struct error *err)
+{
+    AUTO_STORE struct store *store = calloc(1, sizeof(*store));
+    if (!store)
+        return fail_memory(err);
+    store->lock_fd = -1;
+    store->options = *options;
+    store->options.directory = store->options.ring_path = store->options.mirror_path = NULL;
+    store->compression = options->compression;
+    pthread_mutex_init(&store->draining, NULL);
+    pthread_mutex_init(&store->amending, NULL);
+    pthread_mutex_init(&store->mutex, NULL);
+
+    bool writable = options->mode != STORE_READ_ONLY;
+    /* The ring's state is read before the catalog, so that no segment can slip between them. */
+    if (!path_absolute(options->directory, &store->directory, err) ||
+        !choose_ring_paths(store, options, err) || !lock_and_load(store, err) ||
+        !store_open_ring(store, err) ||
+        !archive_open(&store->archive, store->directory.text, writable, err) ||
+        (writable && !store_prepare_ring(store, err)))
+        return false;
+    *opened = TAKE(store);
+    return true;
+}
+
+void store_close(struct store **store)
+{
+    if (!*store)
+        return;
+    struct ring *ring = (*store)->ring;
+    ring_close(&ring);
+    archive_close(&(*store)->archive);
+    cleanup_close(&(*store)->lock_fd);
+    free(TAKE(*store));
+}
+
+bool store_refresh(struct store *store, struct error *err)
+{
+    if (store->options.mode != STORE_READ_ONLY)
+        return true;
+    HOLD(&store->draining);
+    store->surveyed = false;
+    return (!store->ring || ring_refresh(store->ring, err)) &&
+           catalog_reload(store->archive.catalog, err);
+}
+
+static bool survey_once(struct store *store, struct error *err)
+{
+    struct ring_survey survey;
+    HOLD(&store->draining);
+    store->surveyed = store->surveyed || ring_survey(store->ring, &survey, err);
+    return store->surveyed;
+}
+
+bool store_view(struct store *store, struct ring_view *view, struct error *err)
+{
+    struct ring *ring = store->ring;
+    *view = (struct ring_view){.vacant = true};
+    if (!ring)
+        return true;
+    for (int tries = 0; store->options.mode == STORE_READ_ONLY && !survey_once(store, err);) {
+        if (!store_should_retry(store, &tries, err))
+            return false;
+    }
+    *view = ring_view(ring);
+    return true;
+}
+
+bool store_status(struct store *store, struct store_status *status, struct error *err)
+{
+    struct ring *ring = store->ring;
+    *status = (struct store_status){.control = store_control(store),
+                                    .persist = store->probed_persist,
+                                    .caveat = store->probed_caveat,
+                                    .archive = catalog_totals(store->archive.catalog)};
+    for (size_t i = 0; ring && ring_medium(ring, i); i++) {
+        const struct medium *medium = ring_medium(ring, i);
+        status->ring_capacity = ring_capacity(ring);
+        status->ring_paths.copy[status->ring_paths.count++] = medium->path;
+        if (i == 0 && store->options.mode != STORE_READ_ONLY)
+            status->persist = medium->persist;
+        if (medium->caveat)
+            status->caveat = medium->caveat;
+    }
+    if (!status->caveat && store->archive_is_volatile)
+        status->caveat = "the archive's file system is in RAM";
+    return store_view(store, &status->ring, err);
+}
+
+void store_suspect_ring(struct store *store)
+{
+    store->ring_suspect = true;
+}
+
+bool store_ring_is_suspect(struct store *store)
+{
+    return store->ring_suspect;
+}

@@ -1,0 +1,110 @@
+/* A store is one cluster's WAL: a ring for the newest, an archive for the rest, and a control file.
+ *
+ *     DIR/                  the archive, under PostgreSQL's file names
+ *     DIR/pmwal/            control, catalog, lock and, by default, ring
+ *     DIR/pmwal/set-aside/  files that lost a conflict; never served, never deleted
+ *
+ * Any thread may call the functions here. store/follow.h has those of the ring's one writer. */
+#pragma once
+
+#include "archive/archive.h"
+#include "store/control.h"
+#include "wal/history.h"
+
+enum store_mode {
+    STORE_CREATE,    /* the daemon: creates what is missing, and moves the ring as configured */
+    STORE_MODIFY,    /* an offline command: takes the lock, and leaves the ring where it is */
+    STORE_READ_ONLY, /* takes no lock and changes nothing, so it works beside the daemon */
+};
+
+struct store_options {
+    const char *directory;
+    enum store_mode mode;
+    bool stream;             /* whether the store needs a ring */
+    const char *ring_path;   /* NULL or empty: inside the store */
+    const char *mirror_path; /* NULL or empty: no mirror */
+    uint64_t ring_size;
+    enum persist persist;
+    struct compression compression;
+    /* Open although the ring is missing, and give up what it held. Only for skip-gap. */
+    bool abandon_lost_ring;
+    /* Told of what the store did unasked and the operator should know. May be NULL. */
+    void (*notice)(const struct error *what);
+};
+
+struct store_status {
+    struct control control; /* control.owner.geometry is the cluster's */
+    struct ring_view ring;  /* vacant, on timeline 0, without a ring */
+    uint64_t ring_capacity;
+    struct ring_paths ring_paths;
+    enum persist persist; /* PERSIST_AUTO if no medium is open for writing */
+    const char *caveat;   /* why acknowledged WAL would not survive a power cut, or NULL */
+    struct catalog_totals archive;
+};
+
+struct store;
+#define AUTO_STORE CLEANUP(store_close)
+
+bool store_open(const struct store_options *options, struct store **store, struct error *err);
+void store_close(struct store **store);
+
+/* Only a read-only store does I/O for this, and can fail. */
+bool store_status(struct store *store, struct store_status *status, struct error *err);
+/* The segment size is 0 until the first WAL arrives. */
+struct wal_geometry store_geometry(struct store *store);
+void store_set_compression(struct store *store, struct compression compression);
+/* Durably sets a field of the control file from a variable of the same type. */
+#define store_record(store, field, variable, err)                                                  \
+    store_amend(store, offsetof(struct control, field), &(variable),                               \
+                sizeof(((struct control *)NULL)->field), err)
+bool store_amend(struct store *store, size_t offset, const void *value, size_t size,
+                 struct error *err);
+
+/* A timeline's ancestry. Without a history file, that is the timeline alone. */
+bool store_history(struct store *store, uint32_t timeline, struct wal_history *history,
+                   struct error *err);
+
+/* Moves at most one segment from the ring to the archive, and says whether it did. */
+bool store_drain(struct store *store, bool *progress, struct error *err);
+/* Has the ring checked and repaired before its next write. */
+void store_suspect_ring(struct store *store);
+bool store_ring_is_suspect(struct store *store);
+
+/* ---- archive-push ---- */
+
+/* A file of this size whose first length bytes have this digest is already stored. */
+struct store_copy {
+    uint64_t size; /* 0 if the store has no sound, finished copy */
+    uint64_t length;
+    uint64_t digest;
+};
+
+/* Lets a client skip sending what the stream has delivered. */
+bool store_find_copy(struct store *store, struct wal_name name, struct store_copy *copy,
+                     struct error *err);
+/* Succeeds once the file is checked and durable. It may fail before it has read the source.
+ * live_timeline is that of a primary that is streaming now, else 0: files of later timelines then
+ * come from a stray clone, and are set aside with ERROR_CONFLICT. */
+bool store_push(struct store *store, struct wal_name name, const struct byte_source *source,
+                uint32_t live_timeline, struct error *err);
+
+/* ---- archive-get ---- */
+
+struct store_file_info {
+    uint64_t size;   /* a segment always has its full size */
+    uint64_t length; /* an unfinished segment is zero from here on */
+    bool finished;
+};
+
+struct store_file;
+#define AUTO_STORE_FILE CLEANUP(store_file_close)
+
+/* Opens the best checked copy of a file, wherever it is. ERROR_ABSENT only if it is known not to
+ * exist; ERROR_GAP if later WAL descends from it, or from the part of it that is missing. */
+bool store_get(struct store *store, struct wal_name name, struct store_file **file,
+               struct error *err);
+struct store_file_info store_file_info(const struct store_file *file);
+/* Reads the next bytes, and follows a segment that moves from the ring to the archive. */
+bool store_file_read(struct store_file *file, void *data, size_t size, struct error *err);
+struct byte_source store_file_source(struct store_file *file);
+void store_file_close(struct store_file **file);

@@ -1,0 +1,34 @@
+/* Reads one timeline as a standby does: through the archive and the ring, up to what is durable and
+ * checked, and no further than where a later timeline leaves it. A tail holds nothing back. */
+#pragma once
+
+#include "store/store.h"
+
+/* The newest timeline with WAL, and where that ends. Pushed segments count, even beyond a gap,
+ * unless their timeline leaves out WAL that was streamed. */
+struct store_tip {
+    uint32_t timeline; /* 0 if the store has no WAL */
+    lsn_t end;
+};
+
+bool store_tip(struct store *store, struct store_tip *tip, struct error *err);
+
+struct tail_state {
+    lsn_t position;
+    lsn_t available;        /* the end of the timeline's WAL at the latest look */
+    uint32_t next_timeline; /* 0 while the timeline is the newest */
+    lsn_t switch_point;     /* where the next one begins, else UINT64_MAX; may be behind position */
+};
+
+/* It belongs to one thread. */
+struct tail;
+#define AUTO_TAIL CLEANUP(tail_close)
+
+/* ERROR_CONFLICT unless the timeline is the newest or one of its ancestors. */
+bool tail_open(struct store *store, uint32_t timeline, lsn_t position, struct tail **tail,
+               struct error *err);
+/* Gets nothing if the WAL has yet to arrive, and is ERROR_GAP if it never will. A read ends at a
+ * record's end or a page's, so the size must be at least a page. */
+bool tail_read(struct tail *tail, void *data, size_t size, size_t *got, struct error *err);
+struct tail_state tail_state(const struct tail *tail);
+void tail_close(struct tail **tail);

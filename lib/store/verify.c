@@ -1,0 +1,282 @@
+#include "store/verify.h"
+
+#include <fcntl.h>
+
+#include "archive/unlisted.h"
+#include "store/internal.h"
+#include "store/inventory.h"
+#include "util/digest.h"
+
+/* A busy daemon can move a small ring on during several surveys in a row. */
+#define SURVEY_TRIES 100
+
+const char *const fault_names[] = {"damaged", "missing", "unreadable", "gap"};
+
+struct target {
+    struct catalog_entry entry;
+    bool listed;
+    enum fault fault;
+    char *message; /* NULL if it is sound */
+};
+
+struct verifier {
+    struct path directory;
+    struct control control; /* all zero if it is damaged */
+    struct archive archive;
+    ARRAY_OF(struct target) targets;
+    struct verification *result;
+};
+
+void verification_free(struct verification *verification)
+{
+    FOR_EACH (finding, &verification->findings) {
+        free(finding->file);
+        free(finding->message);
+    }
+    free(verification->findings.items);
+    *verification = (struct verification){0};
+}
+
+static void verifier_free(struct verifier *verifier)
+{
+    FOR_EACH (target, &verifier->targets)
+        free(target->message);
+    free(verifier->targets.items);
+    archive_close(&verifier->archive);
+}
+
+static bool is_absent(const char *path)
+{
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+static enum fault fault_of(const char *path, const struct error *cause)
+{
+    if (is_absent(path))
+        return FAULT_MISSING;
+    return cause->kind == ERROR_OTHER ? FAULT_UNREADABLE : FAULT_DAMAGED;
+}
+
+static bool report(struct verifier *verifier, enum fault fault, const char *path,
+                   const char *message, struct error *err)
+{
+    size_t prefix = strlen(verifier->directory.text);
+    if (strncmp(path, verifier->directory.text, prefix) == 0 && path[prefix] == '/')
+        path += prefix + 1;
+    AUTO_FREE char *file = strdup(path);
+    AUTO_FREE char *text = strdup(message);
+    if (!file || !text)
+        return fail_memory(err);
+    return array_add(&verifier->result->findings, ((struct finding){fault, TAKE(file), TAKE(text)}),
+                     err);
+}
+
+/* The cause may be err itself. */
+static bool report_error(struct verifier *verifier, const char *path, const struct error *cause,
+                         struct error *err)
+{
+    return report(verifier, fault_of(path, cause), path, cause->message, err);
+}
+
+/* ---- The archive ---- */
+
+static void drop_from_cache(const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd >= 0)
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+}
+
+/* Opening checks the stored bytes. A compressed file must also give back what went in. */
+static bool check_listed(const struct archive_file *file, struct error *err)
+{
+    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
+    if (!archive_reader_open(file, &reader, err))
+        return false;
+    if (file->entry.codec == CODEC_NONE)
+        return true;
+    AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
+    if (!chunk)
+        return fail_memory(err);
+    uint64_t digest = 0;
+    for (uint64_t done = 0; done < file->entry.length; done += CHUNK_SIZE) {
+        size_t size = min_u64(CHUNK_SIZE, file->entry.length - done);
+        if (!archive_reader_read(reader, chunk, size, err))
+            return false;
+        digest = digest_add(digest, chunk, size);
+    }
+    return digest == file->entry.content_digest ||
+           fail_as(err, ERROR_DAMAGE, "\"%s\" is damaged: its content is wrong", file->path.text);
+}
+
+static bool check_target(void *context, size_t index, struct error *err)
+{
+    struct verifier *verifier = context;
+    struct target *target = &verifier->targets.items[index];
+    struct archive_file file = archive_listed(&verifier->archive, target->entry);
+    struct error cause;
+    drop_from_cache(file.path.text);
+    if (target->listed ? check_listed(&file, &cause)
+                       : archive_examine(&verifier->control.owner.geometry, &file, &cause)) {
+        target->entry = file.entry;
+        return true;
+    }
+    target->fault = fault_of(file.path.text, &cause);
+    target->message = strdup(cause.message);
+    return target->message || fail_memory(err);
+}
+
+static bool gather_targets(struct verifier *verifier, struct error *err)
+{
+    struct target target = {.entry.name = CATALOG_START, .listed = true};
+    while (catalog_after(verifier->archive.catalog, target.entry.name, &target.entry)) {
+        if (target.entry.name.kind != WAL_SKIPPED && !array_add(&verifier->targets, target, err))
+            return false;
+    }
+    AUTO_ARRAY struct unlisted_files files = {0};
+    if (!archive_unlisted(&verifier->archive, &files, err))
+        return false;
+    FOR_EACH (file, &files) {
+        if (!array_add(&verifier->targets, (struct target){.entry = file->entry}, err))
+            return false;
+    }
+    return true;
+}
+
+/* A daemon unlists a file before it removes or replaces it, so the catalog of now decides. */
+static bool still_matters(struct verifier *verifier, const struct target *target)
+{
+    struct catalog_entry now;
+    if (!catalog_find(verifier->archive.catalog, target->entry.name, &now))
+        return !target->listed && target->fault != FAULT_MISSING;
+    return target->listed && now.codec == target->entry.codec &&
+           now.stored_digest == target->entry.stored_digest;
+}
+
+static bool check_archive(struct verifier *verifier, const struct progress *progress,
+                          struct error *err)
+{
+    struct path catalog = path_format("%s/pmwal/catalog", verifier->directory.text);
+    drop_from_cache(catalog.text);
+    if (!archive_open(&verifier->archive, verifier->directory.text, false, err))
+        return false;
+    if (catalog_totals(verifier->archive.catalog).damaged) {
+        error_set(err, ERROR_DAMAGE, "\"%s\" is %s; the daemon rebuilds it when it starts",
+                  catalog.text, is_absent(catalog.text) ? "missing" : "damaged");
+        if (!report_error(verifier, catalog.text, err, err))
+            return false;
+    }
+    if (!gather_targets(verifier, err) ||
+        !parallel_each(verifier->targets.count, check_target, verifier, progress, err) ||
+        !catalog_reload(verifier->archive.catalog, err))
+        return false;
+
+    FOR_EACH (target, &verifier->targets) {
+        if (target->message && !still_matters(verifier, target))
+            continue;
+        verifier->result->files++;
+        verifier->result->bytes += target->entry.stored_size;
+        struct archive_file file = archive_listed(&verifier->archive, target->entry);
+        if (target->message &&
+            !report(verifier, target->fault, file.path.text, target->message, err))
+            return false;
+    }
+    return true;
+}
+
+/* ---- The ring ---- */
+
+/* Each copy is opened alone, so that a sound one cannot hide the other's damage. */
+static bool check_ring_copy(const struct path *path, const struct ring_owner *owner,
+                            struct error *err)
+{
+    AUTO_RING struct ring *ring = NULL;
+    struct ring_survey survey;
+    if (!ring_open(&(struct ring_paths){{*path}, 1}, owner, PERSIST_AUTO, false, &ring, err))
+        return false;
+    for (int tries = 1; !ring_survey(ring, &survey, err); tries++) {
+        if (err->kind != ERROR_MOVED || tries == SURVEY_TRIES || !ring_refresh(ring, err))
+            return false;
+    }
+    if (survey.damaged) {
+        *err = survey.cause;
+        return false;
+    }
+    struct ring_view view = ring_view(ring);
+    return view.owed == 0 ||
+           fail_as(err, ERROR_DAMAGE,
+                   "ring \"%s\" was damaged, and still lacks the WAL from " LSN_FORMAT
+                   " to " LSN_FORMAT,
+                   path->text, LSN_ARGS(view.end), LSN_ARGS(view.owed));
+}
+
+static bool check_ring(struct verifier *verifier, struct error *err)
+{
+    const struct control *control = &verifier->control;
+    for (size_t i = 0; i < control->ring_copies; i++) {
+        struct path path = control->ring_path[i][0]
+                               ? path_format("%s", control->ring_path[i])
+                               : path_format("%s/pmwal/ring", verifier->directory.text);
+        if (!check_ring_copy(&path, &control->owner, err) &&
+            !report_error(verifier, path.text, err, err))
+            return false;
+    }
+    return true;
+}
+
+/* ---- The whole ---- */
+
+static bool report_gap(struct verifier *verifier, const struct wal_geometry *geometry,
+                       const struct wal_gap *gap, struct error *err)
+{
+    struct wal_name_text first =
+        wal_name_format(wal_name_at(geometry, gap->timeline, gap->from, WAL_SEGMENT));
+    struct wal_name_text last =
+        wal_name_format(wal_name_at(geometry, gap->timeline, gap->to - 1, WAL_SEGMENT));
+    bool several = strcmp(first.text, last.text) != 0;
+    error_set(err, ERROR_GAP, "WAL from " LSN_FORMAT " to " LSN_FORMAT " is missing: %s%s%s",
+              LSN_ARGS(gap->from), LSN_ARGS(gap->to), first.text, several ? " to " : "",
+              several ? last.text : "");
+    return report(verifier, FAULT_GAP, first.text, err->message, err);
+}
+
+static bool check_gaps(struct verifier *verifier, struct store *store, struct error *err)
+{
+    AUTO_INVENTORY struct inventory inventory = {0};
+    if (catalog_totals(store->archive.catalog).damaged)
+        return true;
+    if (!store_inventory(store, INVENTORY_LISTED, &inventory, err))
+        return false;
+    FOR_EACH (gap, &inventory.gaps) {
+        if (!gap->accepted && !report_gap(verifier, &inventory.geometry, gap, err))
+            return false;
+    }
+    return true;
+}
+
+bool store_verify(const struct store_options *options, const struct progress *progress,
+                  struct verification *verification, struct error *err)
+{
+    CLEANUP(verifier_free) struct verifier verifier = {.result = verification};
+    if (!path_absolute(options->directory, &verifier.directory, err))
+        return false;
+    struct path control = path_format("%s/pmwal/control", verifier.directory.text);
+    drop_from_cache(control.text);
+    if (!control_read(verifier.directory.text, &verifier.control, err)) {
+        verifier.control = (struct control){0};
+        if (err->kind != ERROR_DAMAGE || !report_error(&verifier, control.text, err, err))
+            return false;
+    }
+    if (!check_ring(&verifier, err))
+        return false;
+
+    /* Gaps need the store as a whole. If it does not open, a finding has said why. */
+    AUTO_STORE struct store *store = NULL;
+    struct store_options read_only = *options;
+    read_only.mode = STORE_READ_ONLY;
+    if (store_open(&read_only, &store, err) ? !check_gaps(&verifier, store, err)
+                                            : verification->findings.count == 0)
+        return false;
+    store_close(&store);
+    return check_archive(&verifier, progress, err);
+}

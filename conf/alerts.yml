@@ -1,0 +1,99 @@
+# Prometheus alert rules for pmwal. They expect a scrape job named "pmwal".
+groups:
+  - name: pmwal
+    rules:
+      - alert: PmwalDown
+        expr: up{job="pmwal"} == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "pmwal on {{ $labels.instance }} does not answer, so commits may be waiting"
+          action: "Run systemctl status pmwal."
+
+      - alert: PmwalNotStreaming
+        expr: sum without (state) (pmwal_state{state=~"streaming|archiving|retired"}) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "pmwal on {{ $labels.instance }} acknowledges no commits"
+          action: "Run pmwal status for the cause."
+
+      - alert: PmwalProblem
+        expr: pmwal_problems > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "pmwal on {{ $labels.instance }} reports a problem"
+          action: "Run pmwal status for the cause."
+
+      - alert: PmwalNotPowerSafe
+        expr: pmwal_power_safe == 0 and pmwal_ring_size_bytes > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The ring on {{ $labels.instance }} does not survive a power cut"
+          action: "Run pmwal check."
+
+      - alert: PmwalLagging
+        expr: pmwal_lag_bytes > 64 * 1024 * 1024
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "pmwal on {{ $labels.instance }} is {{ $value | humanize1024 }}B behind"
+          action: "Look at the network and at the ring's device."
+
+      - alert: PmwalRingFilling
+        expr: pmwal_ring_used_bytes / pmwal_ring_size_bytes > 0.75
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The ring on {{ $labels.instance }} is filling; commits wait once it is full"
+          action: "Look for a full or slow archive disk."
+
+      - alert: PmwalArchiveFilling
+        expr: >
+          pmwal_archive_free_bytes < pmwal_ring_size_bytes
+          or (predict_linear(pmwal_archive_free_bytes[1h], 6 * 3600) < 0
+              and pmwal_archive_free_bytes < pmwal_archive_capacity_bytes / 4)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive's disk on {{ $labels.instance }} will soon be full"
+          action: "Free some space, or run pmwal archive-cleanup."
+
+      - alert: PmwalReconnecting
+        expr: increase(pmwal_connections_total[15m]) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "pmwal on {{ $labels.instance }} keeps losing the primary"
+          action: "Read its log."
+
+      - alert: PmwalSlowAcks
+        expr: histogram_quantile(0.99, rate(pmwal_ack_duration_seconds_bucket[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "pmwal on {{ $labels.instance }} takes over 50 ms for one batch in a hundred"
+          action: "Look at the ring's device."
+
+      - alert: PmwalSlotKeepsWal
+        expr: pmwal_slot_retained_bytes > 16 * 1024 * 1024 * 1024
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Slot {{ $labels.slot }} on {{ $labels.instance }} keeps over 16 GB of WAL"
+          action: "Start its standby, or run pmwal slot drop."
+
+      - alert: PmwalForwardingBehind
+        expr: pmwal_forward_lag_seconds > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "forward_command on {{ $labels.instance }} is over 15 minutes behind"
+          action: "Run pmwal status for the cause."
+
+      - alert: PmwalBadBlocks
+        expr: pmwal_device_bad_blocks > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The device under {{ $labels.path }} on {{ $labels.instance }} has bad blocks"
+          action: "Run pmwal check."

@@ -1,0 +1,87 @@
+/* pmwal archive-get. */
+#include <poll.h>
+
+#include "cli/ask.h"
+#include "client/fetch.h"
+
+#define DEFAULT_RETRY_S 10
+#define RETRY_PAUSE_MS 250
+
+/* A standby asks again by itself, and would shut down on any code above 125. */
+static bool misses_on_error(const struct invocation *call)
+{
+    const char *choice = option_value(call, "on-error");
+    return choice ? strcmp(choice, "miss") == 0 : access("standby.signal", F_OK) == 0;
+}
+
+static int failure_code(const struct invocation *call)
+{
+    return misses_on_error(call) ? EXIT_ABSENT : EXIT_STOP_RESTORE;
+}
+
+static bool fetch_patiently(const struct invocation *call, int seconds, struct error *err)
+{
+    AUTO_CLIENT struct client *client = NULL;
+    int64_t deadline = monotonic_ns() + seconds * NS_PER_S;
+    if (!client_open(call->server, &call->settings, &client, err))
+        return false;
+    while (!fetch_file(client, call->operands[0], call->operands[1],
+                       !option_given(call, "no-partial"), err)) {
+        if (err->kind != ERROR_UNREACHABLE || monotonic_ns() >= deadline)
+            return false;
+        poll(NULL, 0, RETRY_PAUSE_MS);
+    }
+    return true;
+}
+
+static int run_get(const struct invocation *call)
+{
+    const char *choice = option_value(call, "on-error");
+    int seconds = misses_on_error(call) ? 0 : DEFAULT_RETRY_S;
+    struct error err;
+    if (choice && strcmp(choice, "stop") != 0 && strcmp(choice, "miss") != 0)
+        return command_usage_error(call, "--on-error takes stop or miss, not \"%s\"", choice);
+    if (!option_number(call, "retry", &seconds, &err))
+        return command_usage_error(call, "%s", err.message);
+    if (fetch_patiently(call, seconds, &err))
+        return EXIT_OK;
+    if (err.kind != ERROR_ABSENT)
+        return command_fail(call, &err);
+    /* Recovery probes for absent files all the time, so the server's log is spared. */
+    if (isatty(STDERR_FILENO))
+        command_fail(call, &err);
+    return EXIT_ABSENT;
+}
+
+const struct command archive_get_command = {
+    .name = "archive-get",
+    .operands = "NAME PATH",
+    .summary = "Fetch a WAL file, as PostgreSQL's restore_command",
+    .description =
+        "Checks the file and writes it to PATH, whole or not at all. The unfinished segment, "
+        "which has the newest commits, is given under its plain name and padded to full size. "
+        "With `-D` or `-c` it also works while the daemon is down, and changes nothing in the "
+        "store.\n"
+        "It exits 0 with the file, and 1 if the file is known not to exist or the server's own "
+        "copy, NAME beside PATH, has more. Anything else, such as damage, a gap, a lost daemon or "
+        "a mistake in this command, exits 200. That stops recovery, where 1 would end it early "
+        "and promote the server.",
+    .example = "pmwal archive-get 000000010000000000000003 /tmp/segment\n"
+               "pmwal archive-get --server 'host=wal1 user=db2' 00000002.history /tmp/history",
+    .takes = TAKES_STORE | TAKES_SERVER,
+    .options =
+        (const struct command_option[]){
+            {"no-partial", 0, NULL, "Treat an unfinished segment as absent.", NULL},
+            {"on-error", 0, "stop|miss",
+             "Exit 200 or 1 after an error. The default is `miss` if the working directory has "
+             "`standby.signal`, and else `stop`.",
+             NULL},
+            {"retry", 0, "SECONDS",
+             "How long to keep trying a daemon that cannot be reached: by default 10, or 0 under "
+             "`miss`.",
+             NULL},
+            {0},
+        },
+    .run = run_get,
+    .failure_code = failure_code,
+};

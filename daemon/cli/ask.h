@@ -1,0 +1,15 @@
+/* For the commands that make one request. */
+#pragma once
+
+#include "cli/command.h"
+#include "client/client.h"
+
+/* Makes the request and shows its reply, which must be of this kind: as JSON under --json, else
+ * with the function. Returns the exit code. */
+int ask_and_show(const struct invocation *call, const Pmwal__Request *request,
+                 Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply));
+/* For a request without a reply. On success it prints the line. */
+int ask_and_confirm(const struct invocation *call, const Pmwal__Request *request,
+                    const char *format, ...) PRINTF_LIKE(3);
+/* Leaves the number alone if the option was not given. */
+bool option_number(const struct invocation *call, const char *name, int *number, struct error *err);

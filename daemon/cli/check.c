@@ -1,0 +1,143 @@
+/* pmwal check. */
+#include "check/check.h"
+
+#include "cli/command.h"
+#include "cli/password.h"
+#include "config/conninfo.h"
+#include "text.h"
+
+/* The exit codes are those of monitoring plugins. */
+static const struct {
+    const char *name;
+    const char *label;
+    const char *colour;
+    int exit_code;
+    const char *verdict;
+} severities[] = {
+    [SEVERITY_OK] = {"ok", "OK", COLOUR_GREEN, 0, "commits are protected"},
+    [SEVERITY_NOTE] = {"note", "NOTE", "", 0, NULL},
+    [SEVERITY_WARNING] = {"warning", "WARNING", COLOUR_YELLOW, 1, "the protection has weak points"},
+    [SEVERITY_UNKNOWN] = {"unknown", "UNKNOWN", COLOUR_YELLOW, 3, "not all could be checked"},
+    [SEVERITY_CRITICAL] = {"critical", "CRITICAL", COLOUR_RED, 2, "commits are not protected"},
+};
+
+static int failure_code(const struct invocation *call)
+{
+    (void)call;
+    return severities[SEVERITY_UNKNOWN].exit_code;
+}
+
+/* The running daemon knows best, since its command line may have overridden the file. The file's
+ * connection string is preferred only while it is the same one, for the password that it may have.
+ */
+static void choose_primary(const struct invocation *call, struct checkup *checkup)
+{
+    const Pmwal__Status *status = checkup->status;
+    struct settings *settings = &checkup->settings;
+    if (strcmp(status->state, "stopped") == 0)
+        return;
+    AUTO_FREE char *own =
+        conninfo_without_secrets(settings->primary_conninfo, &(struct link_overrides){0});
+    if (!option_given(call, "dbname") && own && strcmp(own, status->primary_conninfo) != 0)
+        snprintf(settings->primary_conninfo, SETTING_TEXT_MAX, "%s", status->primary_conninfo);
+    struct error ignored;
+    const struct setting *slot; /* assigned through its check, because it goes into queries */
+    if (setting_find("slot", &slot, &ignored))
+        setting_assign(slot, status->slot, NULL, settings, &ignored);
+    snprintf(settings->application_name, SETTING_NAME_MAX, "%s", status->application_name);
+    settings->stream = strcmp(status->state, "archiving") != 0;
+    settings->report_apply = status->report_apply;
+}
+
+static void examine(const struct invocation *call, struct checkup *checkup)
+{
+    AUTO_CLIENT struct client *client = NULL;
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
+    struct error err;
+    if (!password_file_adopt(call->source.file, &err) ||
+        !client_open(call->server, &call->settings, &client, &err) ||
+        !client_status(client, &reply, &err)) {
+        found(&checkup->findings, "daemon", SEVERITY_CRITICAL, "%s", err.message);
+        fix_by(&checkup->findings, "%s", err.hint[0] ? err.hint : "Start pmwal, and read its log.");
+        return;
+    }
+    checkup->client = client;
+    checkup->status = reply->status;
+    choose_primary(call, checkup);
+    check_store(checkup);
+    if (checkup->settings.stream)
+        check_primary(checkup);
+    link_close(&checkup->primary);
+}
+
+static void print_findings(const struct findings *findings, enum severity worst,
+                           const char *verdict)
+{
+    printf("PMWAL %s: %s\n", severities[worst].label, verdict);
+    bool coloured = wants_colour(stdout);
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *finding = &findings->list[i];
+        printf("%s%-9s%s %s: ", coloured ? severities[finding->severity].colour : "",
+               severities[finding->severity].label, coloured ? COLOUR_OFF : "", finding->check);
+        print_escaped(stdout, finding->text.message);
+        fputs(finding->text.hint[0] ? ". FIX: " : "", stdout);
+        print_escaped(stdout, finding->text.hint);
+        putchar('\n');
+    }
+}
+
+static json_t *findings_json(const struct findings *findings)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *finding = &findings->list[i];
+        json_array_append_new(list, json_pack("{ss ss so so}", "check", finding->check, "level",
+                                              severities[finding->severity].name, "message",
+                                              json_text(finding->text.message), "fix",
+                                              json_text(finding->text.hint)));
+    }
+    return list;
+}
+
+static int check(const struct invocation *call)
+{
+    struct checkup checkup = {
+        .local = !call->server, .settings = call->settings, .primary = LINK_INIT};
+    examine(call, &checkup);
+    CLEANUP(findings_free) struct findings findings = checkup.findings;
+    enum severity worst = findings.worst == SEVERITY_NOTE ? SEVERITY_OK : findings.worst;
+    const char *verdict = severities[worst].verdict;
+    if (worst == SEVERITY_OK && !checkup.settings.stream)
+        verdict = "the archive works; with stream = off, commits do not wait for it";
+    if (call->json)
+        print_json(json_pack("{ss ss so}", "level", severities[worst].name, "verdict", verdict,
+                             "findings", findings_json(&findings)));
+    else
+        print_findings(&findings, worst, verdict);
+    return severities[worst].exit_code;
+}
+
+const struct command check_command = {
+    .name = "check",
+    .summary = "Say whether commits are protected, and how to fix what is not",
+    .description =
+        "Examines the daemon, its medium, devices and archive, and the primary's slot and "
+        "settings, those of each role and database too. It prints a verdict, and then one line for "
+        "each finding with its fix. It changes nothing.\n"
+        "It reaches the primary as the daemon does, but needs an ordinary connection, to the "
+        "database in `primary_conninfo` or else to `postgres`. It cannot see a session that sets "
+        "`synchronous_commit` for itself.\n"
+        "The exit code is that of a monitoring plugin: 0 for ok, 1 for a warning, 2 for critical, "
+        "and 3 if something could not be checked. A note is advice, and counts as ok.",
+    .example = "pmwal check\n"
+               "pmwal check --json -d 'host=db1 user=postgres'",
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+    .options =
+        (const struct command_option[]){
+            {"dbname", 'd', "CONNINFO", "How to reach the primary, if not as the daemon does.",
+             "primary_conninfo"},
+            {0},
+        },
+    .run = check,
+    .failure_code = failure_code,
+};

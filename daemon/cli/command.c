@@ -1,0 +1,73 @@
+/* What a running command may ask of the frame. */
+#include "cli/command.h"
+
+#include <stdarg.h>
+
+#include "text.h"
+
+const char *option_value(const struct invocation *call, const char *name)
+{
+    for (size_t i = call->option_count; i-- > 0;)
+        if (strcmp(call->options[i].option->name, name) == 0)
+            return call->options[i].value;
+    return NULL;
+}
+
+bool option_given(const struct invocation *call, const char *name)
+{
+    return option_value(call, name) != NULL;
+}
+
+static void print_line(const char *label, const char *text)
+{
+    char escaped[4096];
+    escape_controls(escaped, sizeof(escaped), text);
+    fprintf(stderr, "pmwal: %s: %s\n", label, escaped);
+}
+
+static int report_failure(const struct invocation *call, const struct error *err, int code)
+{
+    fflush(stdout);
+    print_line("error", err->message);
+    if (err->hint[0])
+        print_line("hint", err->hint);
+    return call && call->command->failure_code ? call->command->failure_code(call) : code;
+}
+
+int command_fail(const struct invocation *call, const struct error *err)
+{
+    return report_failure(call, err, EXIT_FAILED);
+}
+
+int command_usage_error(const struct invocation *call, const char *format, ...)
+{
+    struct error err = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(err.message, sizeof(err.message), format, arguments);
+    va_end(arguments);
+    error_set_hint(&err, "Try \"pmwal %s --help\".", call->command->name);
+    return report_failure(call, &err, EXIT_USAGE);
+}
+
+bool command_needs_store(const struct invocation *call, struct error *err)
+{
+    if (call->settings.archive_dir[0])
+        return true;
+    if (call->source.file)
+        error_set(err, ERROR_OTHER, "\"%s\" does not set archive_dir", call->source.file);
+    else
+        error_set(err, ERROR_OTHER, "no store is named");
+    return with_hint(err, "Give -D DIR or -c FILE%s, or set archive_dir in \"%s\".",
+                     call->command->takes & TAKES_SERVER ? " or --server CONNINFO" : "",
+                     call->source.file ? call->source.file : PMWAL_SETTINGS_FILE);
+}
+
+bool command_open_store(const struct invocation *call, enum store_mode mode, struct store **store,
+                        struct error *err)
+{
+    if (call->server)
+        return fail(err, "this needs the store itself: give -D or -c in place of --server");
+    struct store_options options = settings_store_options(&call->settings, mode);
+    return command_needs_store(call, err) && store_open(&options, store, err);
+}

@@ -1,0 +1,89 @@
+/* How a command is declared, and what it gets.
+ *
+ * A command is a `const struct command` in a file of its own, and a row in cli/commands.c. That
+ * declaration is all there is: parsing, --help, the man page, docs/commands.md and completion come
+ * from it. Its texts are plain sentences, with `code` in backquotes and "\n" between paragraphs. */
+#pragma once
+
+#include <stdio.h>
+
+#include "config/load.h"
+#include "json.h"
+#include "store/store.h"
+
+enum exit_code {
+    EXIT_OK = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    EXIT_ABSENT = 1,         /* archive-get: the file is known not to exist */
+    EXIT_STOP_RESTORE = 200, /* archive-get: anything else; PostgreSQL reads 1 to 125 as the end */
+};
+
+struct command_option {
+    const char *name;     /* without the dashes */
+    char letter;          /* 0 for none */
+    const char *argument; /* its placeholder, such as "FILE"; NULL for a flag */
+    const char *help;
+    const char *setting; /* the setting that its value overrides, or NULL */
+    const char *implies; /* the value that a flag gives to that setting */
+};
+
+/* The options that commands share. */
+enum command_takes {
+    TAKES_STORE = 1,     /* -D and -c, and else the default settings file */
+    TAKES_SERVER = 2,    /* --server, in place of those */
+    TAKES_JSON = 4,      /* --json */
+    TAKES_SETTINGS = 8,  /* --set; the command decides whether it needs an archive_dir */
+    TAKES_MISTAKES = 16, /* it goes on after a mistake in the file, if it can find the daemon */
+};
+
+struct invocation;
+
+struct command {
+    const char *name;     /* one word or two: "status", "slot drop" */
+    const char *operands; /* "NAME PATH" or "[NAME]"; their number is checked. NULL for none. */
+    const char *summary;  /* one line, without a full stop */
+    const char *description;
+    const char *example;                  /* one command a line */
+    unsigned takes;                       /* enum command_takes */
+    const struct command_option *options; /* its own, ended by {0}; may be NULL */
+    /* Returns the exit code. */
+    int (*run)(const struct invocation *call);
+    /* If set, gives the exit code of every failure: of usage, of the settings, and command_fail.
+     * It sees all the options that could be parsed. */
+    int (*failure_code)(const struct invocation *call);
+};
+
+struct given_option {
+    const struct command_option *option;
+    const char *value; /* empty for a flag */
+};
+
+struct invocation {
+    const struct command *command;
+    char **operands; /* ended by NULL */
+    size_t operand_count;
+    struct given_option *options; /* in the order given */
+    size_t option_count;
+    bool json;
+    const char *server; /* --server's connection string, or NULL */
+    struct settings_source source;
+    /* With TAKES_STORE and no --server, archive_dir and socket_dir are set, and absolute.
+     * Otherwise these are the defaults. */
+    struct settings settings;
+};
+
+/* The last value given to the option of this long name: empty for a flag, NULL if not given. */
+const char *option_value(const struct invocation *call, const char *name);
+bool option_given(const struct invocation *call, const char *name);
+
+/* Prints the error and its hint on standard error. Returns the exit code. */
+int command_fail(const struct invocation *call, const struct error *err);
+/* The same for a mistake on the command line, with a pointer to --help. */
+int command_usage_error(const struct invocation *call, const char *format, ...) PRINTF_LIKE(2);
+
+/* Opens the store that the settings name. It fails under --server. */
+bool command_open_store(const struct invocation *call, enum store_mode mode, struct store **store,
+                        struct error *err);
+/* Fails, with the ways to name one, unless the settings name a store. */
+bool command_needs_store(const struct invocation *call, struct error *err);

@@ -1,0 +1,31 @@
+#include "cli/commands.h"
+
+/* One row a command, in the manual's order. */
+#define COMMANDS(ROW)                                                                              \
+    ROW(run)                                                                                       \
+    ROW(status)                                                                                    \
+    ROW(check)                                                                                     \
+    ROW(archive_push)                                                                              \
+    ROW(archive_get)                                                                               \
+    ROW(archive_cleanup)                                                                           \
+    ROW(list)                                                                                      \
+    ROW(verify)                                                                                    \
+    ROW(fence)                                                                                     \
+    ROW(unfence)                                                                                   \
+    ROW(promote)                                                                                   \
+    ROW(skip_gap)                                                                                  \
+    ROW(retire)                                                                                    \
+    ROW(slot_list)                                                                                 \
+    ROW(slot_drop)                                                                                 \
+    ROW(user_add)                                                                                  \
+    ROW(user_remove)                                                                               \
+    ROW(user_list)                                                                                 \
+    ROW(settings)                                                                                  \
+    /* end of the table */
+
+#define DECLARE(name) extern const struct command name##_command;
+#define LIST(name) &name##_command,
+
+COMMANDS(DECLARE)
+
+const struct command *const command_table[] = {COMMANDS(LIST) NULL};

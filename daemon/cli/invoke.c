@@ -1,0 +1,237 @@
+/* From a command line to an invocation. */
+#include <assert.h>
+#include <getopt.h>
+
+#include "cli/commands.h"
+#include "config/conninfo.h"
+#include "socket_link.h"
+#include "text.h"
+
+/* getopt's code for an option without a letter is this plus the option's index. */
+#define LONG_ONLY 256
+
+static const struct {
+    unsigned takes;
+    struct command_option option;
+} shared_options[] = {
+    {TAKES_STORE, {"directory", 'D', "DIR", "The store.", "archive_dir"}},
+    {TAKES_STORE, {"config", 'c', "FILE", "The settings file."}},
+    {TAKES_SERVER, {"server", 0, "CONNINFO", "A daemon to ask, as a connection string."}},
+    {TAKES_SETTINGS, {"set", 0, "KEY=VALUE", "A setting that overrides the file's."}},
+    {TAKES_JSON, {"json", 0, NULL, "Print JSON."}},
+};
+static const struct command_option help_option = {"help", 0, NULL, "Show this help."};
+
+size_t command_options(const struct command *command,
+                       const struct command_option *options[static COMMAND_OPTIONS_MAX])
+{
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(shared_options); i++)
+        if (command->takes & shared_options[i].takes)
+            options[count++] = &shared_options[i].option;
+    for (const struct command_option *own = command->options; own && own->name; own++) {
+        assert(count + 1 < COMMAND_OPTIONS_MAX);
+        options[count++] = own;
+    }
+    options[count++] = &help_option;
+    return count;
+}
+
+struct parser {
+    const struct command_option *options[COMMAND_OPTIONS_MAX];
+    size_t count;
+    struct option longs[COMMAND_OPTIONS_MAX + 1];
+    char shorts[2 * COMMAND_OPTIONS_MAX + 3];
+};
+
+static void parser_init(struct parser *parser, const struct command *command)
+{
+    /* "-" keeps operands in their order whatever POSIXLY_CORRECT says; ":" keeps getopt quiet. */
+    *parser = (struct parser){.shorts = "-:"};
+    parser->count = command_options(command, parser->options);
+    char *shorts = parser->shorts + 2;
+    for (size_t i = 0; i < parser->count; i++) {
+        const struct command_option *option = parser->options[i];
+        parser->longs[i] = (struct option){option->name, option->argument != NULL, NULL,
+                                           option->letter ? option->letter : LONG_ONLY + (int)i};
+        if (option->letter)
+            shorts += sprintf(shorts, "%c%s", option->letter, option->argument ? ":" : "");
+    }
+}
+
+static const struct command_option *option_of(const struct parser *parser, int code)
+{
+    for (size_t i = 0; i < parser->count; i++)
+        if (parser->longs[i].val == code)
+            return parser->options[i];
+    return NULL;
+}
+
+/* Copies an option's value, and hides the original from ps if it may hold a password. */
+static const char *keep_value(const struct command_option *option, char *value, char **space)
+{
+    char *copy = *space;
+    *space = stpcpy(copy, value) + 1;
+    bool connects = strcmp(option->argument, "CONNINFO") == 0 || strcasestr(value, "conninfo=");
+    if (connects && conninfo_may_be_secret(value))
+        memset(value, 'x', strlen(value));
+    return copy;
+}
+
+static void describe_mistake(const struct parser *parser, const char *word, struct error *err)
+{
+    const struct command_option *known = option_of(parser, optopt);
+    if (known) {
+        error_set(err, ERROR_OTHER, "option --%s %s value", known->name,
+                  known->argument ? "needs a" : "takes no");
+    } else if (optopt) {
+        error_set(err, ERROR_OTHER, "unknown option -%c", optopt);
+    } else {
+        char name[64];
+        snprintf(name, sizeof(name), "%.*s", (int)strcspn(word + 2, "="), word + 2);
+        struct suggestion suggestion = {.wrong = name};
+        for (size_t i = 0; i < parser->count; i++)
+            suggestion_offer(&suggestion, parser->longs[i].name);
+        error_set(err, ERROR_OTHER, "unknown option --%s%s%s%s", name,
+                  suggestion.best ? "; did you mean --" : "",
+                  suggestion.best ? suggestion.best : "", suggestion.best ? "?" : "");
+    }
+}
+
+/* It reads on past a mistake, since a later option may decide the exit code. */
+static bool parse_arguments(struct invocation *call, int argc, char **argv, char *space,
+                            struct error *err)
+{
+    struct parser parser;
+    bool valid = true;
+    parser_init(&parser, call->command);
+    optind = 0;
+    for (int code; (code = getopt_long(argc, argv, parser.shorts, parser.longs, NULL)) != -1;) {
+        const struct command_option *option =
+            code == '?' && optopt == '?' ? &help_option : option_of(&parser, code);
+        if (code == 1) {
+            call->operands[call->operand_count++] = optarg;
+        } else if (option) {
+            const char *value = option->argument ? keep_value(option, optarg, &space) : "";
+            call->options[call->option_count++] = (struct given_option){option, value};
+        } else if (valid) {
+            describe_mistake(&parser, argv[optind - 1], err);
+            valid = false;
+        }
+    }
+    while (optind < argc)
+        call->operands[call->operand_count++] = argv[optind++];
+    call->json = option_given(call, "json");
+    call->server = option_value(call, "server");
+    return valid;
+}
+
+static bool check_arguments(const struct invocation *call, struct error *err)
+{
+    const char *form = call->command->operands ? call->command->operands : "";
+    size_t least = 0;
+    size_t most = 0;
+    for (const char *word = form; *word; word += strspn(word, " ")) {
+        least += *word != '[';
+        most++;
+        word += strcspn(word, " ");
+    }
+    if (call->operand_count < least)
+        return fail(err, "too few arguments: \"%s\" takes %s", call->command->name, form);
+    if (call->operand_count > most && !strstr(form, "...")) {
+        const char *extra = call->operands[most];
+        return fail(err, "too many arguments (the first is \"%s\")",
+                    conninfo_may_be_secret(extra) ? "..." : extra);
+    }
+    if (call->server && (option_given(call, "directory") || option_given(call, "config")))
+        return fail(err, "--server cannot be given with -D or -c");
+    return true;
+}
+
+static bool add_override(struct settings_source *source, const struct given_option *given,
+                         struct error *err)
+{
+    char name[SETTING_NAME_MAX];
+    struct setting_override override = {.value = given->value};
+    if (given->option->setting) {
+        snprintf(name, sizeof(name), "%s", given->option->setting);
+        if (given->option->implies)
+            override.value = given->option->implies;
+    } else if (strcmp(given->option->name, "set") == 0) {
+        const char *equals = strchr(given->value, '=');
+        if (!equals)
+            return fail(err, "--set takes KEY=VALUE");
+        snprintf(name, sizeof(name), "%.*s", (int)strcspn(given->value, " ="), given->value);
+        override.value = equals + 1 + strspn(equals + 1, " ");
+    } else {
+        return true;
+    }
+    if (!setting_find(name, &override.setting, err))
+        return false;
+    source->overrides[source->override_count++] = override;
+    return true;
+}
+
+static bool load_settings(struct invocation *call, struct error *err)
+{
+    unsigned takes = call->command->takes;
+    bool local = (takes & TAKES_STORE) && !call->server;
+    call->source.file = option_value(call, "config");
+    if (local && !call->source.file && !option_given(call, "directory") &&
+        (access(PMWAL_SETTINGS_FILE, F_OK) == 0 || errno != ENOENT))
+        call->source.file = PMWAL_SETTINGS_FILE;
+    for (size_t i = 0; i < call->option_count; i++)
+        if (!add_override(&call->source, &call->options[i], err))
+            return false;
+    if (!settings_load(&call->source, &call->settings, err)) {
+        if (!(takes & TAKES_MISTAKES) || !call->settings.archive_dir[0] ||
+            option_given(call, "directory") || !socket_link_follow(&call->settings))
+            return false;
+        command_fail(call, err);
+    }
+    if (!local || (takes & TAKES_SETTINGS))
+        return true;
+    if (!command_needs_store(call, err))
+        return false;
+    socket_link_follow(&call->settings);
+    return true;
+}
+
+static int run_invocation(struct invocation *call, int argc, char **argv, char *space)
+{
+    struct error err;
+    bool parsed = parse_arguments(call, argc, argv, space, &err);
+    if (option_given(call, "help")) {
+        print_command_help(stdout, call->command);
+        return EXIT_OK;
+    }
+    if (!parsed || !check_arguments(call, &err))
+        return command_usage_error(call, "%s", err.message);
+    if (!load_settings(call, &err))
+        return command_fail(call, &err);
+    int code = call->command->run(call);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && code == EXIT_OK) {
+        error_set_errno(&err, "could not write to standard output");
+        return command_fail(call, &err);
+    }
+    return code;
+}
+
+int command_invoke(const struct command *command, int argc, char **argv)
+{
+    /* No list can have more entries than the command line has bytes. */
+    size_t size = 1;
+    for (int i = 0; i < argc; i++)
+        size += strlen(argv[i]) + 1;
+    AUTO_FREE char *space = malloc(size);
+    AUTO_FREE char **operands = calloc(size, sizeof(*operands));
+    AUTO_FREE struct given_option *options = calloc(size, sizeof(*options));
+    AUTO_FREE struct setting_override *overrides = calloc(size, sizeof(*overrides));
+    struct invocation call = {.command = command,
+                              .operands = operands,
+                              .options = options,
+                              .source.overrides = overrides};
+    if (!space || !operands || !options || !overrides)
+        return command_fail(&call, &(struct error){.message = "out of memory"});
+    return run_invocation(&call, argc, argv, space);
+}

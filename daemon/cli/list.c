@@ -1,0 +1,144 @@
+/* pmwal list. */
+#include "cli/command.h"
+#include "client/client.h"
+#include "client/json.h"
+#include "text.h"
+
+static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
+{
+    const char *key;
+    const ProtobufCMessage *item;
+    if (reply->kind_case == PMWAL__REPLY__KIND_TIMELINE) {
+        key = "timelines";
+        item = &reply->timeline->base;
+    } else if (reply->kind_case == PMWAL__REPLY__KIND_RANGE) {
+        key = "ranges";
+        item = &reply->range->base;
+    } else if (reply->kind_case == PMWAL__REPLY__KIND_MISSING_RANGE) {
+        key = "gaps";
+        item = &reply->missing_range->base;
+    } else {
+        return reply->kind_case != PMWAL__REPLY__KIND_TOTALS ||
+               json_object_update_new(report, message_to_json(&reply->totals->base)) == 0 ||
+               fail_memory(err);
+    }
+    return json_array_append_new(json_object_get(report, key), message_to_json(item)) == 0 ||
+           fail_memory(err);
+}
+
+static bool fetch_inventory(struct client *client, json_t **inventory, struct error *err)
+{
+    json_auto_t *report = json_pack("{s:[], s:[], s:[]}", "timelines", "ranges", "gaps");
+    struct exchange exchange = {.on_reply = collect, .context = report};
+    if (!report)
+        return fail_memory(err);
+    if (!client_call(client, EMPTY_REQUEST(LIST, list), &exchange, err))
+        return false;
+    *inventory = json_incref(report);
+    return true;
+}
+
+static struct short_text format_time(int64_t seconds)
+{
+    struct short_text out = {""};
+    struct tm parts;
+    if (localtime_r(&(time_t){seconds}, &parts))
+        strftime(out.text, sizeof(out.text), "%Y-%m-%d %H:%M:%S %Z", &parts);
+    return out;
+}
+
+static void print_range(const json_t *range)
+{
+    int64_t files = json_integer_at(range, "files");
+    printf("  %s to %s  (%s to %s)\n    ", json_text_at(range, "first_file"),
+           json_text_at(range, "last_file"), json_text_at(range, "from_lsn"),
+           json_text_at(range, "to_lsn"));
+    if (files > 0)
+        printf("%" PRId64 " file%s, %s, stored %s to %s", files, files == 1 ? "" : "s",
+               format_size((uint64_t)json_integer_at(range, "bytes")).text,
+               format_time(json_integer_at(range, "first_time")).text,
+               format_time(json_integer_at(range, "last_time")).text);
+    if (json_is_true(json_at(range, "in_ring")))
+        fputs(files > 0 ? "; its end is in the ring" : "in the ring", stdout);
+    putchar('\n');
+}
+
+static void print_gap(const json_t *gap)
+{
+    printf("  %s: %s to %s  (%s to %s)\n",
+           json_is_true(json_at(gap, "accepted")) ? "Accepted gap" : "GAP",
+           json_text_at(gap, "first_file"), json_text_at(gap, "last_file"),
+           json_text_at(gap, "from_lsn"), json_text_at(gap, "to_lsn"));
+}
+
+static lsn_t start_of(const json_t *span)
+{
+    lsn_t lsn;
+    return span && lsn_parse(json_text_at(span, "from_lsn"), &lsn, NULL) ? lsn : UINT64_MAX;
+}
+
+static const json_t *next_on(const json_t *spans, size_t index, int64_t timeline)
+{
+    const json_t *span = json_array_get(spans, index);
+    return span && json_integer_at(span, "timeline") == timeline ? span : NULL;
+}
+
+static void print_inventory(const json_t *report)
+{
+    const json_t *timeline;
+    size_t index, ranges = 0, gaps = 0;
+    json_array_foreach (json_at(report, "timelines"), index, timeline) {
+        int64_t number = json_integer_at(timeline, "timeline");
+        printf("Timeline %" PRId64, number);
+        if (json_integer_at(timeline, "parent") != 0)
+            printf(", from timeline %" PRId64 " at %s", json_integer_at(timeline, "parent"),
+                   json_text_at(timeline, "fork_lsn"));
+        putchar('\n');
+        for (;;) {
+            const json_t *range = next_on(json_at(report, "ranges"), ranges, number);
+            const json_t *gap = next_on(json_at(report, "gaps"), gaps, number);
+            if (!range && !gap)
+                break;
+            if (range && start_of(range) <= start_of(gap)) {
+                print_range(range);
+                ranges++;
+            } else {
+                print_gap(gap);
+                gaps++;
+            }
+        }
+    }
+    int64_t files = json_integer_at(report, "files");
+    printf("%" PRId64 " file%s, %s, %zu gap%s\n", files, files == 1 ? "" : "s",
+           format_size((uint64_t)json_integer_at(report, "bytes")).text, gaps,
+           gaps == 1 ? "" : "s");
+}
+
+static int list(const struct invocation *call)
+{
+    AUTO_CLIENT struct client *client = NULL;
+    json_auto_t *report = NULL;
+    struct error err;
+    if (!client_open(call->server, &call->settings, &client, &err) ||
+        !fetch_inventory(client, &report, &err))
+        return command_fail(call, &err);
+    if (call->json)
+        print_json(json_incref(report));
+    else
+        print_inventory(report);
+    return EXIT_OK;
+}
+
+const struct command list_command = {
+    .name = "list",
+    .summary = "Show the stored timelines, ranges, sizes and gaps",
+    .description =
+        "Shows each timeline with its unbroken ranges of WAL, in the archive and the ring "
+        "together. A gap is WAL that is missing between stored WAL and later WAL that descends "
+        "from it; a restore stops there. A gap that `pmwal skip-gap` accepted is marked so.\n"
+        "It reads no WAL, and exits 0 even if there are gaps. `pmwal verify` gives a verdict.",
+    .example = "pmwal list\n"
+               "pmwal list -D /var/lib/pmwal/main --json",
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+    .run = list,
+};

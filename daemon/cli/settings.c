@@ -1,0 +1,54 @@
+/* pmwal settings. */
+#include "cli/command.h"
+#include "config/conninfo.h"
+
+static json_t *shown_value(const struct setting *setting, const struct settings *settings)
+{
+    char text[SETTING_TEXT_MAX];
+    setting_format(setting, settings, text);
+    if (setting->check != conninfo_check)
+        return json_text(text);
+    AUTO_FREE char *harmless = conninfo_without_secrets(text, &(struct link_overrides){0});
+    return json_text(harmless);
+}
+
+static void print_assignment(const char *name, const char *value)
+{
+    printf("%s = '", name);
+    for (const unsigned char *c = (const unsigned char *)value; c && *c; c++)
+        if (*c == '\'' || *c == '\\')
+            printf("%c%c", *c, *c);
+        else
+            printf(*c < ' ' ? "\\%03o" : "%c", *c);
+    puts("'");
+}
+
+static int show_settings(const struct invocation *call)
+{
+    if (option_given(call, "quiet"))
+        return EXIT_OK;
+    json_t *all = json_object();
+    for (const struct setting *row = setting_table; row->name; row++) {
+        json_t *value = shown_value(row, &call->settings);
+        if (!call->json)
+            print_assignment(row->name, json_string_value(value));
+        json_object_set_new(all, row->name, value);
+    }
+    if (call->json)
+        print_json(all);
+    else
+        json_decref(all);
+    return EXIT_OK;
+}
+
+const struct command settings_command = {
+    .name = "settings",
+    .summary = "Check a settings file, and show every value",
+    .description = "Reads the settings as `pmwal run` would, includes and defaults too, and prints "
+                   "them without the primary's password. It asks no daemon, so use it to try an "
+                   "edit before a reload. A mistake gives its file and line, and exit code 1.",
+    .example = "pmwal settings -c /etc/pmwal/pmwal.conf",
+    .takes = TAKES_STORE | TAKES_SETTINGS | TAKES_JSON,
+    .options = (const struct command_option[]){{"quiet", 'q', NULL, "Print only mistakes."}, {0}},
+    .run = show_settings,
+};

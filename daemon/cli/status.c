@@ -1,0 +1,242 @@
+/* pmwal status. */
+#include <stdarg.h>
+
+#include "cli/command.h"
+#include "client/json.h"
+#include "client/status.h"
+#include "text.h"
+
+#define WATCH_INTERVAL_S 1
+#define CLEAR_SCREEN "\033[H\033[J"
+
+struct sample {
+    Pmwal__Reply *reply;
+    int64_t time;
+};
+
+static PRINTF_LIKE(3) void print_row(const char *label, const char *colour, const char *format, ...)
+{
+    char text[4096];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    bool coloured = colour && wants_colour(stdout);
+    printf("%-14s%s", label, coloured ? colour : "");
+    print_escaped(stdout, text);
+    puts(coloured ? COLOUR_OFF : "");
+}
+
+static void print_identity(const Pmwal__Status *status)
+{
+    bool healthy = status->n_problems == 0 && status_is_working(status);
+    print_row("State", healthy ? COLOUR_GREEN : COLOUR_RED, "%s", status->state);
+    if (status->primary[0])
+        print_row("Primary", NULL, "%s, as \"%s\" on slot \"%s\"", status->primary,
+                  status->application_name, status->slot);
+    if (status->system_id[0])
+        print_row("Cluster", NULL, "%s, timeline %u", status->system_id, status->timeline);
+    if (status->fenced_timeline)
+        print_row("Fenced", NULL, "timeline %u and older", status->fenced_timeline);
+}
+
+static void print_positions(const Pmwal__Status *status)
+{
+    if (status->received_lsn)
+        print_row("Received", NULL, LSN_FORMAT, LSN_ARGS(status->received_lsn));
+    if (status->durable_lsn)
+        print_row("Durable", NULL, LSN_FORMAT, LSN_ARGS(status->durable_lsn));
+    if (status->acked_lsn && status->primary_lsn > status->acked_lsn)
+        print_row("Acknowledged", NULL, LSN_FORMAT ", %s behind the primary",
+                  LSN_ARGS(status->acked_lsn),
+                  format_size(status->primary_lsn - status->acked_lsn).text);
+    else if (status->acked_lsn)
+        print_row("Acknowledged", NULL, LSN_FORMAT, LSN_ARGS(status->acked_lsn));
+}
+
+static void print_storage(const Pmwal__Status *status)
+{
+    if (status->n_ring_paths > 0 && strcmp(status->state, "stopped") != 0)
+        print_row("Medium", status->power_safe ? NULL : COLOUR_YELLOW, "%s, which %s a power cut",
+                  status->persist, status->power_safe ? "survives" : "does not survive");
+    for (size_t i = 0; i < status->n_ring_paths; i++)
+        if (status->ring_bytes && i == 0)
+            print_row("Ring", NULL, "%s of %s used, in %s",
+                      format_size(status->ring_used_bytes).text,
+                      format_size(status->ring_bytes).text, status->ring_paths[i]);
+        else
+            print_row(i ? "Mirror" : "Ring", NULL, "%s", status->ring_paths[i]);
+    print_row("Archive", NULL, "%" PRIu64 " file%s, %s, in %s", status->archive_files,
+              status->archive_files == 1 ? "" : "s", format_size(status->archive_bytes).text,
+              status->archive_dir);
+    if (status->forwarding && status->forwarding->waiting_files > 0)
+        print_row("Forwarding", NULL, "%s waiting, the oldest file for %s",
+                  format_size(status->forwarding->waiting_bytes).text,
+                  format_duration((int64_t)status->forwarding->lag_seconds * NS_PER_S).text);
+    else if (status->forwarding)
+        print_row("Forwarding", NULL, "up to date");
+}
+
+static struct short_text count_or_unknown(int64_t count)
+{
+    return count < 0 ? (struct short_text){"unknown"} : format_number((uint64_t)count);
+}
+
+static void print_devices(const Pmwal__Status *status)
+{
+    for (size_t i = 0; i < status->n_devices; i++) {
+        const Pmwal__Device *device = status->devices[i];
+        print_row("Device", device->bad_blocks > 0 ? COLOUR_RED : NULL,
+                  "%s: bad blocks %s, cleared %" PRId64 ", unsafe shutdowns %s, NUMA node %s",
+                  device->path, count_or_unknown(device->bad_blocks).text, device->cleared_blocks,
+                  count_or_unknown(device->unsafe_shutdowns).text,
+                  count_or_unknown(device->numa_node).text);
+    }
+}
+
+static void print_consumers(const Pmwal__Status *status)
+{
+    for (size_t i = 0; i < status->n_consumers; i++) {
+        const Pmwal__Consumer *consumer = status->consumers[i];
+        print_row("Consumer", NULL, "\"%s\" at %s: %s, %s behind", consumer->application_name,
+                  consumer->address, consumer->state, format_size(consumer->lag_bytes).text);
+    }
+    for (size_t i = 0; i < status->n_slots; i++)
+        print_row("Slot", NULL, "\"%s\", %s, at " LSN_FORMAT, status->slots[i]->name,
+                  status->slots[i]->active ? "in use" : "idle",
+                  LSN_ARGS(status->slots[i]->restart_lsn));
+}
+
+/* Of the times since the earlier counts, which may be NULL. */
+static void print_latency(const char *label, const Pmwal__Latencies *now,
+                          const Pmwal__Latencies *before)
+{
+    if (!now || (before && before->n_buckets != now->n_buckets))
+        return;
+    uint64_t count = 0;
+    for (size_t i = 0; i < now->n_buckets; i++)
+        count += now->buckets[i] - (before ? before->buckets[i] : 0);
+    if (count == 0)
+        return;
+    size_t bucket = 0;
+    for (uint64_t seen = 0;; bucket++) {
+        seen += now->buckets[bucket] - (before ? before->buckets[bucket] : 0);
+        if (seen >= count - count / 100)
+            break;
+    }
+    uint64_t mean = (now->total_ns - (before ? before->total_ns : 0)) / count;
+    bool last = bucket + 1 == now->n_buckets;
+    print_row(label, NULL, "%s on average, p99 %s %s", format_duration((int64_t)mean).text,
+              last ? "above" : "within",
+              format_duration(NS_PER_US << min_u64(bucket, 40) >> last).text);
+}
+
+static void print_activity(struct sample sample, struct sample earlier)
+{
+    const Pmwal__Counters *now = sample.reply->status->counters;
+    const Pmwal__Counters *before = earlier.reply ? earlier.reply->status->counters : NULL;
+    if (!now)
+        return;
+    if (before && (before->acks > now->acks || before->received_bytes > now->received_bytes))
+        before = NULL; /* the daemon has restarted */
+    if (before) {
+        double seconds = (double)(sample.time - earlier.time) / NS_PER_S;
+        double bytes = (double)(now->received_bytes - before->received_bytes);
+        print_row("Rate", NULL, "%.0f acknowledgements/s, %s/s",
+                  (double)(now->acks - before->acks) / seconds,
+                  format_size((uint64_t)(bytes / seconds)).text);
+    }
+    print_latency("Persist time", now->persist_latency, before ? before->persist_latency : NULL);
+    print_latency("Ack time", now->ack_latency, before ? before->ack_latency : NULL);
+}
+
+static void print_status(struct sample sample, struct sample earlier)
+{
+    const Pmwal__Status *status = sample.reply->status;
+    print_identity(status);
+    print_positions(status);
+    print_activity(sample, earlier);
+    print_storage(status);
+    print_devices(status);
+    print_consumers(status);
+    for (size_t i = 0; i < status->n_warnings; i++)
+        print_row("Warning", COLOUR_YELLOW, "%s", status->warnings[i]);
+    for (size_t i = 0; i < status->n_problems; i++)
+        print_row("Problem", COLOUR_RED, "%s", status->problems[i]);
+}
+
+/* A client of its own each time, so that a watch sees the daemon come and go. */
+static bool take_sample(const struct invocation *call, struct sample *sample, struct error *err)
+{
+    AUTO_CLIENT struct client *client = NULL;
+    *sample = (struct sample){.time = monotonic_ns()};
+    return client_open(call->server, &call->settings, &client, err) &&
+           client_status(client, &sample->reply, err);
+}
+
+static void show_frame(const struct invocation *call, struct sample sample, struct sample earlier)
+{
+    if (call->json) {
+        json_auto_t *line = message_to_json(&sample.reply->status->base);
+        json_dumpf(line, stdout, JSON_COMPACT);
+    } else {
+        fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "", stdout);
+        print_status(sample, earlier);
+    }
+    putchar('\n');
+}
+
+static int watch(const struct invocation *call, struct sample sample)
+{
+    struct sample earlier = {0};
+    struct error err;
+    for (;;) {
+        if (sample.reply)
+            show_frame(call, sample, earlier);
+        client_free_reply(&earlier.reply);
+        earlier = sample;
+        if (fflush(stdout) != 0)
+            break;
+        sleep(WATCH_INTERVAL_S);
+        if (!take_sample(call, &sample, &err))
+            command_fail(call, &err);
+    }
+    client_free_reply(&earlier.reply);
+    return EXIT_OK;
+}
+
+static int show_status(const struct invocation *call)
+{
+    struct sample sample;
+    struct error err;
+    if (!take_sample(call, &sample, &err))
+        return command_fail(call, &err);
+    if (option_given(call, "watch"))
+        return watch(call, sample);
+    if (call->json)
+        print_json(message_to_json(&sample.reply->status->base));
+    else
+        print_status(sample, (struct sample){0});
+    client_free_reply(&sample.reply);
+    return EXIT_OK;
+}
+
+const struct command status_command = {
+    .name = "status",
+    .summary = "Show the state, the positions and any problems",
+    .description =
+        "Asks the daemon what it is doing. All is well when the state is `streaming`, or "
+        "`archiving` with `stream = off`, and there are no problems. While the daemon is down, it "
+        "reads the store itself and shows the state `stopped`.\n"
+        "It exits 0 whenever it has a status to show. `pmwal check` gives a verdict.",
+    .example = "pmwal status --watch\n"
+               "pmwal status -D /var/lib/pmwal/main --json",
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON | TAKES_MISTAKES,
+    .options =
+        (const struct command_option[]){
+            {"watch", 'w', NULL,
+             "Repeat every second, with rates. With `--json`, print one object a line."},
+            {0},
+        },
+    .run = show_status,
+};

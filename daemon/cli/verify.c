@@ -1,0 +1,101 @@
+/* pmwal verify. */
+#include "cli/command.h"
+#include "client/client.h"
+#include "client/json.h"
+#include "serve/handlers.h"
+#include "text.h"
+
+#define BAR_WIDTH 30
+#define ERASE_LINE "\r\033[K"
+
+struct verdict {
+    json_t *report;
+    bool show_bar;
+};
+
+static void draw_bar(const Pmwal__Progress *progress)
+{
+    static const char full[BAR_WIDTH + 1] = "##############################";
+    uint64_t done = min_u64(progress->done, progress->total);
+    uint64_t total = max_u64(progress->total, 1);
+    fprintf(stderr, ERASE_LINE "[%-*.*s] %3" PRIu64 "%%  %" PRIu64 " of %" PRIu64 " files",
+            BAR_WIDTH, (int)(BAR_WIDTH * done / total), full, 100 * done / total, done, total);
+}
+
+static bool collect(void *context, const Pmwal__Reply *reply, struct error *err)
+{
+    struct verdict *verdict = context;
+    int result = 0;
+    if (reply->kind_case == PMWAL__REPLY__KIND_PROGRESS && verdict->show_bar)
+        draw_bar(reply->progress);
+    else if (reply->kind_case == PMWAL__REPLY__KIND_FINDING)
+        result = json_array_append_new(json_at(verdict->report, "findings"),
+                                       message_to_json(&reply->finding->base));
+    else if (reply->kind_case == PMWAL__REPLY__KIND_TOTALS)
+        result = json_object_update_new(verdict->report, message_to_json(&reply->totals->base));
+    return result == 0 || fail_memory(err);
+}
+
+/* A store that is readable here needs no daemon, and may be too damaged for a client to open. */
+static bool ask(const struct invocation *call, const struct exchange *exchange, struct error *err)
+{
+    AUTO_CLIENT struct client *client = NULL;
+    struct path control = path_format("%s/pmwal/control", call->settings.archive_dir);
+    if (!call->server && access(control.text, R_OK) == 0)
+        return handle_verify(&(struct call){.settings = &call->settings, .exchange = exchange},
+                             err);
+    return client_open(call->server, &call->settings, &client, err) &&
+           client_call(client, EMPTY_REQUEST(VERIFY, verify), exchange, err);
+}
+
+static void print_verdict(const json_t *report)
+{
+    const json_t *finding;
+    size_t index, faults = json_array_size(json_at(report, "findings"));
+    int64_t files = json_integer_at(report, "files");
+    json_array_foreach (json_at(report, "findings"), index, finding) {
+        print_escaped(stdout, json_text_at(finding, "message"));
+        putchar('\n');
+    }
+    printf("Checked %" PRId64 " file%s, %s: ", files, files == 1 ? "" : "s",
+           format_size((uint64_t)json_integer_at(report, "bytes")).text);
+    if (faults == 0)
+        puts("the store is whole");
+    else
+        printf("%zu fault%s\n", faults, faults == 1 ? "" : "s");
+}
+
+static int verify(const struct invocation *call)
+{
+    json_auto_t *report = json_pack("{s:b, s:[]}", "whole", false, "findings");
+    struct verdict verdict = {report, isatty(STDERR_FILENO)};
+    struct error err;
+    bool finished = ask(call, &(struct exchange){.on_reply = collect, .context = &verdict}, &err);
+    if (verdict.show_bar)
+        fputs(ERASE_LINE, stderr);
+    if (!finished)
+        return command_fail(call, &err);
+
+    bool whole = json_array_size(json_at(report, "findings")) == 0;
+    json_object_set_new(report, "whole", json_boolean(whole));
+    if (call->json)
+        print_json(json_incref(report));
+    else
+        print_verdict(report);
+    return whole ? EXIT_OK : EXIT_FAILED;
+}
+
+const struct command verify_command = {
+    .name = "verify",
+    .summary = "Read everything, and name each damaged or missing file",
+    .description =
+        "Reads every archived file from disk and holds it against its checksums, on several "
+        "threads. It also checks the control file, the catalog and each copy of the ring, and "
+        "looks for gaps that `pmwal skip-gap` has not accepted. It changes nothing, and may run "
+        "beside the daemon. A terminal gets a progress bar.\n"
+        "It exits 0 if the store is whole, and otherwise 1.",
+    .example = "pmwal verify\n"
+               "pmwal verify -D /var/lib/pmwal/main --json",
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+    .run = verify,
+};

@@ -1,0 +1,26 @@
+#include "config/address.h"
+
+#include <stdio.h>
+
+#include "util/base.h"
+
+bool address_parse(const char *text, struct address *address, struct error *err)
+{
+    const char *colon = strrchr(text, ':');
+    char *end = NULL;
+    long port = colon ? strtol(colon + 1, &end, 10) : 0;
+    size_t length = colon ? (size_t)(colon - text) : 0;
+    bool bracketed = length >= 2 && text[0] == '[' && text[length - 1] == ']';
+    if (port < 1 || port > UINT16_MAX || *end || length >= sizeof(address->host) ||
+        (!bracketed && strcspn(text, ":/ ") < length)) {
+        error_set(err, ERROR_OTHER, "it is not a host and a port");
+        return with_hint(err, "Write it as in localhost:9480, [::1]:9480 or *:9480.");
+    }
+    if (bracketed)
+        length -= 2;
+    else if (length == 1 && text[0] == '*')
+        length = 0;
+    snprintf(address->host, sizeof(address->host), "%.*s", (int)length, text + bracketed);
+    snprintf(address->port, sizeof(address->port), "%u", (uint16_t)port);
+    return true;
+}

@@ -1,0 +1,84 @@
+#include "config/conninfo.h"
+
+#include <stdio.h>
+
+bool conninfo_may_be_secret(const char *text)
+{
+    const char *scheme_end = strstr(text, "://");
+    const char *colon = scheme_end ? strchr(scheme_end + 1, ':') : NULL;
+    return strcasestr(text, "pass") || strcasestr(text, "secret") || (colon && strchr(colon, '@'));
+}
+
+bool conninfo_check(const char *text, struct error *err)
+{
+    AUTO_FREE char *cause = NULL;
+    PQconninfoOption *options = PQconninfoParse(text, &cause);
+    if (options) {
+        PQconninfoFree(options);
+        return true;
+    }
+    /* libpq quotes what it could not read. */
+    if (!cause || conninfo_may_be_secret(text))
+        error_set(err, ERROR_OTHER, "it is not a valid connection string");
+    else
+        error_set(err, ERROR_OTHER, "%.*s", (int)strcspn(cause, "\n"), cause);
+    return with_hint(err, "Write it as in \"host=db1 port=5432 user=pmwal\" or "
+                          "\"postgresql://pmwal@db1:5432\".");
+}
+
+static void write_pair(FILE *out, const char *keyword, const char *value)
+{
+    const char *quote = value[strcspn(value, " \t\r\n\f\v'")] ? "'" : "";
+    fprintf(out, "%s%s=%s", ftell(out) > 0 ? " " : "", keyword, quote);
+    for (; *value; value++)
+        fprintf(out, "%s%c", *value == '\'' || *value == '\\' ? "\\" : "", *value);
+    fputs(quote, out);
+}
+
+static char *rewrite(const char *text, const struct link_overrides *overrides, bool secrets)
+{
+    char *result = NULL;
+    size_t size;
+    FILE *out = open_memstream(&result, &size);
+    if (!out)
+        return NULL;
+    PQconninfoOption *options = PQconninfoParse(text, NULL);
+    for (const PQconninfoOption *option = options; option && option->keyword; option++) {
+        const char *value = option->val;
+        if (overrides->host && strcmp(option->keyword, "host") == 0)
+            value = overrides->host;
+        if (overrides->host && strcmp(option->keyword, "hostaddr") == 0)
+            value = NULL;
+        if (overrides->port && strcmp(option->keyword, "port") == 0)
+            value = overrides->port;
+        if (overrides->user && strcmp(option->keyword, "user") == 0)
+            value = overrides->user;
+        /* libpq marks passwords with "*", and keys as options for debugging. */
+        if (value && value[0] && (secrets || option->dispchar[0] == '\0'))
+            write_pair(out, option->keyword, value);
+    }
+    PQconninfoFree(options);
+    fclose(out);
+    return result;
+}
+
+char *conninfo_without_secrets(const char *text, const struct link_overrides *overrides)
+{
+    return rewrite(text, overrides, false);
+}
+
+char *conninfo_moved(const char *text, const char *host, const char *port)
+{
+    return rewrite(text, &(struct link_overrides){.host = host, .port = port}, true);
+}
+
+char *conninfo_value(const char *text, const char *keyword)
+{
+    char *value = NULL;
+    PQconninfoOption *options = PQconninfoParse(text, NULL);
+    for (const PQconninfoOption *option = options; option && option->keyword; option++)
+        if (strcmp(option->keyword, keyword) == 0 && option->val && option->val[0])
+            value = strdup(option->val);
+    PQconninfoFree(options);
+    return value;
+}

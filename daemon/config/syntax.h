@@ -1,0 +1,13 @@
+/* The syntax of one line of a settings file, which is that of postgresql.conf. */
+#pragma once
+
+#include "util/error.h"
+
+struct assignment {
+    const char *name; /* NULL for a blank line or a comment */
+    const char *value;
+};
+
+/* Takes a line without its ending, and rewrites it in place to hold the name and the value.
+ * No message repeats the value, which may be a password. */
+bool syntax_parse_line(char *line, struct assignment *assignment, struct error *err);

@@ -1,0 +1,21 @@
+/* PostgreSQL's synchronous_standby_names, and when a primary can no longer satisfy it. Pure. */
+#pragma once
+
+#include "config/settings.h"
+
+#define QUORUM_NAMES_MAX 64
+
+/* FIRST and ANY differ in whom they wait for, not in how many must be silenced. */
+struct quorum {
+    size_t needed; /* the acknowledgements that release a commit */
+    size_t count;
+    char names[QUORUM_NAMES_MAX][SETTING_NAME_MAX];
+};
+
+/* Empty text gives no names, of which one is needed. */
+bool quorum_parse(const char *text, struct quorum *quorum, struct error *err);
+/* Takes out a standby whose acknowledged WAL is accounted for. */
+void quorum_strike(struct quorum *quorum, const char *name);
+/* How many may still acknowledge: the names that are left, and at least the daemons that did not
+ * answer. What "*" stands for cannot be known. */
+size_t quorum_remaining(const struct quorum *quorum, size_t silent_daemons);

@@ -1,0 +1,83 @@
+/* What the files of daemon/receive share. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "daemon.h"
+#include "receive/survey.h"
+
+struct receiver {
+    struct daemon *daemon;
+    struct receiver_options options;
+    pthread_t thread;
+    int interrupt_fd;      /* readable while a pause or a stop is waiting */
+    int wake_fd;           /* readable when there is news */
+    atomic_bool attention; /* either of those, for a loop that does not sleep */
+
+    /* The thread's own. */
+    struct settings settings;
+    struct link link;
+    struct ring *ring;
+    struct feedback relayed;
+
+    /* Only the thread writes the numbers in it, with COUNT and PUBLISH; the rest is under mutex. */
+    struct receiver_status status;
+
+    pthread_mutex_t turn; /* held from a pause to its resume */
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    bool pausing;
+    bool paused;
+    bool stopping;
+    struct feedback feedback;
+};
+
+#define PUBLISH(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELAXED)
+#define COUNT(field, amount) PUBLISH(field, (field) + (amount))
+
+/* Why the receiver is not streaming. */
+struct setback {
+    enum receiver_state state;
+    struct error err;
+};
+
+static inline bool set_back(struct setback *setback, enum receiver_state state)
+{
+    setback->state = state;
+    return false;
+}
+
+/* A COPY that has been started. */
+struct stream_start {
+    struct server_facts server;
+    uint32_t timeline;
+    bool matched;   /* the server repeated the store's last bytes */
+    bool unchecked; /* the store has such bytes, but they could not be compared */
+    lsn_t owed;
+};
+
+/* receiver.c */
+void receiver_enter_streaming(struct receiver *receiver, const struct stream_start *start);
+/* Fails, saying so. */
+bool receiver_ring_is_full(struct setback *setback);
+/* Takes in news. False if the stream must end for a pause or a stop. */
+bool receiver_attend(struct receiver *receiver, struct feedback *feedback);
+
+/* join.c: checks the server against the store, readies the ring, and starts the COPY. */
+bool join_server(struct receiver *receiver, struct stream_start *start, struct setback *setback);
+/* Makes the plan, and refuses a server that the store must not follow. */
+bool join_plan(struct store *store, struct link *link, const struct server_facts *server,
+               struct store_end *end, struct plan *plan, struct setback *setback);
+/* Fails, saying that the server is refused for the setback's error. */
+bool join_refuse(const struct link *link, struct setback *setback);
+
+/* histories.c */
+bool join_histories(struct store *store, struct link *link, const struct server_facts *server,
+                    struct setback *setback);
+
+/* detour.c: after the server has missed a file, stores what it has before the timeline's fork. */
+bool detour_to_fork(struct receiver *receiver, const struct stream_start *start, struct error *err);
+
+/* stream.c: true if the timeline ended, or the position of -E was reached. */
+bool stream_run(struct receiver *receiver, const struct stream_start *start,
+                struct setback *setback);

@@ -1,0 +1,79 @@
+#include "receive/plan.h"
+
+static const struct wal_branch *find_branch(const struct wal_history *history, uint32_t timeline)
+{
+    for (size_t i = 0; i < history->count; i++) {
+        if (history->branches[i].timeline == timeline)
+            return &history->branches[i];
+    }
+    return NULL;
+}
+
+/* Where the server's history leaves the store's, or 0 if the store cannot follow it. */
+static lsn_t find_fork(const struct wal_history *ours, const struct wal_history *theirs)
+{
+    const struct wal_branch *tip = wal_history_tip(ours);
+    const struct wal_branch *same = find_branch(theirs, tip->timeline);
+    if (wal_history_tip(theirs)->timeline < tip->timeline)
+        return 0;
+    /* A store that took over bare segments may not know its own ancestry. */
+    if (same && ours->count == 1)
+        return same->end;
+    /* Two promotions that chose the same number are not one timeline. */
+    lsn_t fork = wal_history_fork(ours, theirs);
+    return same && fork < same->end ? 0 : fork;
+}
+
+/* The last record if possible, since its link and CRC stand for all that came before. It stays in
+ * that record's segments, which the slot has kept, and leaves out a switch's padding. */
+void plan_overlap(struct wal_mark mark, const struct server_facts *server, struct plan *plan)
+{
+    const struct wal_geometry *geometry = &server->geometry;
+    bool at_record = plan->start == mark.end && mark.record_start != 0;
+    lsn_t to = at_record ? mark.record_end : plan->start;
+    if (to == 0)
+        return;
+    lsn_t from = segment_start(geometry, at_record ? mark.record_start : to - 1);
+    uint32_t timeline = wal_history_file_timeline(&server->history, geometry, to - 1);
+    from = max_u64(from, to - min_u64(to, OVERLAP_MAX));
+    if (wal_history_file_timeline(&server->history, geometry, from) != timeline)
+        from = segment_start(geometry, to - 1);
+    plan->overlap_timeline = timeline;
+    plan->overlap_from = from;
+    plan->overlap_to = to;
+}
+
+enum plan_verdict plan_resume(const struct store_end *end, const struct wal_history *history,
+                              const struct server_facts *server, struct plan *plan,
+                              struct error *why)
+{
+    uint32_t theirs = wal_history_tip(&server->history)->timeline;
+    lsn_t fork = find_fork(history, &server->history);
+    if (fork == 0) {
+        error_set(why, ERROR_CONFLICT,
+                  "it is on timeline %u, which does not continue the store's timeline %u", theirs,
+                  end->timeline);
+        return PLAN_SUPERSEDED;
+    }
+    *plan = (struct plan){.start = min_u64(fork, end->resume),
+                          .owed = min_u64(fork, end->owed),
+                          .abandons = fork < max_u64(end->mark.record_end, end->owed)};
+    plan->timeline = wal_history_file_timeline(&server->history, &server->geometry, plan->start);
+    plan_overlap(end->mark, server, plan);
+
+    lsn_t held = max_u64(plan->start, plan->owed);
+    if (server->end >= held)
+        return PLAN_FOLLOW;
+    error_set(why, ERROR_CONFLICT,
+              "its WAL ends at " LSN_FORMAT ", behind the " LSN_FORMAT " that pmwal has received",
+              LSN_ARGS(server->end), LSN_ARGS(held));
+    return PLAN_BEHIND;
+}
+
+struct plan plan_first(const struct server_facts *server, lsn_t oldest)
+{
+    lsn_t start = segment_start(&server->geometry, oldest);
+    return (struct plan){.timeline =
+                             wal_history_file_timeline(&server->history, &server->geometry, start),
+                         .start = start};
+}

@@ -1,0 +1,96 @@
+/* skip-gap and retire: what an operator can do when the receiver cannot go on. Neither deletes WAL.
+ * They run on the caller's thread, with the receiver paused. */
+#include "log.h"
+#include "receive/internal.h"
+
+static bool skip_to_oldest(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error *err)
+{
+    struct store *store = receiver->daemon->store;
+    AUTO_LINK struct link link = LINK_INIT;
+    AUTO_FACTS struct server_facts server = {0};
+    struct settings settings;
+    struct setback setback;
+    struct store_end end;
+    struct plan plan;
+    daemon_settings(receiver->daemon, &settings);
+    if (!link_open(&link, &settings, &receiver->options.overrides, NULL, err) ||
+        !survey_server(&link, &server, err))
+        return false;
+    if (!join_plan(store, &link, &server, &end, &plan, &setback) ||
+        !join_histories(store, &link, &server, &setback)) {
+        *err = setback.err;
+        return false;
+    }
+    *from = end.resume;
+    if (!survey_oldest(&link, &server, to, err))
+        return false;
+    if (end.timeline == 0 || *to <= end.resume)
+        return fail(err, "there is no gap to skip: %s has all the WAL that pmwal needs",
+                    link.server);
+    return store_skip_gap(store, wal_history_file_timeline(&server.history, &server.geometry, *to),
+                          *to, err);
+}
+
+static bool skip(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error *err)
+{
+    struct store *store = receiver->daemon->store;
+    struct receiver_status status;
+    struct store_end end;
+    receiver_status(receiver, &status);
+    if (status.state == RECEIVER_GAP)
+        return skip_to_oldest(receiver, from, to, err);
+    if (!store_end(store, &end, err))
+        return false;
+    *from = end.mark.end;
+    *to = end.owed;
+    return end.owed != 0 ? store_skip_gap(store, 0, 0, err) : fail(err, "there is no gap to skip");
+}
+
+bool receiver_skip_gap(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error *err)
+{
+    struct receiver_status status;
+    receiver_status(receiver, &status);
+    if (status.state == RECEIVER_STREAMING)
+        return fail(err, "there is no gap to skip: pmwal is streaming");
+    receiver_pause(receiver);
+    bool skipped = skip(receiver, from, to, err);
+    receiver_resume(receiver);
+    if (skipped)
+        log_message(LEVEL_WARNING, "skipped the gap from " LSN_FORMAT " to " LSN_FORMAT,
+                    LSN_ARGS(*from), LSN_ARGS(*to));
+    return skipped;
+}
+
+bool receiver_drop_slot(struct store *store, const struct settings *settings,
+                        const struct link_overrides *overrides, struct error *err)
+{
+    const int tries = 50;
+    struct wal_geometry ours = store_geometry(store);
+    AUTO_LINK struct link link = LINK_INIT;
+    AUTO_FACTS struct server_facts server = {0};
+    if (!settings->slot[0])
+        return fail(err, "no slot is configured");
+    if (!link_open(&link, settings, overrides, NULL, err) || !survey_server(&link, &server, err))
+        return false;
+    if (ours.segment_size != 0 && !wal_same_cluster(&ours, &server.geometry, err))
+        return fail(err, "%s is another cluster, so its slots are left alone", link.server);
+    /* The server frees the slot a moment after the receiver has hung up. */
+    for (int i = 1; !link_drop_slot(&link, settings->slot, true, err); i++) {
+        if (i == tries || !link_failed_with(&link, SQLSTATE_IN_USE))
+            return false;
+        usleep(100 * 1000);
+    }
+    return true;
+}
+
+bool receiver_retire(struct receiver *receiver, bool *dropped, struct error *err)
+{
+    struct store *store = receiver->daemon->store;
+    struct settings settings;
+    daemon_settings(receiver->daemon, &settings);
+    receiver_pause(receiver);
+    bool retired = store_retire(store, err);
+    receiver_resume(receiver);
+    *dropped = retired && receiver_drop_slot(store, &settings, &receiver->options.overrides, err);
+    return retired;
+}

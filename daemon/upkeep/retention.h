@@ -1,0 +1,12 @@
+/* Prunes a store as its settings and its consumers allow, with or without the daemon. */
+#pragma once
+
+#include "config/settings.h"
+#include "store/prune.h"
+
+struct daemon;
+
+/* Completes the caller's rules, of which before, dry_run and the callback stay. The daemon is NULL
+ * while it is down. */
+bool retention_apply(struct daemon *daemon, struct store *store, const struct settings *settings,
+                     struct prune_rules rules, struct prune_result *result, struct error *err);

@@ -1,0 +1,1 @@
+"""The benchmarks behind `./dev bench`. __main__.py lists them."""

@@ -1,0 +1,111 @@
+"""What each feature costs the commit path."""
+
+import signal
+import subprocess
+import threading
+import urllib.request
+
+from harness import Lab, Pmwal, free_port, wait_until
+
+from .commits import PEER_DISK, PEER_TMPFS, RATE, compare
+from .measure import RECEIVER_CORE, Comparison, Options, pinned
+from .rig import DISK, NOISY_ROW, TMPFS, Rig, new_directory
+
+
+def socket_conninfo(pmwal: Pmwal) -> str:
+    return f"host={pmwal.directory} port=5480 user=postgres"
+
+
+def metrics_address() -> str:
+    return f"127.0.0.1:{free_port()}"
+
+
+def scrape_every_second(lab: Lab, pmwal: Pmwal) -> None:
+    url = f"http://{pmwal.settings['metrics_listen']}/metrics"
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    done = threading.Event()
+    failures: list[OSError] = []
+
+    def scrape() -> None:
+        while not done.wait(1):
+            try:
+                direct.open(url).read()
+            except OSError as error:
+                failures.append(error)
+
+    def finish() -> None:
+        done.set()
+        scraper.join()
+        assert not failures, f"a scrape failed: {failures[0]}"
+
+    with pinned(RECEIVER_CORE):
+        scraper = threading.Thread(target=scrape)
+        scraper.start()
+    lab.on_close(finish)
+
+
+def attach_consumer(rig: Rig) -> subprocess.Popen[bytes]:
+    """A pg_receivewal that streams from pmwal."""
+    target = ["-d", socket_conninfo(rig.pmwal), "-D", new_directory(rig.lab, TMPFS)]
+    with pinned(rig.receiver_cores):
+        consumer = rig.lab.spawn("consumer", rig.primary.bindir / "pg_receivewal", *target)
+    wait_until(lambda: rig.pmwal.status()["consumers"], "the consumer")
+    return consumer
+
+
+def draining(lab: Lab, options: Options) -> None:
+    """commits while draining with zstd"""
+    rigs = {
+        "none": Rig(lab).with_pmwal(TMPFS),
+        "zstd": Rig(lab).with_pmwal(TMPFS, compression="zstd"),
+    }
+    for clients in (1, 16):
+        loads = {name: rig.load(clients, NOISY_ROW, seconds=2) for name, rig in rigs.items()}
+        title = f"Compression: 1 KiB inserts, a fifth random, {clients} client(s)"
+        Comparison(title, loads, options.rounds).ratio("zstd", "none", RATE, at_least=0.9)
+
+
+def scraping(lab: Lab, options: Options) -> None:
+    """commits with a scrape of the metrics every second"""
+    rigs = {
+        name: Rig(lab).with_pmwal(TMPFS, metrics_listen=metrics_address())
+        for name in ("left alone", "scraped", "also left alone")
+    }
+    scrape_every_second(lab, rigs["scraped"].pmwal)
+    result = compare("Scrapes", rigs, 1, options)
+    for figure in (RATE, "p99 us"):
+        result.ratio("scraped", "left alone", figure)
+        result.ratio("also left alone", "left alone", figure)  # the noise
+
+
+def consumers(lab: Lab, options: Options) -> None:
+    """commits with a standby behind pmwal, and with a stalled consumer"""
+    names = ["no consumer", "stalled consumer", "standby of pmwal", "standby of the primary"]
+    rigs = {name: Rig(lab).with_pmwal(TMPFS) for name in names}
+    _, stalled, behind, beside = rigs.values()
+    attach_consumer(stalled).send_signal(signal.SIGSTOP)
+    behind.add_standby(socket_conninfo(behind.pmwal))
+    beside.add_standby(beside.primary.conninfo)
+    result = compare("Consumers", rigs, 1, options)
+    result.ratio("standby of pmwal", "standby of the primary", RATE, at_least=1)
+    result.ratio("stalled consumer", "no consumer", RATE)
+
+
+def everything(lab: Lab, options: Options) -> None:
+    """commits with metrics, zstd and a standby all on"""
+    ours = Rig(lab).with_pmwal(TMPFS, compression="zstd", metrics_listen=metrics_address())
+    ours.add_standby(socket_conninfo(ours.pmwal))
+    scrape_every_second(lab, ours.pmwal)
+    rigs = {
+        "pmwal, all on": ours,
+        "floor": Rig(lab).with_floor(),
+        PEER_TMPFS: Rig(lab).with_pg_receivewal(TMPFS),
+        PEER_DISK: Rig(lab).with_pg_receivewal(DISK),
+    }
+    result = compare("All on, and the peers without a standby", rigs, 1, options)
+    result.ratio("pmwal, all on", PEER_TMPFS, RATE, at_least=3)
+    result.ratio("pmwal, all on", PEER_DISK, RATE, at_least=5)
+    result.ratio("pmwal, all on", "floor", RATE, at_least=0.9)
+    del rigs["floor"], rigs[PEER_DISK]
+    result = compare("The same", rigs, 16, options)
+    result.ratio("pmwal, all on", PEER_TMPFS, RATE, at_least=1.25)

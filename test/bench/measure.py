@@ -1,0 +1,128 @@
+"""Comparing contenders on a noisy machine: short alternating rounds, and ratios within a round."""
+
+import contextlib
+import mmap
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import system
+
+# What one contender scored in one round, by the name of the figure.
+Figures = dict[str, float]
+
+CORES = sorted(os.sched_getaffinity(0))
+PRIMARY_CORE = {CORES[0]}
+RECEIVER_CORE = {CORES[-1]}  # as if it were another host
+ALL_CORES = set(CORES)
+
+
+@dataclass
+class Options:
+    rounds: int
+    output: Path  # for charts
+
+
+@contextlib.contextmanager
+def pinned(cores: set[int]) -> Iterator[None]:
+    """Processes that start inside inherit these cores."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def warm_memory(megabytes: int) -> None:
+    """A hypervisor takes free pages away, and the first to touch them again would pay for it."""
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
+        os.posix_fallocate(file.fileno(), 0, megabytes << 20)
+        with mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE):
+            pass
+
+
+def command_seconds(command: Sequence[system.Argument]) -> float:
+    """Timed by a shell, so that Python's slow way of starting it does not count."""
+    script = 'started=$EPOCHREALTIME; "$@" >&2 && echo $started $EPOCHREALTIME'
+    started, ended = system.run(
+        ["bash", "-c", script, "bash", *command], timeout=600
+    ).stdout.split()
+    return float(ended) - float(started)
+
+
+def seconds_of(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def percentile(ordered: Sequence[float], share: float) -> float:
+    return ordered[min(len(ordered) - 1, int(len(ordered) * share))]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def verdict(value: float, at_least: float | None = None, at_most: float | None = None) -> str:
+    if at_least is not None:
+        return f"target at least {at_least:g}: {'met' if value >= at_least else 'MISSED'}"
+    if at_most is not None:
+        return f"target at most {at_most:g}: {'met' if value <= at_most else 'MISSED'}"
+    return ""
+
+
+def show(what: str, value: float, unit: str, at_most: float | None = None) -> None:
+    print(f"  {what}: {number(value)} {unit}  {verdict(value, at_most=at_most)}".rstrip())
+
+
+class Comparison:
+    """Runs each contender once a round. Every other round goes backwards, to cancel drift."""
+
+    def __init__(
+        self, title: str, contenders: Mapping[str, Callable[[], Figures]], rounds: int
+    ) -> None:
+        print(f"\n{title}; median of {rounds} rounds")
+        self.scores: dict[str, list[Figures]] = {name: [] for name in contenders}
+        for turn in range(rounds):
+            for name in list(contenders)[:: -1 if turn % 2 else 1]:
+                self.scores[name].append(contenders[name]())
+        self._print_table()
+
+    def median(self, name: str, figure: str) -> float:
+        return statistics.median(score[figure] for score in self.scores[name])
+
+    def ratio(self, name: str, to: str, figure: str, **target: float) -> None:
+        """Prints the median of the rounds' ratios, with the lowest and the highest."""
+        pairs = zip(self.scores[name], self.scores[to], strict=True)
+        ratios = [ours[figure] / theirs[figure] for ours, theirs in pairs]
+        middle = statistics.median(ratios)
+        spread = f"{middle:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"  {figure}, {name} / {to}: {spread}  {verdict(middle, **target)}".rstrip())
+
+    def _print_table(self) -> None:
+        figures = list(dict.fromkeys(key for scores in self.scores.values() for key in scores[0]))
+        width = max(map(len, self.scores))
+        print(" " * (width + 2) + "".join(f"{figure:>14}" for figure in figures))
+        for name, scores in self.scores.items():
+            cells = [number(self.median(name, f)) if f in scores[0] else "" for f in figures]
+            print(f"  {name:{width}}" + "".join(f"{cell:>14}" for cell in cells))
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of the threads that the process has now, to the nanosecond."""
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
+def memory_mb(pid: int, field: str) -> float:
+    """A field of /proc/PID/status, such as VmRSS or its peak, VmHWM."""
+    fields = dict(
+        line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+    )
+    return int(fields[field].split()[0]) / 1024

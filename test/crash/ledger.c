@@ -1,0 +1,201 @@
+#include "crash/ledger.h"
+
+#include "crash/machine.h"
+#include "store/follow.h"
+
+static size_t index_of(const struct ledger *ledger, lsn_t lsn)
+{
+    return (lsn - ledger->primary->start) / MIB;
+}
+
+uint32_t ledger_length(const struct ledger *ledger, uint32_t timeline, lsn_t lsn)
+{
+    return ledger->length[timeline][index_of(ledger, lsn)];
+}
+
+void ledger_promise(struct ledger *ledger, uint32_t timeline, lsn_t end)
+{
+    uint32_t *length = &ledger->length[timeline][index_of(ledger, end - 1)];
+    *length = (uint32_t)max_u64(*length, end - align_down(end - 1, MIB));
+}
+
+void ledger_acknowledge(struct ledger *ledger, uint32_t timeline, lsn_t end)
+{
+    lsn_t from = max_u64(ledger->whole_from, ledger->primary->timeline[timeline].writer.start);
+    for (lsn_t start = from; start < end; start += MIB)
+        ledger_promise(ledger, timeline, min_u64(end, start + MIB));
+    if (end <= from || timeline < ledger->acked_timeline)
+        return;
+    ledger->acked = timeline == ledger->acked_timeline ? max_u64(ledger->acked, end) : end;
+    ledger->acked_timeline = timeline;
+}
+
+/* A restore that finds the history file asks for the parent's bytes under the child's name. */
+void ledger_promise_history(struct ledger *ledger, uint32_t timeline)
+{
+    const struct timeline *child = &ledger->primary->timeline[timeline];
+    lsn_t start = child->writer.start;
+    lsn_t end = min_u64(child->begin, start + ledger_length(ledger, timeline - 1, start));
+    ledger->history[timeline] = true;
+    if (end > start)
+        ledger_promise(ledger, timeline, end);
+}
+
+void ledger_forget_before(struct ledger *ledger, lsn_t lsn)
+{
+    for (uint32_t timeline = 1; timeline <= TIMELINES_MAX; timeline++)
+        memset(ledger->length[timeline], 0, index_of(ledger, lsn) * sizeof(uint32_t));
+    ledger->whole_from = max_u64(ledger->whole_from, lsn);
+}
+
+static bool is_excused(const struct ledger *ledger, const struct error *err)
+{
+    if (err->kind == ERROR_ABSENT || err->kind == ERROR_GAP)
+        return machine->halted;
+    return machine->faulted || (ledger->damaged && err->kind == ERROR_DAMAGE);
+}
+
+static void check_content(const struct ledger *ledger, struct store_file *file,
+                          struct wal_name name, lsn_t start, uint64_t owed)
+{
+    static _Alignas(SIM_PAGE) uint8_t chunk[CHUNK_SIZE];
+    const struct timeline *truth = &ledger->primary->timeline[name.timeline];
+    struct store_file_info info = store_file_info(file);
+    struct wal_name_text text = wal_name_format(name);
+    bool whole = info.finished && name.kind == WAL_SEGMENT;
+    uint64_t length = whole ? MIB : info.length;
+    struct error err;
+    if (length < owed || info.size != MIB)
+        violation("%s has %" PRIu64 " bytes, but %" PRIu64 " are owed", text.text, length, owed);
+    if (start + length > truth->writer.end ||
+        (!whole && length > 0 && !timeline_record_ending(truth, start + length)))
+        violation("%s stops after %" PRIu64 " bytes, where no record ends", text.text, length);
+    /* Nothing reads the padding after a switch record, and a cut may leave old bytes in it. */
+    const struct wal_mark *last = whole ? timeline_record_ending(truth, start + MIB) : NULL;
+    if (last)
+        length = last->record_end - start;
+    for (uint64_t at = 0; at < align_up(length + (length < MIB), CHUNK_SIZE); at += CHUNK_SIZE) {
+        size_t held = min_u64(CHUNK_SIZE, length - at);
+        if (!store_file_read(file, chunk, CHUNK_SIZE, &err)) {
+            if (is_excused(ledger, &err))
+                return;
+            violation("%s cannot be read: %s", text.text, err.message);
+        }
+        if (memcmp(chunk, wal_writer_at(&truth->writer, start + at), held) != 0 ||
+            (!whole && !all_zero(chunk + held, CHUNK_SIZE - held)))
+            violation("%s has false bytes after offset %" PRIu64, text.text, at);
+    }
+}
+
+static void check_segment(const struct ledger *ledger, struct store *store, uint32_t timeline,
+                          lsn_t start)
+{
+    const struct wal_geometry *geometry = &ledger->primary->timeline[1].writer.geometry;
+    struct wal_name name = wal_name_at(geometry, timeline, start, WAL_SEGMENT);
+    uint32_t owed = ledger_length(ledger, timeline, start);
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    struct error err;
+    if (!store_get(store, name, &file, &err) && err.kind == ERROR_GAP &&
+        start < ledger->whole_from) {
+        /* Before a gap, the bytes are in a .partial file: this timeline's, or its parent's. */
+        if (start + owed <= ledger->primary->timeline[timeline].begin &&
+            owed <= ledger_length(ledger, timeline - 1, start))
+            owed = 0;
+        name.kind = WAL_PARTIAL;
+        store_get(store, name, &file, &err);
+    }
+    if (file)
+        check_content(ledger, file, name, start, owed);
+    else if (!is_excused(ledger, &err) && (owed > 0 || err.kind != ERROR_ABSENT))
+        violation("%s, of which %u bytes are owed, is refused: %s", wal_name_format(name).text,
+                  owed, err.message);
+}
+
+static void check_text(const struct ledger *ledger, struct store *store, struct wal_name name,
+                       const char *truth, enum presence presence)
+{
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    char text[sizeof(ledger->primary->timeline[0].history)] = "";
+    struct error err;
+    if (!store_get(store, name, &file, &err) ||
+        !store_file_read(file, text, min_u64(store_file_info(file).size, sizeof(text) - 1), &err)) {
+        if (!is_excused(ledger, &err) && (presence == PRESENT || err.kind != ERROR_ABSENT))
+            violation("%s is refused: %s", wal_name_format(name).text, err.message);
+    } else if (presence == ABSENT || (truth && strcmp(text, truth) != 0)) {
+        violation("%s is false", wal_name_format(name).text);
+    }
+}
+
+size_t count_set_aside(const char *directory)
+{
+    struct path path = path_format("%s/pmwal/set-aside", directory);
+    size_t count = 0;
+    for (size_t i = 0; i < machine->visible.count; i++)
+        count += path_is_in(machine->visible.name[i].path, path.text);
+    return count;
+}
+
+static void check_status(const struct ledger *ledger, struct store *store)
+{
+    struct store_status status;
+    struct store_end end;
+    struct error err;
+    if (!store_status(store, &status, &err) || !store_end(store, &end, &err)) {
+        if (!is_excused(ledger, &err))
+            violation("the store has no status or no end: %s", err.message);
+        return;
+    }
+    if (status.control.server_version < ledger->control_word ||
+        status.control.retired < ledger->retired)
+        violation("the control file is out of date");
+    if (status.archive.damaged)
+        violation("the catalog is damaged");
+    if (end.timeline < ledger->acked_timeline ||
+        (end.timeline == ledger->acked_timeline && max_u64(end.resume, end.owed) < ledger->acked))
+        violation("the store ends at " LSN_FORMAT " on timeline %u, but acknowledged " LSN_FORMAT
+                  " on timeline %u",
+                  LSN_ARGS(end.resume), end.timeline, LSN_ARGS(ledger->acked),
+                  ledger->acked_timeline);
+}
+
+void ledger_check(const struct ledger *ledger, struct store *store)
+{
+    const struct primary *primary = ledger->primary;
+    bool knows_cluster = store_geometry(store).segment_size != 0;
+    for (uint32_t id = 1; id <= primary->current; id++) {
+        const struct wal_writer *writer = &primary->timeline[id].writer;
+        for (lsn_t start = writer->start; start <= writer->end; start += MIB) {
+            if (knows_cluster || ledger_length(ledger, id, start) > 0)
+                check_segment(ledger, store, id, start);
+        }
+        if (id > 1)
+            check_text(ledger, store, wal_history_name(id), primary->timeline[id].history,
+                       ledger->history[id] ? PRESENT : MAYBE);
+    }
+    check_text(ledger, store, wal_history_name(STRAY_TIMELINE), NULL, ledger->stray);
+    if (ledger->label.timeline != 0)
+        check_text(ledger, store, ledger->label, BACKUP_LABEL, PRESENT);
+    check_status(ledger, store);
+}
+
+void ledger_check_reopened(const struct ledger *ledger, struct store_options options, bool recover)
+{
+    AUTO_STORE struct store *store = NULL;
+    struct error err;
+    if (count_set_aside(options.directory) < ledger->set_aside)
+        violation("a file that was set aside is gone");
+    if (machine_find(ledger->pruned.text))
+        violation("%s was pruned, and is back", ledger->pruned.text);
+    options.mode = STORE_READ_ONLY;
+    if (store_open(&options, &store, &err))
+        ledger_check(ledger, store);
+    else if (ledger->created && !is_excused(ledger, &err))
+        violation("the store cannot be opened for reading: %s", err.message);
+    store_close(&store);
+    if (!recover)
+        return;
+    options.mode = STORE_CREATE;
+    if (!store_open(&options, &store, &err))
+        violation("the store does not recover: %s", err.message);
+    ledger_check(ledger, store);
+}

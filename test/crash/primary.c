@@ -1,0 +1,145 @@
+#include "crash/primary.h"
+
+#include <stdio.h>
+
+#include "crash/machine.h"
+#include "unit/support.h"
+
+#define PAGE (8 * KIB)
+#define LONGEST_RECORD (6 * MIB)
+
+static void note_record(struct timeline *timeline, bool is_switch)
+{
+    const struct wal_writer *writer = &timeline->writer;
+    lsn_t start = writer->last_record;
+    lsn_t end = writer->end;
+    if (is_switch) {
+        lsn_t page = align_down(start + 23, PAGE);
+        end = start + 24 + (page <= start ? 0 : page % MIB == 0 ? 40 : 24);
+    }
+    timeline->records[timeline->record_count++] = (struct wal_mark){writer->end, start, end};
+}
+
+void primary_write(struct primary *primary)
+{
+    UNWATCHED;
+    struct timeline *timeline = &primary->timeline[primary->current];
+    struct wal_writer *writer = &timeline->writer;
+    uint64_t seed = (primary->seed + writer->end) * 0x9E3779B97F4A7C15U;
+    uint64_t kind = random_below(&seed, 100);
+    lsn_t next_page = align_up(writer->end + 128, PAGE);
+    lsn_t next_segment = align_up(writer->end + 128, MIB);
+    bool at_edge = writer->end % MIB >= MIB - 32;
+    if (writer->end + LONGEST_RECORD + MIB > primary->start + SEGMENTS_MAX * MIB ||
+        timeline->record_count == RECORDS_MAX)
+        return;
+
+    bool is_switch = kind < (at_edge ? 50 : 10);
+    if (is_switch) {
+        write_switch(writer);
+    } else if (kind < 12) {
+        write_record(writer, (uint32_t)(2 * MIB + random_below(&seed, LONGEST_RECORD - 3 * MIB)));
+    } else if (kind < 15) {
+        write_abandoned_record(writer, kind == 12 ? next_segment + MIB * random_below(&seed, 3)
+                                                  : next_page + PAGE * random_below(&seed, 4));
+        write_record(writer, 42);
+    } else if (kind < 23) {
+        write_record_until(writer,
+                           (kind < 18 ? next_segment : next_page) - 8 * random_below(&seed, 4));
+    } else {
+        uint64_t bound = kind < 28 ? 500 * KIB : kind < 50 ? 20 * KIB : 400;
+        write_record(writer, (uint32_t)(24 + random_below(&seed, bound)));
+    }
+    note_record(timeline, is_switch);
+}
+
+void primary_start(struct primary *primary, uint64_t seed)
+{
+    UNWATCHED;
+    /* Some stories cross 4 GB, where a segment's name carries. */
+    lsn_t start = (random_below(&seed, 4) == 0 ? 4090 : 1) * MIB + random_below(&seed, 6) * MIB;
+    *primary = (struct primary){.current = 1, .start = start, .oldest = start, .seed = seed};
+    primary->timeline[1].writer = wal_writer_new(start, SEGMENTS_MAX);
+    primary_write(primary);
+}
+
+void primary_free(struct primary *primary)
+{
+    for (uint32_t id = 1; id <= primary->current; id++)
+        wal_writer_free(&primary->timeline[id].writer);
+}
+
+static void end_at(struct timeline *timeline, struct wal_mark mark)
+{
+    timeline->writer.end = mark.end;
+    timeline->writer.last_record = mark.record_start;
+    while (timeline->records[timeline->record_count - 1].end > mark.end)
+        timeline->record_count--;
+}
+
+void timeline_fork(const struct timeline *parent, struct wal_mark fork, uint32_t id,
+                   struct timeline *child)
+{
+    UNWATCHED;
+    lsn_t start = align_down(fork.end, MIB);
+    *child = *parent;
+    child->begin = fork.end;
+    child->writer = wal_writer_new(start, SEGMENTS_MAX);
+    child->writer.timeline = id;
+    child->writer.seed = ~parent->writer.seed;
+    memcpy(child->writer.bytes, wal_writer_at(&parent->writer, start), fork.end - start);
+    end_at(child, fork);
+    size_t used = strlen(child->history);
+    snprintf(child->history + used, sizeof(child->history) - used, "%u\t" LSN_FORMAT "\tpromoted\n",
+             parent->writer.timeline, LSN_ARGS(fork.end));
+}
+
+void timeline_roll_back(struct timeline *timeline, struct wal_mark mark)
+{
+    memset(wal_writer_at(&timeline->writer, mark.end), 0, timeline->writer.end - mark.end);
+    end_at(timeline, mark);
+}
+
+void primary_promote(struct primary *primary, struct wal_mark fork)
+{
+    uint32_t id = ++primary->current;
+    timeline_fork(&primary->timeline[id - 1], fork, id, &primary->timeline[id]);
+    primary_write(primary);
+}
+
+lsn_t primary_end_of(const struct primary *primary, uint32_t timeline)
+{
+    return timeline == primary->current ? primary->timeline[timeline].writer.end
+                                        : primary->timeline[timeline + 1].begin;
+}
+
+uint32_t primary_file_timeline(const struct primary *primary, lsn_t lsn)
+{
+    uint32_t id = primary->current;
+    while (id > 1 && primary->timeline[id].writer.start > lsn)
+        id--;
+    return id;
+}
+
+const struct wal_mark *timeline_record_ending(const struct timeline *timeline, lsn_t end)
+{
+    for (size_t i = timeline->record_count; i-- > 0;) {
+        if (timeline->records[i].end == end || timeline->records[i].record_end == end)
+            return &timeline->records[i];
+    }
+    return NULL;
+}
+
+const struct wal_mark *timeline_pick(const struct timeline *timeline, lsn_t after, lsn_t until,
+                                     uint64_t *seed)
+{
+    const struct wal_mark *picked = NULL;
+    for (size_t i = timeline->record_count; i-- > 0 && timeline->records[i].end > after;) {
+        if (timeline->records[i].end > until)
+            continue;
+        picked = &timeline->records[i];
+        if (random_below(seed, 4) == 0)
+            break;
+    }
+    return picked;
+}

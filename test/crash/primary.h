@@ -1,0 +1,48 @@
+/* The WAL that a simulated cluster has written, on every timeline: the truth that a store is held
+ * against. Timeline n + 1 forks from timeline n. */
+#pragma once
+
+#include "unit/wal_writer.h"
+
+#define TIMELINES_MAX 5
+#define SEGMENTS_MAX 40
+#define RECORDS_MAX 1024
+
+struct timeline {
+    struct wal_writer writer; /* from the start of the segment in which the timeline begins */
+    lsn_t begin;
+    struct wal_mark records[RECORDS_MAX];
+    size_t record_count;
+    char history[256];
+};
+
+struct primary {
+    struct timeline timeline[TIMELINES_MAX + 1]; /* from 1 */
+    uint32_t current;
+    lsn_t start;
+    lsn_t oldest; /* it no longer streams what comes before */
+    uint64_t seed;
+};
+
+void primary_start(struct primary *primary, uint64_t seed);
+void primary_free(struct primary *primary);
+/* Writes a record, if there is room. Its size depends only on its position, so the WAL that
+ * replaces an abandoned tail lines up with that tail, and stale records look as if they follow. */
+void primary_write(struct primary *primary);
+/* Starts the next timeline at the end of one of the current timeline's records. */
+void primary_promote(struct primary *primary, struct wal_mark fork);
+/* Where the primary's history leaves this timeline. */
+lsn_t primary_end_of(const struct primary *primary, uint32_t timeline);
+/* The timeline in the name of the file that holds this position. */
+uint32_t primary_file_timeline(const struct primary *primary, lsn_t lsn);
+
+/* The same WAL up to a record's end, and ready for other records after it. */
+void timeline_fork(const struct timeline *parent, struct wal_mark fork, uint32_t id,
+                   struct timeline *child);
+/* Forgets all after a record's end. What is written next differs from what was there. */
+void timeline_roll_back(struct timeline *timeline, struct wal_mark mark);
+/* The record that ends here, with or without its padding, or NULL. */
+const struct wal_mark *timeline_record_ending(const struct timeline *timeline, lsn_t end);
+/* One of the last few records that end in (after, until], or NULL. */
+const struct wal_mark *timeline_pick(const struct timeline *timeline, lsn_t after, lsn_t until,
+                                     uint64_t *seed);

@@ -1,0 +1,74 @@
+/* A story is one store's life, told by a seed: a receiver streams, a drainer drains, an archiver
+ * pushes, the primary fails over, and the operator changes settings. A watcher of the machine may
+ * halt it or fail a call at any point, and the story goes on as a restarted daemon would. */
+#pragma once
+
+#include "crash/ledger.h"
+#include "crash/machine.h"
+#include "crash/trace.h"
+
+struct story {
+    uint64_t seed;
+    uint64_t theme;
+    struct primary primary;
+    struct ledger ledger;
+    struct store_options options;
+    struct store *store;
+    struct ring *ring; /* NULL while the receiver is not connected */
+    uint32_t timeline; /* the one that it streams */
+
+    unsigned steps;
+    bool power_failed; /* with machine->halted; else only the process was killed */
+    bool unsynced;     /* a sync has failed since the machine started */
+    bool skipping;     /* skip-gap was begun, and has not been seen to finish */
+    bool retiring;
+    lsn_t pushed; /* the end of all that the archiver has offered */
+    struct error err;
+    struct trace fault; /* of the one call that was made to fail, if it matters which */
+};
+
+/* There is one story at a time, and it owns the machine and the arena. */
+extern struct story story;
+/* Print each step. */
+extern bool narrating;
+
+void story_begin(uint64_t seed);
+/* Takes a step, and says whether there are more. An error is a violation unless a fault struck. */
+bool story_step(void);
+/* With no more faults, the receiver must catch up with the primary and drain the ring. */
+void story_catch_up(void);
+/* Closes the store, and checks that it has left nothing open or allocated. */
+void story_end(void);
+/* Checks what a power cut at this instant would leave. The story does not notice. */
+void story_check_cut(uint64_t seed);
+/* Checks the store through a second, read-only process. The story does not notice. */
+void story_check_beside(void);
+
+/* ---- For the steps. Each returns false with story.err set. ---- */
+
+void narrate(const char *format, ...) PRINTF_LIKE(1);
+uint64_t draw(uint64_t bound);
+/* Nobody hears what a halted process goes on to say. */
+static inline bool is_heard(bool succeeded)
+{
+    return succeeded && !machine->halted;
+}
+
+/* receiver.c */
+bool step_connect(void);
+bool step_stream(void);
+bool step_break_off(void);
+bool step_drain(void);
+bool stream_everything(void);
+
+/* events.c */
+bool step_push(void);
+bool step_push_rival(void);
+bool step_push_stray(void);
+bool step_copy_in(void);
+bool step_promote(void);
+bool step_lose_wal(void);
+bool step_prune(void);
+bool step_amend(void);
+bool step_retire(void);
+bool step_damage(void);

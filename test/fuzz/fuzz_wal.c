@@ -1,0 +1,150 @@
+/* The WAL validator and the segment scan, on 1 kB pages so that a short input crosses many. */
+#include <isa-l/crc.h>
+
+#include "fuzz/harness.h"
+#include "unit/wal_writer.h"
+#include "util/digest.h"
+#include "wal/scan.h"
+
+#define SEGMENT (7 * MIB)
+#define TIMELINE 3
+#define SEED_SIZE (6 * KIB)
+
+struct options {
+    uint8_t mends;    /* how many wrong checksums and links the harness corrects */
+    uint8_t piece;    /* the size of the pieces, less one */
+    uint8_t near_end; /* odd: the input starts two pages before the segment's end */
+    uint8_t pad;      /* odd: the scan sees a whole segment */
+};
+
+static const struct wal_geometry geometry = {7001, MIB, KIB};
+
+static struct wal_checker first_checker(const struct options *options)
+{
+    lsn_t late = SEGMENT + MIB - 2 * KIB;
+    return wal_checker_at(
+        &geometry, TIMELINE,
+        options->near_end % 2
+            ? wal_cursor_at_mark(&geometry, (struct wal_mark){late, SEGMENT, late})
+            : wal_cursor_at_segment(SEGMENT));
+}
+
+/* The position of a field in a record's header, which a page header may interrupt. */
+static lsn_t field_at(lsn_t record, size_t offset)
+{
+    lsn_t page = align_down(record + offset, KIB);
+    if (page <= record)
+        return record + offset;
+    return record + offset + (page % MIB == 0 ? WAL_LONG_HEADER_SIZE : 24);
+}
+
+/* Corrects the first fault, if it is one that a fuzzer cannot be expected to guess. */
+static bool mend(const struct options *options, uint8_t *wal, size_t size)
+{
+    struct wal_checker checker = first_checker(options);
+    const struct wal_cursor *cursor = &checker.cursor;
+    lsn_t start = cursor->position;
+    struct error err;
+    if (wal_check(&checker, wal, size, &err))
+        return false;
+    lsn_t page = align_down(cursor->position, KIB);
+    uint32_t crc = ~crc32_iscsi(checker.cursor.record_header, RECORD_CRC_AT, cursor->crc);
+    if (strstr(err.message, "CRC"))
+        memcpy(wal + (field_at(cursor->record_start, RECORD_CRC_AT) - start), &crc, sizeof(crc));
+    else if (strstr(err.message, "follows"))
+        memcpy(wal + (field_at(cursor->record_start, RECORD_PREV_AT) - start),
+               &cursor->mark.record_start, sizeof(lsn_t));
+    else if (strstr(err.message, "belongs at"))
+        memcpy(wal + (page + PAGE_ADDRESS_AT - start), &page, sizeof(page));
+    else
+        return false;
+    return true;
+}
+
+static void check_in_any_pieces(const struct options *options, const uint8_t *wal, size_t size)
+{
+    struct wal_checker whole = first_checker(options);
+    struct wal_checker pieces = whole;
+    lsn_t start = whole.cursor.position;
+    struct error err;
+    bool valid = wal_check(&whole, wal, size, &err);
+    bool pieces_valid = true;
+    for (size_t done = 0; pieces_valid && done < size; done += options->piece + 1U) {
+        pieces_valid =
+            wal_check(&pieces, wal + done, min_u64(options->piece + 1U, size - done), &err);
+    }
+    struct wal_mark mark = whole.cursor.mark;
+    assert(valid == pieces_valid && memcmp(&mark, &pieces.cursor.mark, sizeof(mark)) == 0);
+    assert(mark.end >= start && mark.end <= start + size && mark.end % 8 == 0);
+    assert(mark.record_start < mark.record_end && mark.record_end <= mark.end);
+
+    /* A restart goes on from the mark alone. */
+    struct wal_checker resumed =
+        wal_checker_at(&geometry, TIMELINE, wal_cursor_at_mark(&geometry, mark));
+    bool rest_valid = wal_check(&resumed, wal + (mark.end - start), start + size - mark.end, &err);
+    assert(!valid || (rest_valid && resumed.cursor.mark.end == mark.end));
+}
+
+static void scan_segment(const struct options *options, const uint8_t *wal, size_t size)
+{
+    static uint8_t segment[MIB];
+    struct wal_scan scan;
+    struct wal_geometry claimed;
+    struct error err;
+    size = min_u64(size, MIB);
+    size_t scanned = options->pad % 2 ? MIB : size;
+    memcpy(segment, wal, size);
+    if (wal_read_geometry(segment, &claimed, &err))
+        assert(wal_geometry_is_valid(&claimed));
+    wal_scan_begin(&scan, &geometry, TIMELINE, wal_cursor_at_segment(SEGMENT));
+    wal_scan_add(&scan, segment, size);
+    wal_scan_add(&scan, segment + size, scanned - size);
+    uint32_t length = wal_scan_length(&scan);
+    assert(length <= scanned && wal_scan_digest(&scan) == digest_add(0, segment, length));
+    assert(!wal_scan_is_padded(&scan) || all_zero(segment + length, scanned - length));
+    memset(segment, 0, size);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct options options;
+    fuzz_take(&data, &size, &options, sizeof(options));
+    AUTO_FREE uint8_t *wal = malloc(size + (size == 0));
+    memcpy(wal, data, size);
+    for (int i = 0; i < options.mends % 32 && mend(&options, wal, size);)
+        i++;
+    check_in_any_pieces(&options, wal, size);
+    if (options.near_end % 2 == 0)
+        scan_segment(&options, wal, size);
+    return 0;
+}
+
+static void seed(bool near_end, lsn_t switch_at)
+{
+    AUTO_WRITER struct wal_writer writer = wal_writer_new(SEGMENT, 3);
+    struct {
+        struct options options;
+        uint8_t wal[SEED_SIZE];
+    } input = {.options = {.mends = 31, .piece = 99, .near_end = near_end, .pad = true}};
+    lsn_t start = writer.end = first_checker(&input.options).cursor.position;
+    writer.geometry = geometry;
+    writer.last_record = near_end ? SEGMENT : 0;
+    write_record(&writer, 24);
+    write_record(&writer, 301);
+    write_abandoned_record(&writer, start + KIB);
+    writer.timeline = TIMELINE;
+    write_record_until(&writer, start + switch_at);
+    write_switch(&writer);
+    write_record(&writer, 1500);
+    memcpy(input.wal, wal_writer_at(&writer, start), sizeof(input.wal));
+    fuzz_seed(&input, sizeof(input));
+}
+
+void fuzz_prepare(void)
+{
+    for (lsn_t switch_at = 2 * KIB - 32; switch_at <= 2 * KIB; switch_at += 8) {
+        seed(false, switch_at);
+        seed(true, switch_at);
+    }
+    seed(true, 3 * KIB + 104);
+}

@@ -1,0 +1,123 @@
+# For "promtool test rules". Each rule fires for the instance "bad", and not for "good" beside it.
+rule_files: [../../conf/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="pmwal",instance="bad"}', values: 0x30}
+      - {series: 'up{job="pmwal",instance="good"}', values: 1x30}
+      - {series: 'up{job="other",instance="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalDown", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_state{state="streaming",instance="bad"}', values: 0x30}
+      - {series: 'pmwal_state{state="stalled",instance="bad"}', values: 1x30}
+      - {series: 'pmwal_state{state="streaming",instance="good"}', values: 0x30}
+      - {series: 'pmwal_state{state="archiving",instance="good"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalNotStreaming", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_problems{instance="bad"}', values: 1x30}
+      - {series: 'pmwal_problems{instance="good"}', values: 0x19 1 0}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalProblem", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_power_safe{instance="bad"}', values: 0x30}
+      - {series: 'pmwal_ring_size_bytes{instance="bad"}', values: 100x30}
+      - {series: 'pmwal_power_safe{instance="good"}', values: 0x30}
+      - {series: 'pmwal_ring_size_bytes{instance="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalNotPowerSafe", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_lag_bytes{instance="bad"}', values: 70000000x30}
+      - {series: 'pmwal_lag_bytes{instance="good"}', values: 60000000x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalLagging", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_ring_used_bytes{instance="bad"}', values: 80x30}
+      - {series: 'pmwal_ring_size_bytes{instance="bad"}', values: 100x30}
+      - {series: 'pmwal_ring_used_bytes{instance="good"}', values: 50x30}
+      - {series: 'pmwal_ring_size_bytes{instance="good"}', values: 100x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalRingFilling", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_archive_free_bytes{instance="bad"}', values: 2000-10x30}
+      - {series: 'pmwal_archive_capacity_bytes{instance="bad"}', values: 10000x30}
+      - {series: 'pmwal_archive_free_bytes{instance="good"}', values: 2000-1x30}
+      - {series: 'pmwal_archive_capacity_bytes{instance="good"}', values: 10000x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalArchiveFilling", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_connections_total{instance="bad"}', values: 0+1x30}
+      - {series: 'pmwal_connections_total{instance="good"}', values: 50x10 1x20}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalReconnecting", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_ack_duration_seconds_bucket{le="0.032768",instance="bad"}', values: 0+90x30}
+      - {series: 'pmwal_ack_duration_seconds_bucket{le="0.131072",instance="bad"}', values: 0+100x30}
+      - {series: 'pmwal_ack_duration_seconds_bucket{le="+Inf",instance="bad"}', values: 0+100x30}
+      - {series: 'pmwal_ack_duration_seconds_bucket{le="0.032768",instance="good"}', values: 0+100x30}
+      - {series: 'pmwal_ack_duration_seconds_bucket{le="+Inf",instance="good"}', values: 0+100x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalSlowAcks", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_slot_retained_bytes{instance="bad"}', values: 20000000000x30}
+      - {series: 'pmwal_slot_retained_bytes{instance="good"}', values: 1000000x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalSlotKeepsWal", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_forward_lag_seconds{instance="bad"}', values: 600+60x30}
+      - {series: 'pmwal_forward_lag_seconds{instance="good"}', values: 60x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalForwardingBehind", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_device_bad_blocks{instance="bad"}', values: 1x30}
+      - {series: 'pmwal_device_bad_blocks{instance="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalBadBlocks", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]

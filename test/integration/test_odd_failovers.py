@@ -1,0 +1,123 @@
+"""Failovers after which the new primary's pg_wal is not simply the old one's, continued."""
+
+import pytest
+
+from harness import MIB, system
+from harness.checks import restored_notes
+
+pytestmark = pytest.mark.versions
+
+
+def promote_again(server, **settings):
+    server.stop()
+    return server.start_standby(primary_conninfo=None, **settings).promote()
+
+
+def standby_with_recycled_segments(primary, conninfo):
+    """Its next segments still have old WAL in them."""
+    standby = primary.standby(primary_conninfo=conninfo)
+    primary.write_wal(6 * MIB)
+    primary.sql("CHECKPOINT")
+    standby.wait_for_replay(primary.flush_lsn())
+    standby.sql("CHECKPOINT")
+    standby.configure(wal_keep_size="1GB")
+    primary.switch_wal()
+    standby.wait_for_replay(primary.flush_lsn())
+    return standby
+
+
+def test_a_standby_that_got_a_switch_without_its_padding_has_not_diverged(lab, primary, pmwal):
+    backup = primary.base_backup()
+    link = lab.proxy(primary)
+    standby = standby_with_recycled_segments(primary, link.conninfo)
+    primary.commit("shared")
+    link.stall_after(MIB // 2)
+    name = primary.switch_wal()
+    standby.wait_for_replay(primary.flush_lsn() // MIB * MIB)
+    assert any(standby.wal_file(name).read_bytes()[-MIB // 4 :])
+    primary.commit("abandoned")
+    primary.kill()
+    link.cut()
+
+    pmwal.restart(primary_conninfo=standby.promote().conninfo).wait_for_streaming(timeline=2)
+    standby.make_synchronous()
+    standby.commit("new")
+    assert restored_notes(backup, pmwal) == ["shared", "new"]
+
+
+def test_a_restore_passes_a_timeline_number_that_only_another_archive_knows(lab, primary, pmwal):
+    backup = primary.base_backup()
+    primary.commit("old")
+    other = lab.directory("other")
+    system.write_file(other / "00000002.history", "1\t0/200000\tno recovery target specified\n")
+    promote_again(primary, restore_command=f"cp {other}/%f %p", recovery_target_timeline="current")
+    assert primary.timeline() == 3 and not primary.wal_file("00000002.history").exists()
+
+    primary.commit("new")
+    assert restored_notes(backup, pmwal) == ["old", "new"]
+    pmwal.command("verify")
+
+
+def test_an_ancestors_history_file_is_made_again_if_the_primary_lacks_it(lab, primary, pmwal):
+    backup = primary.base_backup()
+    primary.commit("1")
+    pmwal.stop()
+    primary.require_standby("")
+    promote_again(primary).commit("2")
+    primary.write_wal(2 * MIB)
+    promote_again(primary)
+    # As in a base backup, which has only its own timeline's file.
+    history = lab.file("00000002.history", primary.wal_file("00000002.history").read_bytes())
+    primary.wal_file(history.name).unlink()
+
+    pmwal.start()
+    primary.make_synchronous()
+    primary.commit("3")
+    assert restored_notes(backup, pmwal) == ["1", "2", "3"]
+    pmwal.push(history)
+
+
+def test_two_promotions_in_one_segment_with_archiving_on(primary, pmwal):
+    """The second renames the first's segment to .partial, where a walsender does not find it."""
+    backup = primary.base_backup()
+    primary.commit("1")
+    pmwal.stop()
+    primary.require_standby("")
+    primary.write_wal(2 * MIB)
+    archiving = {"archive_mode": True, "archive_command": "true"}
+    promote_again(primary, **archiving).commit("2")
+    primary.kill()
+    primary.start_standby().promote()
+    assert list(primary.wal_file("").glob("00000002*.partial"))
+
+    pmwal.start().wait_for_streaming(timeline=3)
+    primary.make_synchronous()
+    primary.commit("3")
+    assert restored_notes(backup, pmwal) == ["1", "2", "3"]
+    pmwal.command("verify")
+
+
+def test_a_standby_can_archive_the_segment_in_which_its_timeline_ended(lab, primary):
+    """Under archive_mode = always it does so by the plain name, old WAL at the end and all."""
+    archive = lab.pmwal()
+    standby = standby_with_recycled_segments(primary, primary.conninfo)
+    standby.stop()
+    standby.configure(archive_mode="always", archive_command=archive.archive_command()).start()
+    primary.commit("old")
+    name = primary.segment_name(primary.flush_lsn())
+    promote_again(primary).commit("new")
+
+    archive.wait_for_archived(primary.switch_wal())
+    assert archive.archived(name + ".partial") and not archive.archived(name)
+
+
+def test_a_fence_bars_the_primary_whose_older_timeline_pmwal_still_needs(primary, pmwal):
+    pmwal.stop()
+    primary.wait_for("SELECT NOT active FROM pg_replication_slots")
+    primary.sql("SELECT pg_drop_replication_slot('pmwal')")
+    primary.write_wal(5 * MIB)
+    promote_again(primary, wal_keep_size=0).sql("CHECKPOINT")
+    assert pmwal.start().wait_for_state("gap")["timeline"] == 1
+
+    assert "Fenced timeline 2" in pmwal.command("fence").stdout
+    pmwal.wait_for_state("fenced")

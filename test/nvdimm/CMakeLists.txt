@@ -1,0 +1,4 @@
+# The real program, but for what it asks of libpmem2. integration/test_devices.py runs it.
+add_executable(pmwal_on_fake_nvdimm fake_nvdimm.c ${CMAKE_SOURCE_DIR}/daemon/cli/main.c)
+target_link_libraries(pmwal_on_fake_nvdimm PRIVATE pmwal_daemon)
+target_link_options(pmwal_on_fake_nvdimm PRIVATE -Wl,--wrap=pmem_map_file,--wrap=pmem_unmap)

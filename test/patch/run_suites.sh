@@ -1,0 +1,83 @@
+#!/bin/bash
+# Run PostgreSQL's test suites against a patched build; ./dev patch calls this.
+#
+# usage: run_suites.sh SOURCE BUILD INSTALL FEATURE SUITE...
+#   FEATURE  none, pmem_drain or buffer: what to turn on in every server
+#   SUITE    regress, or a directory or file of TAP tests, relative to SOURCE
+set -euo pipefail
+
+source=$1 build=$2 install=$3 feature=$4
+shift 4
+
+case $feature in
+none) setting= ;;
+pmem_drain) setting="wal_sync_method = pmem_drain" ;;
+# Relative to the data directory, so that each server has its own.
+buffer) setting="wal_pmem_buffer_file = 'wal_buffer'" ;;
+*)
+    echo "unknown feature \"$feature\"" >&2
+    exit 2
+    ;;
+esac
+
+# PostgreSQL refuses root, and another user may be unable to read the checkout: work on a copy.
+tmp=$(mktemp -d -t pmwal-suites.XXXXXX)
+cp -a "$install" "$tmp/postgresql"
+cp "$build"/src/test/regress/{pg_regress,regress.so} "$tmp/postgresql/bin/"
+mkdir "$tmp/source"
+cp -a "$source"/{src,contrib} "$tmp/source/"
+echo "$setting" >"$tmp/feature.conf"
+
+run=(env -i "HOME=$tmp" LANG=C.UTF-8 "PATH=$tmp/postgresql/bin:/usr/bin:/bin"
+    "LD_LIBRARY_PATH=$tmp/postgresql/lib" PMEM_IS_PMEM_FORCE=1 enable_injection_points=yes
+    with_libpmem=yes with_icu=no
+    "PG_REGRESS=$tmp/postgresql/bin/pg_regress" "REGRESS_SHLIB=$tmp/postgresql/bin/regress.so"
+    "TEMP_CONFIG=$tmp/feature.conf" "INITDB_TEMPLATE=$tmp/template")
+if ((EUID == 0)); then
+    chown -R nobody: "$tmp"
+    run=(setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups "${run[@]}")
+fi
+cd "$tmp"
+"${run[@]}" initdb --auth=trust --no-sync --no-instructions --lc-messages=C template >/dev/null
+
+regress() {
+    local dir=$tmp/source/src/test/regress
+    "${run[@]}" pg_regress --temp-instance="$tmp/regress-instance" --outputdir="$tmp/regress" \
+        --temp-config="$tmp/feature.conf" --bindir="$tmp/postgresql/bin" \
+        --dlpath="$tmp/postgresql/bin" --inputdir="$dir" --schedule="$dir/parallel_schedule" |
+        grep -v -e '^ok' -e '^# parallel group'
+}
+
+# tap DIRECTORY FILE...
+tap() (
+    cd "$tmp/source/$1"
+    shift
+    # Each file gets its own directory, as under meson, so that several can run at once.
+    "${run[@]}" prove --ext .pl --timer --jobs "$(nproc)" --exec "$tmp/run-one" "$@"
+)
+cat >run-one <<'END'
+#!/bin/sh
+out=$HOME/tap/$(basename "$PWD")/$(basename "$1" .pl)
+mkdir -p "$out"
+TESTDATADIR=$out/data TESTLOGDIR=$out/log exec perl -I "$HOME/source/src/test/perl" -I . "$1"
+END
+chmod 755 run-one
+
+status=0
+for suite; do
+    echo "Running $suite${setting:+ with $setting}"
+    case $suite in
+    regress) regress ;;
+    # A file name may be a pattern.
+    *.pl) (cd "source/${suite%/t/*}" && mapfile -t files < <(compgen -G "t/${suite##*/}" | sort) &&
+        ((${#files[@]})) && tap "${suite%/t/*}" "${files[@]}") ;;
+    *) tap "$suite" t ;;
+    esac || status=1
+done
+
+if ((status == 0)); then
+    rm -rf "$tmp"
+else
+    echo "The logs of the failed tests are in $tmp" >&2
+fi
+exit "$status"

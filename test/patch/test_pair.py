@@ -1,0 +1,168 @@
+"""The patched server among the programs around it: pmwal, a stock server, a full disk.
+
+`./dev patch --test` runs these. Ordinary files stand in for persistent memory.
+"""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+import psycopg2
+import pytest
+
+from harness import MIB, system
+from harness.durability import Counters
+from harness.installation import find_installation
+
+BINDIR = Path(os.environ.get("PATCHED_BINDIR", Path(__file__).parents[2] / "build/postgresql/bin"))
+KILLS = 10
+
+each_feature = pytest.mark.parametrize("feature", ["pmem_drain", "buffer"])
+needs_mount = pytest.mark.skipif(not system.can_mount(), reason="needs to mount a file system")
+
+
+def patched(lab, feature, **settings):
+    """A primary that is not started yet."""
+    features = {
+        "pmem_drain": {"wal_sync_method": "pmem_drain"},
+        "buffer": {"wal_pmem_buffer_file": lab.scratch / "wal_buffer", "wal_buffers": "2MB"},
+    }
+    server = lab.postgres(bindir=BINDIR, start=False, fsync=True, **features[feature] | settings)
+    server.env["PMEM_IS_PMEM_FORCE"] = "1"
+    return server
+
+
+def kill_under_load(server, counters, commits):
+    with counters:
+        counters.wait_for_commits(commits)
+        server.kill()
+
+
+def losses_over_repeated_kills(server):
+    counters = Counters(server.start().conninfo)
+    server.sql("CHECKPOINT")
+    for kill in range(KILLS):
+        kill_under_load(server, counters, 100 + 150 * kill)
+        if losses := counters.losses(server.start().conninfo):
+            return losses
+    return []
+
+
+@each_feature
+def test_repeated_kills_lose_no_commit(lab, feature):
+    server = patched(lab, feature, max_wal_size="4MB", min_wal_size="2MB")
+    assert losses_over_repeated_kills(server) == []
+    assert ("restoring WAL from" in server.log) == (feature == "buffer")
+
+
+def test_the_same_kills_lose_asynchronous_commits(lab):
+    losses = losses_over_repeated_kills(patched(lab, "buffer", synchronous_commit=False))
+    assert losses
+    assert all("was acknowledged" in loss for loss in losses)
+
+
+@each_feature
+def test_pmwal_has_every_commit_of_a_patched_primary(lab, feature):
+    primary = patched(lab, feature).start()
+    pmwal = lab.synchronous_pmwal(primary)
+    counters = Counters(primary.conninfo)
+    backup = primary.base_backup()
+    kill_under_load(primary, counters, 2000)
+
+    assert counters.losses(backup.restore(pmwal.restore_command()).conninfo) == []
+
+
+@each_feature
+def test_pmwal_carries_on_after_a_patched_primary_crashes(lab, feature):
+    primary = patched(lab, feature).start()
+    pmwal = lab.synchronous_pmwal(primary)
+    counters = Counters(primary.conninfo)
+    backup = primary.base_backup()
+    for _ in range(3):
+        kill_under_load(primary, counters, 500)
+        primary.start()
+    kill_under_load(primary, counters, 500)
+
+    assert counters.losses(backup.restore(pmwal.restore_command()).conninfo) == []
+
+
+@pytest.fixture
+def stock():
+    installation = find_installation()
+    if installation.version != 18:
+        pytest.skip("needs a stock PostgreSQL 18 in PG_BINDIR")
+    return installation
+
+
+def start_stock_server_on(original, stock):
+    server = original.lab.postgres("stock", bindir=stock.bindir, start=False)
+    server.data = original.data
+    return server.start()
+
+
+def test_a_stock_server_recovers_from_a_crash_under_pmem_drain(lab, stock):
+    server = patched(lab, "pmem_drain", max_wal_size="4MB", min_wal_size="2MB").start()
+    counters = Counters(server.conninfo)
+    kill_under_load(server, counters, 8000)
+
+    assert counters.losses(start_stock_server_on(server, stock).conninfo) == []
+
+
+def test_a_stock_server_takes_over_after_a_clean_shutdown_with_the_buffer(lab, stock):
+    server = patched(lab, "buffer").start()
+    server.commit("kept")
+    server.stop()
+    server.settings["wal_pmem_buffer_file"].unlink()
+
+    assert start_stock_server_on(server, stock).notes() == ["kept"]
+
+
+def test_a_buffer_never_overwrites_what_a_stock_server_wrote_since(lab, stock):
+    server = patched(lab, "buffer").start()
+    server.commit("flushed")
+    server.sql("CHECKPOINT")
+    kill_under_load(server, Counters(server.conninfo), 100)
+    successor = start_stock_server_on(server, stock)
+    successor.commit("newer")
+    successor.kill()
+
+    assert server.start(wait=False).process.wait(system.DEADLINE) != 0
+    assert "file is stale" in server.log
+    (server.data / "pg_wal" / "pmem_buffer_in_use").unlink()
+    assert server.start().notes() == ["flushed", "newer"]
+
+
+@needs_mount
+@each_feature
+@pytest.mark.parametrize("zeroed", [True, False], ids=["allocated segments", "sparse segments"])
+def test_a_full_disk_gives_the_stock_error_and_loses_nothing(lab, feature, zeroed):
+    server = patched(lab, feature, wal_init_zero=zeroed, restart_after_crash=False)
+    volume = lab.small_volume("volume", 24)
+    system.run(["cp", "-a", server.data / "pg_wal", volume])
+    shutil.rmtree(server.data / "pg_wal")
+    (server.data / "pg_wal").symlink_to(volume / "pg_wal")
+    server.start().sql("CREATE TABLE rows (filler text)")
+    ballast = volume / "ballast"
+    ballast.write_bytes(bytes(shutil.disk_usage(volume).free - 5 * MIB // 2))
+
+    acknowledged = 0
+    with contextlib.suppress(psycopg2.Error), server.session() as session:
+        while acknowledged < 100_000:
+            session.sql("INSERT INTO rows VALUES (repeat('x', 1000))")
+            acknowledged += 1
+    server.process.wait(system.DEADLINE)
+    assert "PANIC:  could not write to" in server.log
+    assert "No space left on device" in server.log
+    assert "Bus error" not in server.log
+
+    ballast.unlink()
+    assert server.start().value("SELECT count(*) FROM rows") >= acknowledged > 1000
+
+
+@needs_mount
+def test_a_buffer_that_does_not_fit_is_refused(lab):
+    server = patched(lab, "buffer", wal_pmem_buffer_file=lab.small_volume("volume", 1) / "buffer")
+
+    assert server.start(wait=False).process.wait(system.DEADLINE) == 1
+    assert "No space left on device" in server.log

@@ -1,0 +1,261 @@
+/* The ring on real files: damage, mirrors and poison. test/crash covers crashes. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "unit/store_rig.h"
+
+static const enum persist media[] = {PERSIST_EMULATE, PERSIST_AUTO, PERSIST_FDATASYNC};
+
+struct records {
+    lsn_t end[4];
+};
+
+static struct records stream_records(struct rig *rig)
+{
+    struct records records;
+    for (size_t i = 0; i < COUNT_OF(records.end); i++)
+        records.end[i] = write_record(&rig->wal, 20000);
+    rig_stream(rig, rig->wal.end);
+    return records;
+}
+
+static struct rig *rig_in(void **state, size_t number, enum persist persist, bool mirrored)
+{
+    struct path directory = path_format("%s/%zu", (const char *)*state, number);
+    return rig_new(directory.text, persist, mirrored);
+}
+
+static void assert_refuses_end(const struct rig *rig, struct store *store, lsn_t after)
+{
+    struct store_file *file = NULL;
+    struct error err;
+    assert_fails(store_get(store, rig_name(rig, 1, after), &file, &err), ERROR_DAMAGE,
+                 path_format(LSN_FORMAT, LSN_ARGS(after)).text);
+}
+
+static void damage_below_the_durable_end_is_reported_until_it_is_fetched_again(void **state)
+{
+    for (size_t i = 0; i < COUNT_OF(media); i++) {
+        AUTO_RIG struct rig *rig = rig_in(state, i, media[i], false);
+        struct records records = stream_records(rig);
+        rig_close(rig);
+        flip_byte(rig->ring_path[0].text, rig_offset(records.end[1] + 100));
+
+        AUTO_STORE struct store *reader = rig_reader(rig);
+        assert_refuses_end(rig, reader, records.end[1]);
+        rig_open(rig);
+        assert_non_null(
+            strstr(rig->notice.message,
+                   path_format("damaged after " LSN_FORMAT ", below its durable end " LSN_FORMAT,
+                               LSN_ARGS(records.end[1]), LSN_ARGS(records.end[3]))
+                       .text));
+        /* Recovery has erased the evidence, so only the header remembers. */
+        rig_close(rig);
+        rig_open(rig);
+        assert_refuses_end(rig, rig->store, records.end[1]);
+        rig_stream(rig, records.end[2]);
+        assert_refuses_end(rig, rig->store, records.end[2]);
+        rig_stream(rig, records.end[3]);
+        assert_serves(rig, rig->store, 1, records.end[3]);
+    }
+}
+
+static void damage_to_the_first_byte_is_not_an_empty_store(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_FDATASYNC, false);
+    stream_records(rig);
+    rig_close(rig);
+    flip_byte(rig->ring_path[0].text, rig_offset(RIG_START + PAGE_ADDRESS_AT));
+    rig_open(rig);
+    assert_refuses_end(rig, rig->store, RIG_START);
+}
+
+static void skip_gap_gives_up_damaged_wal(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_FDATASYNC, false);
+    struct records records = stream_records(rig);
+    struct error err;
+    rig_close(rig);
+    flip_byte(rig->ring_path[0].text, rig_offset(records.end[1] + 100));
+    rig_open(rig);
+    assert_succeeds(store_skip_gap(rig->store, 0, 0, &err));
+    assert_serves(rig, rig->store, 1, records.end[1]);
+}
+
+static void a_torn_tail_is_not_damage(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_FDATASYNC, false);
+    lsn_t end = stream_records(rig).end[3];
+    rig_stream(rig, write_record(&rig->wal, 20000) - 5000);
+    rig_close(rig);
+    rig_open(rig);
+    assert_string_equal(rig->notice.message, "");
+    assert_serves(rig, rig->store, 1, end);
+}
+
+static void damage_is_never_drained(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_FDATASYNC, false);
+    struct records records = stream_records(rig);
+    struct error err;
+    bool progress;
+    rig_stream(rig, write_switch(&rig->wal));
+    flip_byte(rig->ring_path[0].text, rig_offset(records.end[1] + 100));
+    assert_fails(store_drain(rig->store, &progress, &err), ERROR_DAMAGE,
+                 path_format(LSN_FORMAT, LSN_ARGS(records.end[1])).text);
+    assert_true(store_ring_is_suspect(rig->store));
+    assert_int_equal(ring_view(rig->ring).base.position, RIG_START);
+}
+
+/* With the other copy gone, the repaired one must stand alone. */
+static void assert_each_copy_is_whole(struct rig *rig, lsn_t end)
+{
+    struct error err;
+    rig_close(rig);
+    for (size_t copy = 0; copy < RING_COPIES_MAX; copy++) {
+        struct path away = path_format("%s.away", rig->ring_path[copy].text);
+        assert_succeeds(file_rename(rig->ring_path[copy].text, away.text, &err));
+        AUTO_STORE struct store *reader = rig_reader(rig);
+        assert_serves(rig, reader, 1, end);
+        assert_succeeds(file_rename(away.text, rig->ring_path[copy].text, &err));
+    }
+}
+
+static void each_copy_repairs_the_other(void **state)
+{
+    for (size_t i = 0; i < 2 * COUNT_OF(media); i++) {
+        AUTO_RIG struct rig *rig = rig_in(state, i, media[i / 2], true);
+        struct records records = stream_records(rig);
+        rig_close(rig);
+        flip_byte(rig->ring_path[i % 2].text, rig_offset(records.end[1] + 100));
+        AUTO_STORE struct store *reader = rig_reader(rig);
+        assert_serves(rig, reader, 1, records.end[3]);
+        rig_open(rig);
+        assert_non_null(strstr(rig->notice.message, "were repaired"));
+        assert_each_copy_is_whole(rig, records.end[3]);
+    }
+}
+
+static void copies_with_different_damage_repair_each_other(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, true);
+    struct records records = stream_records(rig);
+    rig_close(rig);
+    flip_byte(rig->ring_path[0].text, rig_offset(records.end[0] + 100));
+    flip_byte(rig->ring_path[1].text, rig_offset(records.end[1] + 100));
+    flip_byte(rig->ring_path[0].text, rig_offset(records.end[2] + 100));
+    flip_byte(rig->ring_path[1].text, 20);
+    rig_open(rig);
+    assert_each_copy_is_whole(rig, records.end[3]);
+}
+
+static void damage_to_both_copies_is_reported(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, true);
+    struct records records = stream_records(rig);
+    rig_close(rig);
+    for (size_t copy = 0; copy < RING_COPIES_MAX; copy++)
+        flip_byte(rig->ring_path[copy].text, rig_offset(records.end[1] + 100));
+    rig_open(rig);
+    assert_refuses_end(rig, rig->store, records.end[1]);
+}
+
+static void either_state_slot_is_enough(void **state)
+{
+    for (size_t slot = 1; slot <= 2; slot++) {
+        AUTO_RIG struct rig *rig = rig_in(state, slot, PERSIST_EMULATE, false);
+        lsn_t end = stream_records(rig).end[3];
+        rig_close(rig);
+        flip_byte(rig->ring_path[0].text, slot * MEDIUM_BLOCK_MAX + 30);
+        rig_open(rig);
+        assert_serves(rig, rig->store, 1, end);
+    }
+}
+
+static void a_ring_without_a_state_is_refused(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_FDATASYNC, false);
+    struct error err;
+    stream_records(rig);
+    rig_close(rig);
+    for (size_t slot = 1; slot <= 2; slot++)
+        flip_byte(rig->ring_path[0].text, slot * MEDIUM_BLOCK_MAX + 30);
+    assert_fails(store_open(&rig->options, &rig->store, &err), ERROR_DAMAGE, "header of ring");
+}
+
+/* Maps a page of an empty file over the ring's, so that touching it raises a real SIGBUS. */
+static void poison(const struct rig *rig, size_t copy, lsn_t lsn)
+{
+    size_t page = (size_t)getpagesize();
+    char line[2 * DIRECTORY_MAX];
+    char *address = NULL;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    assert_non_null(maps);
+    while (!address && fgets(line, sizeof(line), maps)) {
+        if (strstr(line, strstr(rig->ring_path[copy].text, "/pmwal-")))
+            assert_int_equal(sscanf(line, "%p", (void **)&address), 1);
+    }
+    fclose(maps);
+    assert_non_null(address);
+    AUTO_CLOSE int empty = memfd_create("poison", 0);
+    address += align_down(rig_offset(lsn), page);
+    assert_ptr_equal(mmap(address, page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, empty, 0),
+                     address);
+}
+
+static void poison_in_a_read_is_damage(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_EMULATE, false);
+    struct store_file *file = NULL;
+    struct error err;
+    poison(rig, 0, stream_records(rig).end[1]);
+    assert_fails(store_get(rig->store, rig_name(rig, 1, RIG_START), &file, &err), ERROR_DAMAGE,
+                 "SIGBUS");
+    assert_true(store_ring_is_suspect(rig->store));
+}
+
+static void a_mirror_is_read_in_place_of_poison(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_EMULATE, true);
+    struct records records = stream_records(rig);
+    poison(rig, 0, records.end[1]);
+    assert_serves(rig, rig->store, 1, records.end[3]);
+}
+
+static void poison_in_a_write_is_not_acknowledged(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_EMULATE, false);
+    lsn_t end = stream_records(rig).end[3];
+    struct error err;
+    write_record(&rig->wal, 200000);
+    poison(rig, 0, end + 150000);
+    assert_fails(ring_append(rig->ring, wal_writer_at(&rig->wal, end), rig->wal.end - end, &err),
+                 ERROR_DAMAGE, "SIGBUS");
+    assert_true(ring_has_failed(rig->ring));
+    assert_int_equal(ring_view(rig->ring).end, end);
+    rig_close(rig);
+    rig_open(rig);
+    rig_stream(rig, rig->wal.end);
+    assert_serves(rig, rig->store, 1, rig->wal.end);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        test_in_directory(damage_below_the_durable_end_is_reported_until_it_is_fetched_again),
+        test_in_directory(damage_to_the_first_byte_is_not_an_empty_store),
+        test_in_directory(skip_gap_gives_up_damaged_wal),
+        test_in_directory(a_torn_tail_is_not_damage),
+        test_in_directory(damage_is_never_drained),
+        test_in_directory(each_copy_repairs_the_other),
+        test_in_directory(copies_with_different_damage_repair_each_other),
+        test_in_directory(damage_to_both_copies_is_reported),
+        test_in_directory(either_state_slot_is_enough),
+        test_in_directory(a_ring_without_a_state_is_refused),
+        test_in_directory(poison_in_a_read_is_damage),
+        test_in_directory(a_mirror_is_read_in_place_of_poison),
+        test_in_directory(poison_in_a_write_is_not_acknowledged),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

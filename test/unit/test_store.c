@@ -1,0 +1,136 @@
+/* What a store serves while WAL moves through it, and when its files are damaged. */
+#include "unit/store_rig.h"
+
+static void fill_segments(struct rig *rig, int count)
+{
+    for (int i = 0; i < count; i++) {
+        write_record(&rig->wal, 600000);
+        rig_stream(rig, write_switch(&rig->wal));
+        rig_drain(rig);
+    }
+}
+
+static struct path archived(const struct rig *rig, lsn_t lsn)
+{
+    return path_format("%s/%s", rig->directory.text, wal_name_format(rig_name(rig, 1, lsn)).text);
+}
+
+static bool push(struct rig *rig, lsn_t start, struct error *err)
+{
+    struct byte_span span = {(const char *)wal_writer_at(&rig->wal, start)};
+    return store_push(rig->store, rig_name(rig, 1, start),
+                      &(struct byte_source){span_read, &span, MIB}, 0, err);
+}
+
+static void a_reader_follows_a_segment_out_of_the_ring(void **state)
+{
+    static uint8_t content[MIB];
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct error err;
+    lsn_t end = write_record(&rig->wal, 300000);
+    rig_stream(rig, end);
+    AUTO_STORE struct store *reader = rig_reader(rig);
+    struct store *stores[] = {rig->store, reader};
+    struct store_file *files[COUNT_OF(stores)];
+    for (size_t i = 0; i < COUNT_OF(stores); i++) {
+        assert_succeeds(store_get(stores[i], rig_name(rig, 1, RIG_START), &files[i], &err));
+        assert_succeeds(store_file_read(files[i], content, KIB, &err));
+    }
+    fill_segments(rig, RING_SEGMENTS_MIN + 1);
+    for (size_t i = 0; i < COUNT_OF(stores); i++) {
+        assert_succeeds(store_file_read(files[i], content + KIB, MIB - KIB, &err));
+        assert_true(memcmp(content, rig->wal.bytes, end - RIG_START) == 0);
+        assert_true(all_zero(content + (end - RIG_START), RIG_START + MIB - end));
+        store_file_close(&files[i]);
+    }
+}
+
+static void the_end_of_a_switch_record_is_a_whole_segment(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    write_record_until(&rig->wal, RIG_START + MIB - 8);
+    rig_stream(rig, write_switch(&rig->wal));
+    assert_serves(rig, rig->store, 1, RIG_START + 2 * MIB);
+    assert_false(store_ring_is_suspect(rig->store));
+    rig_drain(rig);
+    assert_serves(rig, rig->store, 1, RIG_START + 2 * MIB);
+}
+
+static void a_new_timeline_has_all_that_was_pushed_before_its_fork(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct error err;
+    lsn_t streamed = write_record(&rig->wal, 100);
+    lsn_t fork = write_record(&rig->wal, 100);
+    struct path history = path_format("1\t" LSN_FORMAT "\n", LSN_ARGS(fork));
+    write_switch(&rig->wal);
+    rig_stream(rig, streamed);
+    assert_succeeds(push(rig, RIG_START, &err));
+    assert_succeeds(store_put_history(rig->store, 2, history.text, strlen(history.text), &err));
+    assert_serves(rig, rig->store, 2, fork);
+    assert_succeeds(store_resume(rig->store, 2, streamed, 0, &err));
+    assert_serves(rig, rig->store, 2, fork);
+}
+
+static void a_commit_before_a_record_longer_than_the_ring_is_served(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    lsn_t commit = write_record(&rig->wal, 100);
+    lsn_t end = write_record(&rig->wal, 6 * MIB);
+    for (lsn_t lsn = RIG_START + MIB; lsn < end; lsn += MIB) {
+        rig_stream(rig, lsn);
+        rig_drain(rig);
+        assert_serves(rig, rig->store, 1, commit);
+    }
+    rig_stream(rig, end);
+    rig_drain(rig);
+    for (lsn_t lsn = RIG_START; lsn < end; lsn += MIB)
+        assert_serves(rig, rig->store, 1, min_u64(lsn + MIB, end));
+}
+
+static void a_damaged_or_missing_file_is_refused_until_it_is_pushed(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct store_file *file = NULL;
+    struct error err;
+    fill_segments(rig, 2);
+    flip_byte(archived(rig, RIG_START).text, MIB - 1);
+    assert_succeeds(file_remove(archived(rig, RIG_START + MIB).text, &err));
+    assert_fails(store_get(rig->store, rig_name(rig, 1, RIG_START), &file, &err), ERROR_DAMAGE,
+                 "checksum");
+    assert_fails(store_get(rig->store, rig_name(rig, 1, RIG_START + MIB), &file, &err),
+                 ERROR_DAMAGE, "missing");
+    for (lsn_t start = RIG_START; start < rig->wal.end; start += MIB) {
+        assert_succeeds(push(rig, start, &err));
+        assert_serves(rig, rig->store, 1, start + MIB);
+    }
+}
+
+static void with_a_damaged_catalog_nothing_is_known_to_be_absent(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct store_file *file = NULL;
+    struct error err;
+    fill_segments(rig, 1);
+    assert_fails(store_get(rig->store, rig_name(rig, 1, rig->wal.end), &file, &err), ERROR_ABSENT,
+                 "");
+    rig_close(rig);
+    flip_byte(path_format("%s/pmwal/catalog", rig->directory.text).text, 70);
+    AUTO_STORE struct store *reader = rig_reader(rig);
+    assert_serves(rig, reader, 1, rig->wal.end);
+    assert_fails(store_get(reader, rig_name(rig, 1, rig->wal.end), &file, &err), ERROR_DAMAGE,
+                 "catalog");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        test_in_directory(a_reader_follows_a_segment_out_of_the_ring),
+        test_in_directory(the_end_of_a_switch_record_is_a_whole_segment),
+        test_in_directory(a_new_timeline_has_all_that_was_pushed_before_its_fork),
+        test_in_directory(a_commit_before_a_record_longer_than_the_ring_is_served),
+        test_in_directory(a_damaged_or_missing_file_is_refused_until_it_is_pushed),
+        test_in_directory(with_a_damaged_catalog_nothing_is_known_to_be_absent),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

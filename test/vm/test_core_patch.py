@@ -1,0 +1,150 @@
+"""The patched PostgreSQL on real DAX, where libpmem needs no forcing, through a killed QEMU."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from harness import system
+from harness.durability import Counters
+
+TIMEOUT = 300
+BIN = "/opt/postgresql/bin"
+DISK, DAX = "/mnt/disk", "/mnt/pmem0"
+PMWAL_CONF = f"{DISK}/pmwal.conf"
+
+
+@dataclass
+class Server:
+    guest: object
+    name: str
+    port: int
+
+    @property
+    def data(self):
+        return f"{DISK}/{self.name}"
+
+    def run(self, command, **options):
+        return self.guest.run(command, user="postgres", **options)
+
+    def create(self, *settings):
+        self.run(f"cp -a {DISK}/template {self.data}")
+        return self.configure(*settings)
+
+    def configure(self, *settings):
+        lines = "".join(f"{line}\n" for line in [f"port = {self.port}", *settings])
+        self.run(f"cat >>{self.data}/postgresql.conf; sync", stdin=lines)
+        return self
+
+    def start(self, check=True):
+        command = f"{BIN}/pg_ctl -D {self.data} -l {self.data}.log -t {TIMEOUT} start >/dev/null"
+        return self.run(f"{command} || {{ cat {self.data}.log; false; }}", check=check)
+
+    def log(self):
+        return self.run(f"cat {self.data}.log").stdout
+
+    def wait_for(self, query):
+        psql = f'{BIN}/psql -h 127.0.0.1 -p {self.port} -XAtc "{query}"'
+        self.guest.wait_until(f"{psql} | grep -qx t", user="postgres")
+
+    def conninfo(self):
+        return f"host=127.0.0.1 port={self.guest.port_to_guest(self.port)} user=postgres"
+
+
+@pytest.fixture(scope="module")
+def installed(guest):
+    if bindir := os.environ.get("PATCHED_BINDIR"):
+        prefix = Path(bindir).parent
+    else:
+        subprocess.run([system.REPOSITORY / "dev", "patch"], check=True)
+        prefix = system.REPOSITORY / "build" / "postgresql"
+    for part in ("bin", "lib", "share"):
+        guest.copy_in(prefix / part, f"/opt/postgresql/{part}")
+    guest.install_pmwal()
+    assert (guest.make_disk(), guest.make_fsdax()) == (DISK, DAX)
+    guest.run(
+        f"""
+        {BIN}/initdb -D {DISK}/template -A trust --no-locale --no-sync --wal-segsize=1 \\
+            -c shared_buffers=16MB -c listen_addresses=127.0.0.1 -c unix_socket_directories= \\
+            -c wal_buffers=2MB
+        """,
+        user="postgres",
+    )
+    return guest
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("no_drain", "wal_sync_method = pmem_drain"),
+        ("no_buffer", f"wal_pmem_buffer_file = '{DISK}/wal_buffer'"),
+    ],
+)
+def test_an_ordinary_disk_is_refused(installed, name, setting):
+    result = Server(installed, name, 5440).create(setting).start(check=False)
+    assert result.returncode != 0
+    assert "is not on persistent memory" in result.stdout
+
+
+def start_pmwal(guest):
+    guest.run(["systemd-run", "--uid=postgres", "pmwal", "run", "-c", PMWAL_CONF])
+
+
+def test_no_commit_is_lost_when_the_machine_dies(installed):
+    guest = installed
+    drained = Server(guest, "drained", 5441).create("wal_sync_method = pmem_drain")
+    drained.run(f"mv {drained.data}/pg_wal {DAX}/; ln -s {DAX}/pg_wal {drained.data}/; sync")
+    drained.start()
+    # The WAL writer is lazy here, so that the buffer has commits that the disk lacks.
+    buffered = Server(guest, "buffered", 5442).create(
+        f"wal_pmem_buffer_file = '{DAX}/wal_buffer'", "wal_writer_delay = 10s"
+    )
+    buffered.start()
+
+    guest.write(
+        PMWAL_CONF,
+        f"""
+        archive_dir = '{DISK}/store'
+        ring_path = '{DAX}/ring'
+        ring_size = 16MB
+        persist = pmem
+        busy_poll = off
+        primary_conninfo = 'host=127.0.0.1 port={drained.port} user=postgres'
+        """,
+    )
+    start_pmwal(guest)
+    drained.configure("synchronous_standby_names = pmwal")
+    drained.run(f"{BIN}/pg_ctl -D {drained.data} reload")
+    drained.wait_for("SELECT sync_state = 'sync' FROM pg_stat_replication")
+
+    counters = [Counters(server.conninfo(), padding=8192) for server in (drained, buffered)]
+    restored = Server(guest, "restored", 5443)
+    source = f"-h 127.0.0.1 -p {drained.port}"
+    restored.run(f"{BIN}/pg_basebackup {source} -D {restored.data} -c fast -X none")
+
+    with counters[0], counters[1]:
+        for each in counters:
+            each.wait_for_commits(400, TIMEOUT)
+        guest.run(f"grep -qs ' {DAX}/pg_wal/0' /proc/[0-9]*/maps")
+        guest.kill()
+    guest.boot()
+    guest.wait_until(f"mountpoint -q {DISK} && mountpoint -q {DAX}")
+    # In the new boot, another server may get the process number that a stale lock file names.
+    guest.run(f"rm -f {DISK}/*/postmaster.pid")
+
+    # From pmwal alone, before the primary is back to send anything again.
+    restored.run(f"touch {restored.data}/recovery.signal")
+    restored.configure(
+        f"restore_command = '/usr/local/bin/pmwal archive-get -c {PMWAL_CONF} %f %p'",
+        "wal_sync_method = fdatasync",
+        "synchronous_standby_names = ''",
+    ).start()
+    restored.wait_for("SELECT NOT pg_is_in_recovery()")
+    assert counters[0].losses(restored.conninfo()) == []
+
+    for server, each in zip((drained, buffered), counters, strict=True):
+        server.start()
+        assert each.losses(each.conninfo) == []
+    assert "restoring WAL from" in buffered.log()

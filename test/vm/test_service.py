@@ -1,0 +1,203 @@
+"""The Debian package under a real systemd, set up by the very commands of the guides."""
+
+import json
+import os
+import re
+import subprocess
+
+from harness import system, wait_until
+
+TIMEOUT = 90
+CLUSTER = "postgresql@$(ls /etc/postgresql)-main"
+# The guest has no sudo, and its commands run as root.
+SUDO = """#!/bin/sh
+if [ "$1" = -u ]; then user=$2; shift 2; exec runuser -u "$user" -- "$@"; fi
+exec "$@"
+"""
+
+
+def guide(page, heading):
+    """The shell commands under one heading."""
+    text = (system.REPOSITORY / "docs" / page).read_text()
+    section = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", section))
+
+
+def eventually(guest, command, user="root"):
+    wait_until(lambda: guest.run(command, user=user, check=False).returncode == 0, command, TIMEOUT)
+
+
+def sql(guest, query):
+    return guest.run(["psql", "-XAtqc", query], user="postgres").stdout.strip()
+
+
+def unit(guest, name, service="pmwal"):
+    return guest.run(["systemctl", "show", "--value", "-p", name, service]).stdout.strip()
+
+
+def status(guest):
+    return json.loads(guest.run("pmwal status --json -D /var/lib/pmwal/main").stdout)
+
+
+def journal(guest, *options):
+    return guest.run(["journalctl", "--no-pager", "-o", "cat", *options]).stdout
+
+
+def commit(guest):
+    """Commits a row, and shows that pmwal has it."""
+    eventually(
+        guest,
+        "psql -XAtc 'SELECT sync_state FROM pg_stat_replication' | grep -qx sync",
+        user="postgres",
+    )
+    end = sql(guest, "INSERT INTO notes DEFAULT VALUES RETURNING pg_current_wal_insert_lsn()")
+    assert sql(guest, f"SELECT '{status(guest)['durable_lsn']}'::pg_lsn > '{end}'") == "t"
+
+
+def restart_with(guest, *settings):
+    guest.run("cat >>/etc/pmwal/pmwal.conf", stdin="".join(f"{line}\n" for line in settings))
+    guest.run("systemctl restart pmwal")
+    commit(guest)
+
+
+def build_package():
+    if given := os.environ.get("PMWAL_PACKAGE"):
+        return given
+    output = subprocess.check_output([system.REPOSITORY / "dev", "package"], text=True)
+    return output.splitlines()[-1]
+
+
+def test_the_guide_leads_from_the_package_to_protected_commits(guest):
+    guest.write("/usr/local/bin/sudo", SUDO)
+    # Debian's psql is a Perl script in front of this, and slow under emulation.
+    guest.run("ln -s /usr/lib/postgresql/*/bin/psql /usr/local/bin/")
+    guest.copy_in(build_package(), "/root/pmwal.deb")
+    guest.run("chmod +x /usr/local/bin/sudo; dpkg -i /root/pmwal.deb")
+    assert unit(guest, "ActiveState") == "inactive"
+    # Small enough for the guest's NVDIMMs.
+    guest.run("echo 'ring_size = 64MB' >>/etc/pmwal/pmwal.conf")
+    guest.run("systemctl enable --now postgresql")
+    eventually(guest, "pg_isready")
+    sql(guest, "CREATE TABLE notes (id serial)")
+
+    guest.run(guide("getting-started.md", "2. Give pmwal a role"))
+    guest.run(guide("getting-started.md", "3. Start it"))
+    eventually(guest, "pmwal status | grep -q '^State *streaming'")
+    checked = guest.run(guide("getting-started.md", "4. Make commits wait for it"), check=False)
+    assert checked.returncode == 1, checked.stdout + checked.stderr
+    assert 'commits wait for "pmwal"' in checked.stdout
+    assert len(re.findall(r"(?m)^WARNING .*", checked.stdout)) == 1
+    assert "on one device" in checked.stdout
+    guest.run(guide("getting-started.md", "5. Take a base backup"))
+    commit(guest)
+
+
+def test_it_runs_unprivileged_in_a_tight_sandbox(guest):
+    process = guest.run(f"cat /proc/{unit(guest, 'MainPID')}/status").stdout
+    assert re.search(rf"Uid:\t{guest.run('id -u pmwal').stdout.strip()}\t", process)
+    assert "CapBnd:\t0000000000000000" in process and "Seccomp:\t2" in process
+    guest.run("systemd-analyze security --threshold=20 pmwal")
+    assert guest.run("systemd-analyze verify --man=no pmwal.service").stderr == ""
+    assert guest.run("pmwal status", user="nobody", check=False).returncode == 1
+
+
+def test_postgres_can_push_and_get_even_while_the_daemon_is_down(guest):
+    sql(guest, "ALTER SYSTEM SET archive_mode = on")
+    sql(guest, "ALTER SYSTEM SET archive_command = 'pmwal archive-push %p'")
+    guest.run(f"systemctl restart {CLUSTER}")
+    commit(guest)
+    name = sql(guest, "SELECT pg_walfile_name(pg_switch_wal())")
+    archived = f"psql -XAtc 'SELECT last_archived_wal FROM pg_stat_archiver' | grep -q {name}"
+    eventually(guest, archived, user="postgres")
+    assert sql(guest, "SELECT failed_count FROM pg_stat_archiver") == "0"
+
+    get = f"pmwal archive-get {name} /tmp/got; cmp /tmp/got /var/lib/pmwal/main/{name}; rm /tmp/got"
+    guest.run(get, user="postgres")
+    guest.run("systemctl stop pmwal")
+    guest.run(get, user="postgres")
+    guest.run("systemctl start pmwal")
+
+
+def test_a_reload_reports_a_mistake_and_keeps_the_daemon(guest):
+    pid = unit(guest, "MainPID")
+    guest.run("echo 'compresion = zstd' >>/etc/pmwal/pmwal.conf")
+    assert guest.run("systemctl reload pmwal", check=False).returncode != 0
+    eventually(guest, "journalctl -u pmwal -p err | grep -q 'kept the old settings.*compresion'")
+    eventually(guest, "systemctl status pmwal | grep -q 'Status:.*compresion'")
+    commit(guest)
+
+    guest.run("sed -i s/^compresion/compression/ /etc/pmwal/pmwal.conf; systemctl reload pmwal")
+    eventually(guest, "systemctl status pmwal | grep -q 'Status:.*streaming from.*acknowledged'")
+    assert "now in effect: compression" in journal(guest, "-u", "pmwal", "-p", "info..info")
+    assert unit(guest, "MainPID") == pid
+
+
+def test_a_killed_daemon_comes_back(guest):
+    pid = unit(guest, "MainPID")
+    guest.run(["kill", "-KILL", pid])
+    wait_until(lambda: unit(guest, "MainPID") not in (pid, "0"), "a restart", TIMEOUT)
+    commit(guest)
+
+
+def test_the_watchdog_fires_for_a_hung_disk_but_not_for_an_absent_primary(guest):
+    disk = guest.make_disk(owner="pmwal")
+    override = "/etc/systemd/system/pmwal.service.d"
+    guest.run(f"mkdir {override}; printf '[Service]\\nWatchdogSec=10\\n' >{override}/quick.conf")
+    guest.run("systemctl daemon-reload")
+    restart_with(guest, f"ring_path = '{disk}/ring'")
+    pid = unit(guest, "MainPID")
+    guest.run(f"systemctl stop {CLUSTER}; sleep 15; systemctl start {CLUSTER}")
+    commit(guest)
+    assert unit(guest, "MainPID") == pid
+
+    guest.run(["fsfreeze", "--freeze", disk])
+    sql(guest, "SET synchronous_commit = local; INSERT INTO notes DEFAULT VALUES")
+    eventually(guest, "journalctl -u pmwal | grep -q 'Watchdog timeout'")
+    guest.run(["fsfreeze", "--unfreeze", disk])
+    assert "has been stuck" in journal(guest, "-u", "pmwal")
+    wait_until(lambda: unit(guest, "MainPID") not in (pid, "0"), "a restart", TIMEOUT)
+    commit(guest)
+    guest.run(f"rm -r {override}; systemctl daemon-reload")
+
+
+def test_the_sandbox_reaches_a_dax_file_and_a_dax_device(guest):
+    guest.run(guide("pmem.md", "A file on a DAX file system"))
+    guest.run(guide("pmem.md", "A device-DAX node").replace("0.0", "1.0"))
+    for path in ("/mnt/pmem0/pmwal/main.ring", "/dev/dax1.0"):
+        restart_with(guest, f"ring_path = '{path}'", "persist = pmem")
+        assert status(guest)["ring_paths"] == [path]
+        assert "pmem, which survives a power cut" in guest.run("pmwal status").stdout
+
+
+def test_a_second_cluster_gets_a_service_of_its_own(guest):
+    guest.run('pg_createcluster "$(ls /etc/postgresql)" sales --port 5433 --start -- --no-sync')
+    role = "CREATE ROLE pmwal LOGIN REPLICATION PASSWORD 'other'"
+    guest.run(["psql", "-p", "5433", "-c", role], user="postgres")
+    guest.run("umask 077; echo '*:*:*:pmwal:other' >/etc/pmwal/sales.pgpass")
+    guest.run(guide("getting-started.md", "Several clusters"))
+    eventually(guest, "pmwal status -c /etc/pmwal/sales.conf | grep -q '^State *streaming'")
+    commit(guest)
+    guest.run('pg_dropcluster --stop "$(ls /etc/postgresql)" sales')
+
+
+def test_at_a_reboot_the_primary_stops_first_and_all_comes_back(guest):
+    rows = int(sql(guest, "SELECT count(*) FROM notes"))
+    guest.reboot()
+    events = journal(guest, "-b", "-1", "_PID=1")
+    primary_stopped = events.rindex("Stopped postgresql@")
+    assert primary_stopped < events.rindex("Stopping pmwal.service")
+    assert primary_stopped < events.rindex("Stopping pmwal@sales.service")
+    commit(guest)
+    assert status(guest)["problems"] == []
+    assert int(sql(guest, "SELECT count(*) FROM notes")) == rows + 1
+
+
+def test_an_upgrade_keeps_the_settings_and_a_purge_keeps_the_wal(guest):
+    pid = unit(guest, "MainPID")
+    guest.run("dpkg -i /root/pmwal.deb; grep -q ^primary_conninfo /etc/pmwal/pmwal.conf")
+    assert unit(guest, "MainPID") == pid
+
+    files = set(guest.run("find /var/lib/pmwal /mnt -type f ! -name 'tmp*'").stdout.split())
+    guest.run("dpkg --purge pmwal; test ! -e /usr/bin/pmwal; getent passwd pmwal")
+    assert guest.run("pgrep -x pmwal", check=False).returncode == 1
+    assert files and files <= set(guest.run("find /var/lib/pmwal /mnt -type f").stdout.split())

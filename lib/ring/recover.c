@@ -7,6 +7,9 @@
 
 /* Poison is reported for no less than this. */
 #define PAGE (4 * KIB)
+/* A source of WAL is a copy, or the two laid over each other. A cleared block holds zeros, so that
+ * mends a record which has lost one block in this copy and another in that. */
+#define OVERLAY RING_COPIES_MAX
 
 struct surveyor {
     struct ring *ring;
@@ -16,22 +19,40 @@ struct surveyor {
     uint8_t *other;
 };
 
-/* Follows valid WAL in one copy. Why it ends goes to survey->cause. */
-static bool scan_copy(struct surveyor *s, size_t copy, struct wal_cursor from,
-                      struct wal_mark *mark, struct error *err)
+/* Fills s->good. */
+static bool read_source(struct surveyor *s, size_t source, lsn_t lsn, size_t size,
+                        struct error *err)
 {
-    struct medium *medium = s->ring->copy[copy];
+    struct medium *const *copy = s->ring->copy;
+    uint64_t offset = ring_offset(s->ring, lsn);
+    if (source != OVERLAY)
+        return copy[source]->ops->read(copy[source], offset, s->good, size, err);
+    if (!copy[0]->ops->read(copy[0], offset, s->good, size, err) ||
+        !copy[1]->ops->read(copy[1], offset, s->other, size, err))
+        return false;
+    for (size_t i = 0; i < size; i++)
+        s->good[i] |= s->other[i];
+    return true;
+}
+
+/* Follows valid WAL in one source. Why it ends goes to survey->cause. */
+static bool scan_source(struct surveyor *s, size_t source, struct wal_cursor from,
+                        struct wal_mark *mark, struct error *err)
+{
     struct wal_checker checker =
         wal_checker_at(&s->ring->identity.owner.geometry, s->state.timeline, from);
     lsn_t bound =
         s->state.base.position + (ring_resumes_unchecked(&s->state) ? 0 : ring_capacity(s->ring));
     size_t step = CHUNK_SIZE;
+    /* Only up to there are the copies known to have been alike. */
+    if (source == OVERLAY)
+        bound = min_u64(bound, s->state.mark.end);
 
     fail_as(&s->survey->cause, ERROR_DAMAGE, "a record has no end");
     while (checker.cursor.position < bound) {
         lsn_t lsn = checker.cursor.position;
-        size_t size = step - lsn % step;
-        if (medium->ops->read(medium, ring_offset(s->ring, lsn), s->good, size, err)) {
+        size_t size = min_u64(step - lsn % step, bound - lsn);
+        if (read_source(s, source, lsn, size, err)) {
             if (!wal_check(&checker, s->good, size, &s->survey->cause))
                 break;
         } else if (err->kind != ERROR_DAMAGE) {
@@ -57,7 +78,7 @@ static bool patch(struct surveyor *s, struct medium *medium, uint64_t offset, si
            medium->ops->write(medium, offset, s->good, size + rest, err);
 }
 
-/* Makes a range that is valid in one copy durable in all. */
+/* Makes a range that is valid in one source durable in all copies. */
 static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, struct error *err)
 {
     struct ring *ring = s->ring;
@@ -67,7 +88,7 @@ static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, stru
         size_t size = min_u64(to - lsn, CHUNK_SIZE - lsn % CHUNK_SIZE);
         uint64_t offset = ring_offset(ring, lsn);
         size_t recorded = min_u64(size, max_u64(s->state.mark.end, lsn) - lsn);
-        if (!ring->copy[source]->ops->read(ring->copy[source], offset, s->good, size, err))
+        if (!read_source(s, source, lsn, size, err))
             return false;
         for (size_t i = 0; i < ring->copies; i++) {
             struct medium *medium = ring->copy[i];
@@ -82,20 +103,21 @@ static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, stru
     return ring_barrier(ring, err);
 }
 
-/* Takes turns between the copies, so that each may bridge the other's damage. */
+/* Takes turns between the sources, so that each may bridge the others' damage. */
 static bool survey_and_repair(struct surveyor *s, struct error *err)
 {
     struct ring *ring = s->ring;
     struct wal_cursor cursor = s->state.base;
+    size_t sources = ring->copies == 1 ? 1 : OVERLAY + 1;
     /* A medium may still hold a batch that was cut short. Whether it lands does not matter. */
     ring_barrier(ring, err);
-    for (size_t copy = 0, stuck = 0; stuck < ring->copies; copy = (copy + 1) % ring->copies) {
+    for (size_t source = 0, stuck = 0; stuck < sources; source = (source + 1) % sources) {
         struct wal_mark mark;
-        if (!scan_copy(s, copy, cursor, &mark, err))
+        if (!scan_source(s, source, cursor, &mark, err))
             return false;
         stuck++;
         if (mark.end > cursor.position) {
-            if (!settle(s, copy, cursor.position, mark.end, err))
+            if (!settle(s, source, cursor.position, mark.end, err))
                 return false;
             cursor = wal_cursor_at_mark(&ring->identity.owner.geometry, mark);
             s->survey->mark = mark;
@@ -111,7 +133,7 @@ static bool survey_read_only(struct surveyor *s, struct error *err)
     for (size_t copy = 0; copy < ring->copies; copy++) {
         struct medium *medium = ring->copy[copy];
         struct wal_mark mark;
-        if (!scan_copy(s, copy, s->state.base, &mark, err))
+        if (!scan_source(s, copy, s->state.base, &mark, err))
             return false;
         /* A reader cannot write again what a killed daemon left in a cache, but it can sync. */
         if (mark.end > s->state.mark.end && !medium->mapped &&

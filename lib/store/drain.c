@@ -77,13 +77,13 @@ static bool verify_up_to(struct store *store, const struct ring_view *view,
     return true;
 }
 
+/* Listed or not: a crash may have come between naming it and listing it. */
 static bool remove_provisional(struct store *store, struct wal_name name, struct error *err)
 {
-    struct catalog_entry entry;
+    struct catalog_entry entry = {.name = wal_name_as(name, WAL_PROVISIONAL)};
     HOLD(&store->archive.changing);
-    if (!catalog_find(store->archive.catalog, wal_name_as(name, WAL_PROVISIONAL), &entry))
-        return true;
     struct archive_file file = archive_listed(&store->archive, entry);
+    file.listed = catalog_find(store->archive.catalog, entry.name, &file.entry);
     return archive_remove(&store->archive, &file, err);
 }
 

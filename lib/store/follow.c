@@ -1,6 +1,7 @@
 #include "store/follow.h"
 
 #include "store/internal.h"
+#include "store/sweep.h"
 
 /* The caller holds draining. */
 static bool make_ring_sound(struct store *store, struct error *err)
@@ -28,7 +29,12 @@ static bool end_of_archive(struct store *store, struct store_end *end, struct er
     AUTO_STORE_FILE struct store_file *file = NULL;
     struct catalog_entry last;
     struct wal_cursor cursor;
+    struct sweep_result swept;
     *end = (struct store_end){0};
+    /* A file is unlisted while a longer one replaces it, and a crash may have come just then. */
+    if (geometry.segment_size != 0 && store->options.mode != STORE_READ_ONLY &&
+        !store_sweep(store, NULL, &swept, err))
+        return false;
     if (!store_last_archived(store, UINT32_MAX, &last))
         return true;
     if (!store_history(store, last.name.timeline, &history, err) ||

@@ -14,6 +14,7 @@ struct store_end {
 /* Ties the store to the cluster, and gives it a sound ring. */
 bool store_attach(struct store *store, const struct wal_geometry *geometry, struct ring **ring,
                   struct error *err);
+/* A read-only store whose ring has never held WAL goes by the listed files alone. */
 bool store_end(struct store *store, struct store_end *end, struct error *err);
 /* Reads stored WAL of one lineage. ERROR_ABSENT if some of it is not stored. */
 bool store_read_wal(struct store *store, const struct wal_history *history, lsn_t lsn, void *data,

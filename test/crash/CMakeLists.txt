@@ -1,8 +1,8 @@
 # lib/ runs unchanged on a simulated machine: the linker replaces its calls to libc and libpmem.
 set(stand_ins file_calls.c memory_calls.c)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${stand_ins})
-add_library(simulator OBJECT ${stand_ins} arena.c events.c inode.c ledger.c machine.c primary.c
-                             receiver.c story.c trace.c)
+add_library(simulator OBJECT ${stand_ins} arena.c events.c inode.c ledger.c machine.c openings.c
+                             primary.c receiver.c story.c trace.c)
 target_link_libraries(simulator PUBLIC test_support)
 # The compiler's own copy of a page is slower than libc's.
 target_compile_options(simulator PRIVATE -fno-builtin)

@@ -4,6 +4,7 @@
 #include "crash/story.h"
 #include "ring/internal.h"
 #include "store/follow.h"
+#include "store/internal.h"
 #include "store/prune.h"
 #include "store/sweep.h"
 
@@ -167,11 +168,14 @@ bool step_lose_wal(void)
     return true;
 }
 
+/* Until the ring has recorded that a segment has left it, a crash has that one drained again. */
 static bool note_pruned(void *context, const struct archive_file *file, struct error *unused)
 {
+    const struct ring *ring = story.store->ring;
+    lsn_t start = wal_name_start(&primary->timeline[1].writer.geometry, file->entry.name);
     (void)context;
     (void)unused;
-    if (!machine->halted)
+    if (!machine->halted && (!ring || ring->recorded.vacant || start < ring->recorded.base.position))
         ledger->pruned = file->path;
     return true;
 }
@@ -204,7 +208,7 @@ bool step_retire(void)
     return ledger->retired;
 }
 
-static void ruin(const char *path, uint64_t offset)
+void ruin(const char *path, uint64_t offset)
 {
     struct inode *inode = machine_find(path);
     uint64_t word;

@@ -72,7 +72,7 @@ static int interrupt(enum call call)
 
 static void tell_story(uint64_t seed, int (*watcher)(enum call))
 {
-    story_begin(seed);
+    story_begin(seed, NULL);
     run.chances = 0;
     run.fired = false;
     machine->watcher = watcher;

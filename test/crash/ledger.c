@@ -2,6 +2,7 @@
 
 #include "crash/machine.h"
 #include "store/follow.h"
+#include "store/internal.h"
 
 static size_t index_of(const struct ledger *ledger, lsn_t lsn)
 {
@@ -150,6 +151,8 @@ static void check_status(const struct ledger *ledger, struct store *store)
         violation("the control file is out of date");
     if (status.archive.damaged)
         violation("the catalog is damaged");
+    if (store->options.mode == STORE_READ_ONLY && status.ring.timeline == 0)
+        return;
     if (end.timeline < ledger->acked_timeline ||
         (end.timeline == ledger->acked_timeline && max_u64(end.resume, end.owed) < ledger->acked))
         violation("the store ends at " LSN_FORMAT " on timeline %u, but acknowledged " LSN_FORMAT

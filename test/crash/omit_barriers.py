@@ -52,22 +52,6 @@ HARMLESS = {
     "barrier: ring_restart > ring_erase > ring_barrier": "write_prefix's barrier follows",
     "barrier: survey_and_repair > ring_barrier": "it only empties the direct medium's buffer",
 }
-# Sites that are needed, but only in a case so rare that no story has been seen to miss them.
-UNPROVEN = {
-    "barrier: ring_open > ring_put_state": (
-        "needs a kill inside a state's write, and then a cut that tears both slots"
-    ),
-    "barrier: ring_recover > ring_erase > ring_barrier": (
-        "needs a stale record, and a cut in the first commit after recovery"
-    ),
-    "flush: create_on_device": "needs an earlier ring's records to follow the new ring's end",
-    "barrier: ring_restart > ring_store_state > ring_put_state #1": (
-        "needs a cut in a new ring's first move, and then a fork before that place"
-    ),
-    "barrier: ring_commit > ring_store_state > ring_put_state": (
-        "needs a cut just after a ring's first commit, and damage to the other slot"
-    ),
-}
 # Sites whose work another happens to do as well, so the two are left out together.
 TWINS = {
     "barrier: lock_and_load > directory_create > directory_sync #2": TEMPORARY_DIRECTORY,
@@ -88,9 +72,12 @@ def build() -> Path:
     return directory / "test/crash/power_cuts"
 
 
-def simulate(program: Path, stories: int, *arguments: str) -> subprocess.CompletedProcess[str]:
+def simulate(
+    program: Path, stories: int, *arguments: str, first_seed: str = "1"
+) -> subprocess.CompletedProcess[str]:
     environment = {name: value for name, value in os.environ.items() if name != "PMWAL_SEED"}
     environment |= {"PMWAL_STORIES": str(stories), "PMWAL_CUTS": str(2**62)}
+    environment["PMWAL_FIRST_SEED"] = first_seed
     return subprocess.run([program, *arguments], env=environment, capture_output=True, text=True)
 
 
@@ -142,22 +129,22 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stories", type=int, default=400, help="give up on a site after these")
     parser.add_argument("--list", action="store_true", help="only name the sites")
-    parser.add_argument("--all", action="store_true", help="try the listed exceptions too")
+    parser.add_argument("--all", action="store_true", help="try the harmless sites too")
     parser.add_argument("words", nargs="*", help="try only the sites that contain one of these")
     options = parser.parse_args()
     program = build()
     sites = find_sites(program, 40)
     status = 0
-    for name in sorted((HARMLESS | UNPROVEN | TWINS).keys() - sites.keys()):
+    for name in sorted((HARMLESS | TWINS).keys() - sites.keys()):
         print(f"STALE     {name}: listed as an exception, but no story reaches it")
         status = 1
 
     def attempt(name: str) -> str:
         if options.list:
             return name
-        excuse = "harmless" if name in HARMLESS else "unproven" if name in UNPROVEN else None
+        excuse = "harmless" if name in HARMLESS else None
         if excuse and not options.all:
-            return f"{excuse}  {name}: {(HARMLESS | UNPROVEN)[name]}"
+            return f"{excuse}  {name}: {HARMLESS[name]}"
         stacks = sites[name] | sites.get(TWINS.get(name), set())
         result = simulate(program, options.stories, "--omit", *stacks)
         lines = (result.stdout + result.stderr).splitlines()
@@ -165,7 +152,10 @@ def main() -> int:
             return f"{excuse or 'SURVIVED'}  {name}: {lines[0]}"
         if result.returncode != 1:
             return f"BROKEN    {name}: exit {result.returncode}: {lines[-1:]}"
-        return f"caught    {name}: seed {lines[1].split()[-1]}: {lines[0][7:160]}"
+        seed = lines[1].split()[-1]
+        if simulate(program, 1, first_seed=seed).returncode != 0:
+            return f"BROKEN    {name}: seed {seed} fails with nothing left out"
+        return f"caught    {name}: seed {seed}: {lines[0][7:160]}"
 
     chosen = [name for name in sorted(sites) if any(w in name for w in options.words or [""])]
     with ThreadPoolExecutor(os.cpu_count()) as pool:

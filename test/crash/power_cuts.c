@@ -89,13 +89,23 @@ static int mishap(enum call call)
     return PROCEED;
 }
 
+static int scripted_mishap(enum call call)
+{
+    if (call == CALL_FENCE && story.fences_to_live > 0 && --story.fences_to_live == 0) {
+        machine->halted = true;
+        story.power_failed = false;
+        run.kills++;
+    }
+    return PROCEED;
+}
+
 static int watch(enum call call)
 {
     if (call < CALL_CHANGE || call == CALL_READ)
         return PROCEED;
     if (call >= CALL_FENCE)
         check_cut(call);
-    int outcome = mishap(call);
+    int outcome = story.script ? scripted_mishap(call) : mishap(call);
     if (outcome != PROCEED || call < CALL_FLUSH || (!run.listing && run.omitted_count == 0))
         return outcome;
     struct trace trace = trace_here();
@@ -110,7 +120,7 @@ static int watch(enum call call)
 
 static void tell_story(uint64_t seed)
 {
-    story_begin(seed);
+    story_begin(seed, opening_for(seed));
     run.dice = ~story.seed;
     run.barriers = run.cuts_due = run.fences_due = 0;
     run.stories++;

@@ -70,8 +70,7 @@ static void acknowledge(struct ring *ring)
         ledger->damaged = 0;
 }
 
-/* A primary that lost the end of its WAL, but nothing that pmwal has, is followed on. */
-static void replace_unsent_wal(struct ring *ring)
+void replace_unsent_wal(struct ring *ring)
 {
     struct timeline *timeline = &primary->timeline[story.timeline];
     lsn_t lsn = ring_cursor(ring).position;
@@ -83,7 +82,7 @@ static void replace_unsent_wal(struct ring *ring)
     timeline_roll_back(timeline, *mark);
 }
 
-static bool connect_to_primary(void)
+bool connect_to_primary(void)
 {
     struct ring *ring;
     if (!store_attach(story.store, &primary->timeline[1].writer.geometry, &ring, err) ||
@@ -124,7 +123,7 @@ static bool commit(void)
     return true;
 }
 
-static bool append_one_record(void)
+bool append_one_record(void)
 {
     const struct timeline *timeline = &primary->timeline[story.timeline];
     lsn_t lsn = ring_cursor(story.ring).position;
@@ -137,6 +136,11 @@ static bool append_one_record(void)
     return true;
 }
 
+bool commit_one_record(void)
+{
+    return append_one_record() && commit();
+}
+
 bool step_connect(void)
 {
     if (!connect_to_primary())
@@ -144,7 +148,7 @@ bool step_connect(void)
     if (draw(4) != 0)
         replace_unsent_wal(story.ring);
     /* If anything stale lies after the first new record, it now looks like the next one. */
-    return draw(4) == 0 || (append_one_record() && commit());
+    return draw(4) == 0 || commit_one_record();
 }
 
 /* Whole records arrive, and before their barrier the connection, the process or the power goes. */

@@ -78,7 +78,7 @@ static void leave_old_wal_on_device(void)
     timeline_roll_back(first, first->records[0]);
 }
 
-void story_begin(uint64_t seed)
+void story_begin(uint64_t seed, const struct opening *opening)
 {
     /* Large buffers come and go all the time, and fresh pages cost more than the checks do. */
     mallopt(M_MMAP_THRESHOLD, 32 * MIB);
@@ -93,11 +93,17 @@ void story_begin(uint64_t seed)
     primary_start(&story.primary, draw(UINT32_MAX));
     story.ledger = (struct ledger){.primary = &story.primary, .whole_from = story.primary.start};
     choose_settings();
+    if (opening) {
+        story.script = opening->steps;
+        story.options.ring_path = opening->ring_path;
+        story.options.mirror_path = "";
+        narrate("  but the opening has ring \"%s\" alone", opening->ring_path);
+    }
     if (strcmp(story.options.ring_path, SIM_DEVICE) == 0)
         leave_old_wal_on_device();
 }
 
-static bool step_open(void)
+bool step_open(void)
 {
     struct sweep_result swept;
     if (!store_open(&story.options, &story.store, &story.err))
@@ -124,18 +130,12 @@ static bool step_restart(void)
     return true;
 }
 
-static bool step_read(void)
+bool step_read(void)
 {
     ledger_check(&story.ledger, story.store);
     ledger_check_reopened(&story.ledger, story.options, false);
     return true;
 }
-
-struct step {
-    const char *name;
-    bool (*take)(void);
-    unsigned weight;
-};
 
 static const struct step steps[] = {
     {"stream", step_stream, 40},
@@ -165,6 +165,9 @@ static struct step choose_step(void)
 {
     uint64_t total = 0;
     size_t i = 0;
+    if (story.script && story.script->take)
+        return *story.script++;
+    story.script = NULL;
     if (!story.store)
         return (struct step){"open", step_open, 0};
     if (story.retiring)

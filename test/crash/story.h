@@ -7,6 +7,17 @@
 #include "crash/machine.h"
 #include "crash/trace.h"
 
+struct step {
+    const char *name;
+    bool (*take)(void);
+    unsigned weight;
+};
+
+struct opening {
+    const char *ring_path;
+    struct step steps[20]; /* up to the first empty one */
+};
+
 struct story {
     uint64_t seed;
     uint64_t theme;
@@ -18,6 +29,8 @@ struct story {
     uint32_t timeline; /* the one that it streams */
 
     unsigned steps;
+    const struct step *script; /* the rest of the opening, in which chance brings no mishap */
+    unsigned fences_to_live;   /* if not 0, the process is killed at that fence from now */
     bool power_failed; /* with machine->halted; else only the process was killed */
     bool unsynced;     /* a sync has failed since the machine started */
     bool skipping;     /* skip-gap was begun, and has not been seen to finish */
@@ -32,7 +45,8 @@ extern struct story story;
 /* Print each step. */
 extern bool narrating;
 
-void story_begin(uint64_t seed);
+/* The opening may be NULL. */
+void story_begin(uint64_t seed, const struct opening *opening);
 /* Takes a step, and says whether there are more. An error is a violation unless a fault struck. */
 bool story_step(void);
 /* With no more faults, the receiver must catch up with the primary and drain the ring. */
@@ -54,7 +68,18 @@ static inline bool is_heard(bool succeeded)
     return succeeded && !machine->halted;
 }
 
+bool step_open(void);
+bool step_read(void);
+
+/* openings.c: NULL for most seeds */
+const struct opening *opening_for(uint64_t seed);
+
 /* receiver.c */
+bool connect_to_primary(void);
+bool append_one_record(void);
+bool commit_one_record(void);
+/* A primary that lost the end of its WAL, but nothing that pmwal has, is followed on. */
+void replace_unsent_wal(struct ring *ring);
 bool step_connect(void);
 bool step_stream(void);
 bool step_break_off(void);
@@ -72,3 +97,5 @@ bool step_prune(void);
 bool step_amend(void);
 bool step_retire(void);
 bool step_damage(void);
+/* Durably inverts a word of a file. */
+void ruin(const char *path, uint64_t offset);

@@ -150,6 +150,23 @@ static void copies_with_different_damage_repair_each_other(void **state)
     assert_each_copy_is_whole(rig, records.end[3]);
 }
 
+static void a_record_with_a_cleared_block_in_each_copy_is_repaired(void **state)
+{
+    static const uint8_t zeros[512];
+    for (size_t i = 0; i < COUNT_OF(media); i++) {
+        AUTO_RIG struct rig *rig = rig_in(state, i, media[i], true);
+        struct records records = stream_records(rig);
+        rig_close(rig);
+        for (size_t copy = 0; copy < RING_COPIES_MAX; copy++) {
+            AUTO_CLOSE int fd = open(rig->ring_path[copy].text, O_WRONLY);
+            off_t offset = (off_t)rig_offset(records.end[1] + 1000 + copy * 9000);
+            assert_int_equal(pwrite(fd, zeros, sizeof(zeros), offset), sizeof(zeros));
+        }
+        rig_open(rig);
+        assert_each_copy_is_whole(rig, records.end[3]);
+    }
+}
+
 static void damage_to_both_copies_is_reported(void **state)
 {
     AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, true);
@@ -250,6 +267,7 @@ int main(void)
         test_in_directory(damage_is_never_drained),
         test_in_directory(each_copy_repairs_the_other),
         test_in_directory(copies_with_different_damage_repair_each_other),
+        test_in_directory(a_record_with_a_cleared_block_in_each_copy_is_repaired),
         test_in_directory(damage_to_both_copies_is_reported),
         test_in_directory(either_state_slot_is_enough),
         test_in_directory(a_ring_without_a_state_is_refused),

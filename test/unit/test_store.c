@@ -88,6 +88,16 @@ static void a_commit_before_a_record_longer_than_the_ring_is_served(void **state
         assert_serves(rig, rig->store, 1, min_u64(lsn + MIB, end));
 }
 
+static void a_provisional_file_that_was_never_listed_goes_with_its_segment(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct path leftover = path_format("%s.provisional", archived(rig, RIG_START).text);
+    struct error err;
+    assert_succeeds(file_replace(leftover.text, "", 0, &err));
+    fill_segments(rig, 1);
+    assert_int_equal(access(leftover.text, F_OK), -1);
+}
+
 static void a_damaged_or_missing_file_is_refused_until_it_is_pushed(void **state)
 {
     AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
@@ -129,6 +139,7 @@ int main(void)
         test_in_directory(the_end_of_a_switch_record_is_a_whole_segment),
         test_in_directory(a_new_timeline_has_all_that_was_pushed_before_its_fork),
         test_in_directory(a_commit_before_a_record_longer_than_the_ring_is_served),
+        test_in_directory(a_provisional_file_that_was_never_listed_goes_with_its_segment),
         test_in_directory(a_damaged_or_missing_file_is_refused_until_it_is_pushed),
         test_in_directory(with_a_damaged_catalog_nothing_is_known_to_be_absent),
     };

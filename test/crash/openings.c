@@ -1,0 +1,88 @@
+/* Scripted first steps, for the coincidences that chance would hardly ever bring about. Each of
+ * them is the only thing that some barrier is there for. The story then goes on at random. */
+#include "crash/story.h"
+#include "ring/internal.h"
+
+#define RING SIM_DAX "/ring"
+/* Of every this many seeds, the last few have an opening. */
+#define CYCLE 16
+
+/* In a commit, that is the recorded end's. In a move of the ring, it is the WAL's. */
+static bool doom_second_fence(void)
+{
+    story.fences_to_live = 2;
+    return true;
+}
+
+static bool cut_power(void)
+{
+    machine->halted = story.power_failed = true;
+    return true;
+}
+
+/* Caches may write back whatever they like, whenever they like. */
+static bool write_back_wal(void)
+{
+    inode_settle(machine_find(RING), ANYWHERE, RING_HEADER_SIZE, GIB);
+    return true;
+}
+
+static bool tear_first_of_two_records(void)
+{
+    lsn_t first = ring_cursor(story.ring).position;
+    for (int records = 0; records < 2; records++) {
+        if (!append_one_record())
+            return false;
+    }
+    write_back_wal();
+    ruin(RING, ring_offset(story.ring, first));
+    return cut_power();
+}
+
+static bool roll_primary_back(void)
+{
+    replace_unsent_wal(story.ring);
+    return true;
+}
+
+static bool ruin_one_state(void)
+{
+    ruin(RING, (1 + draw(2)) * MEDIUM_BLOCK_MAX);
+    return true;
+}
+
+static bool resize_ring(void)
+{
+    store_close(&story.store);
+    story.ring = NULL;
+    story.options.ring_size += MIB;
+    return true;
+}
+
+#define STEP(function) {#function, function, 0}
+#define FIRST_COMMIT STEP(step_open), STEP(connect_to_primary), STEP(commit_one_record)
+
+static const struct opening openings[] = {
+    /* A killed process leaves one state in a cache, and the next process overwrites the other. */
+    {RING, {FIRST_COMMIT, STEP(doom_second_fence), STEP(commit_one_record), STEP(step_open)}},
+    /* A whole record lies after a torn one, and the primary then writes other records there. */
+    {RING,
+     {FIRST_COMMIT, STEP(tear_first_of_two_records), STEP(step_open), STEP(connect_to_primary),
+      STEP(roll_primary_back), STEP(commit_one_record)}},
+    /* An earlier ring's records follow the new ring's first. */
+    {SIM_DEVICE, {FIRST_COMMIT, STEP(commit_one_record)}},
+    /* A new ring has received the store's last records, but not the state that says so. */
+    {RING,
+     {FIRST_COMMIT, STEP(commit_one_record), STEP(commit_one_record), STEP(commit_one_record),
+      STEP(resize_ring), STEP(step_open), STEP(doom_second_fence), STEP(connect_to_primary),
+      STEP(write_back_wal), STEP(cut_power), STEP(step_promote), STEP(step_open),
+      STEP(connect_to_primary), STEP(commit_one_record)}},
+    /* Only one commit has been recorded, and one of the two states is then damaged. */
+    {RING, {FIRST_COMMIT, STEP(cut_power), STEP(ruin_one_state), STEP(step_open), STEP(step_read)}},
+};
+
+const struct opening *opening_for(uint64_t seed)
+{
+    size_t index = CYCLE - 1 - seed % CYCLE;
+    return index < COUNT_OF(openings) ? &openings[index] : NULL;
+}

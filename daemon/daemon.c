@@ -5,14 +5,14 @@
 
 #include <openssl/crypto.h>
 
-#include "device.h"
-#include "drainer.h"
 #include "metrics/metrics.h"
 #include "redirect.h"
 #include "serve/server.h"
 #include "socket_link.h"
 #include "supervisor.h"
 #include "text.h"
+#include "upkeep/device_watch.h"
+#include "upkeep/drainer.h"
 #include "upkeep/forwarder.h"
 #include "upkeep/keeper.h"
 

@@ -165,7 +165,7 @@ bool log_start(struct error *err)
     HOLD(&logger.lock);
     if ((errno = pthread_create(&logger.writer, NULL, write_queue, NULL)) != 0)
         return fail_errno(err, "could not start the log's thread");
-    pthread_setname_np(logger.writer, "pmwal-log");
+    pthread_setname_np(logger.writer, "pmwal log");
     logger.queueing = true;
     return true;
 }

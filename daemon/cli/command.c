@@ -62,12 +62,3 @@ bool command_needs_store(const struct invocation *call, struct error *err)
                      call->command->takes & TAKES_SERVER ? " or --server CONNINFO" : "",
                      call->source.file ? call->source.file : PMWAL_SETTINGS_FILE);
 }
-
-bool command_open_store(const struct invocation *call, enum store_mode mode, struct store **store,
-                        struct error *err)
-{
-    if (call->server)
-        return fail(err, "this needs the store itself: give -D or -c in place of --server");
-    struct store_options options = settings_store_options(&call->settings, mode);
-    return command_needs_store(call, err) && store_open(&options, store, err);
-}

@@ -82,8 +82,5 @@ int command_fail(const struct invocation *call, const struct error *err);
 /* The same for a mistake on the command line, with a pointer to --help. */
 int command_usage_error(const struct invocation *call, const char *format, ...) PRINTF_LIKE(2);
 
-/* Opens the store that the settings name. It fails under --server. */
-bool command_open_store(const struct invocation *call, enum store_mode mode, struct store **store,
-                        struct error *err);
 /* Fails, with the ways to name one, unless the settings name a store. */
 bool command_needs_store(const struct invocation *call, struct error *err);

@@ -101,7 +101,7 @@ static bool load_file(struct loader *loader, const char *path, struct error *err
     return true;
 }
 
-void settings_default(struct settings *settings)
+static void settings_default(struct settings *settings)
 {
     struct error err;
     memset(settings, 0, sizeof(*settings));

@@ -15,7 +15,6 @@ struct settings_source {
     size_t override_count;
 };
 
-void settings_default(struct settings *settings);
 /* An error names the file and the line, and leaves the values that came before it. socket_dir is
  * archive_dir unless it was set. */
 bool settings_load(const struct settings_source *source, struct settings *settings,

@@ -4,15 +4,6 @@
 
 #define STRANGERS_MAX 1000
 
-static bool is_ancestor(const struct wal_history *history, uint32_t timeline)
-{
-    for (size_t i = 0; i < history->count; i++) {
-        if (history->branches[i].timeline == timeline)
-            return true;
-    }
-    return false;
-}
-
 static bool lacks_history(struct store *store, uint32_t timeline)
 {
     AUTO_STORE_FILE struct store_file *file = NULL;
@@ -55,7 +46,7 @@ bool join_histories(struct store *store, struct link *link, const struct server_
     for (uint32_t timeline = 2; timeline <= newest; timeline++) {
         AUTO_RESULT PGresult *result = NULL;
         const char *text;
-        if (!is_ancestor(&server->history, timeline) &&
+        if (!wal_history_find(&server->history, timeline) &&
             (newest - timeline > STRANGERS_MAX || !lacks_history(store, timeline)))
             continue;
         bool sent = survey_history(link, timeline, &result, &text, &size, err);

@@ -48,7 +48,8 @@ bool link_has_buffered(const struct link *link)
     return ssl && SSL_pending(ssl) > 0;
 }
 
-bool link_wait(struct link *link, struct error *err)
+/* Waits until input has been read. */
+static bool link_wait(struct link *link, struct error *err)
 {
     int unsent = PQflush(link->connection);
     struct pollfd fds[] = {{PQsocket(link->connection), POLLIN | (unsent ? POLLOUT : 0), 0},

@@ -49,8 +49,6 @@ bool link_run(struct link *link, PGresult **result, struct error *err, const cha
     PRINTF_LIKE(4);
 /* Waits for the next result, which is NULL after the last. A server's error is a failure. */
 bool link_result(struct link *link, PGresult **result, struct error *err);
-/* Waits until input has been read. */
-bool link_wait(struct link *link, struct error *err);
 /* Waits for the next COPY message, which the caller frees with PQfreemem. The size is 0 once the
  * server has ended the COPY. */
 bool link_copy_data(struct link *link, char **data, size_t *size, struct error *err);

@@ -1,19 +1,10 @@
 #include "receive/plan.h"
 
-static const struct wal_branch *find_branch(const struct wal_history *history, uint32_t timeline)
-{
-    for (size_t i = 0; i < history->count; i++) {
-        if (history->branches[i].timeline == timeline)
-            return &history->branches[i];
-    }
-    return NULL;
-}
-
 /* Where the server's history leaves the store's, or 0 if the store cannot follow it. */
 static lsn_t find_fork(const struct wal_history *ours, const struct wal_history *theirs)
 {
     const struct wal_branch *tip = wal_history_tip(ours);
-    const struct wal_branch *same = find_branch(theirs, tip->timeline);
+    const struct wal_branch *same = wal_history_find(theirs, tip->timeline);
     if (wal_history_tip(theirs)->timeline < tip->timeline)
         return 0;
     /* A store that took over bare segments may not know its own ancestry. */

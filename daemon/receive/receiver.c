@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <sys/eventfd.h>
 
-#include "drainer.h"
 #include "log.h"
 #include "receive/internal.h"
+#include "upkeep/drainer.h"
 
 #define RETRY_MIN (25 * NS_PER_MS)
 #define RETRY_MAX NS_PER_S

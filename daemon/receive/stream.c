@@ -6,11 +6,11 @@
 #include <assert.h>
 #include <ev.h>
 
-#include "drainer.h"
 #include "log.h"
 #include "receive/internal.h"
 #include "receive/message.h"
 #include "receive/poller.h"
+#include "upkeep/drainer.h"
 
 /* While the server says that more is on its way, a batch waits for it, up to these. */
 #define BATCH_MAX (2 * MIB)

@@ -2,11 +2,11 @@
 #include <sys/statvfs.h>
 
 #include "config/conninfo.h"
-#include "device.h"
 #include "redirect.h"
 #include "serve/handlers.h"
 #include "serve/session.h"
 #include "text.h"
+#include "upkeep/device_watch.h"
 
 #define NOTES_MAX (TOPIC_COUNT + 8)
 

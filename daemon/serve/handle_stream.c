@@ -1,9 +1,9 @@
 /* The operator's decisions about the stream from the primary. */
-#include "device.h"
 #include "redirect.h"
 #include "serve/handlers.h"
 #include "store/follow.h"
 #include "store/tail.h"
+#include "upkeep/device_watch.h"
 
 static struct receiver *receiver_of(const struct call *call)
 {

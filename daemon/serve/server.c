@@ -157,7 +157,7 @@ static void *listener_main(void *argument)
     size_t count = server->listeners.count;
     struct pollfd fds[LISTENERS_MAX + 1];
     struct error err;
-    pthread_setname_np(pthread_self(), "pmwal-serve");
+    pthread_setname_np(pthread_self(), "pmwal serve");
     for (size_t i = 0; i <= count; i++)
         fds[i] = (struct pollfd){i < count ? server->listeners.fds[i] : server->wake_fd, POLLIN, 0};
 

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "util/file.h"
+
 static void close_descriptors(struct worker *worker)
 {
     cleanup_close(&worker->wake_fd);
@@ -17,7 +19,7 @@ bool worker_start(struct worker *worker, const char *name, void *(*run)(void *),
     if (worker->wake_fd >= 0 && worker->stop_fd >= 0) {
         errno = pthread_create(&worker->thread, NULL, run, context);
         if (errno == 0) {
-            pthread_setname_np(worker->thread, name);
+            pthread_setname_np(worker->thread, path_format("pmwal %s", name).text);
             return true;
         }
     }
@@ -46,9 +48,14 @@ static bool await(const struct worker *worker, int wake_fd, int64_t timeout)
     return events[0].revents == 0;
 }
 
+bool worker_rest(const struct worker *worker, int64_t time)
+{
+    return await(worker, -1, time);
+}
+
 bool worker_is_stopping(const struct worker *worker)
 {
-    return !await(worker, -1, 0);
+    return !worker_rest(worker, 0);
 }
 
 bool worker_wait(struct worker *worker, int64_t timeout)

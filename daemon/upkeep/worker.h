@@ -19,6 +19,8 @@ void worker_wake(struct worker *worker);
 /* Returns once the thread has ended. */
 void worker_stop(struct worker *worker);
 
-/* These are for the thread itself. The wait is false once it should end. */
+/* These are for the thread itself. A wait or a rest is false once it should end. */
 bool worker_is_stopping(const struct worker *worker);
 bool worker_wait(struct worker *worker, int64_t timeout);
+/* A wait that no wake cuts short. */
+bool worker_rest(const struct worker *worker, int64_t time);

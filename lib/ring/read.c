@@ -94,7 +94,7 @@ bool ring_check(struct ring *ring, const struct ring_view *view, struct wal_curs
     return true;
 }
 
-void ring_salvage(struct ring *ring, lsn_t lsn, void *data, size_t size)
+static void salvage(struct ring *ring, lsn_t lsn, void *data, size_t size)
 {
     struct error ignored;
     if (ring_run(ring, lsn, size) == size && read_any_copy(ring, 0, lsn, data, size, &ignored))
@@ -105,4 +105,17 @@ void ring_salvage(struct ring *ring, lsn_t lsn, void *data, size_t size)
             memset((char *)data + done, 0, run);
         done += run;
     }
+}
+
+bool ring_range_read(void *context, void *data, size_t size, struct error *err)
+{
+    struct ring_range *range = context;
+    size_t held = min_u64(size, max_u64(range->end, range->next) - range->next);
+    if (!range->view)
+        salvage(range->ring, range->next, data, held);
+    else if (held > 0 && !ring_read(range->ring, range->view, range->next, data, held, err))
+        return false;
+    memset((char *)data + held, 0, size - held);
+    range->next += size;
+    return true;
 }

@@ -75,6 +75,17 @@ bool ring_refresh(struct ring *ring, struct error *err);
 /* Reads below view->stored. ERROR_MOVED if the bytes have left the ring since the view. */
 bool ring_read(struct ring *ring, const struct ring_view *view, lsn_t lsn, void *data, size_t size,
                struct error *err);
+
+/* The context of a byte_source that gives a range of the ring, and then zeros. */
+struct ring_range {
+    struct ring *ring;
+    /* NULL, for the writer, salvages whatever lies there, with zeros for what cannot be read. */
+    const struct ring_view *view;
+    lsn_t next;
+    lsn_t end;
+};
+bool ring_range_read(void *range, void *data, size_t size, struct error *err);
+
 /* Checks records from the cursor until its mark reaches a position, at most view->end. */
 bool ring_check(struct ring *ring, const struct ring_view *view, struct wal_cursor *cursor,
                 lsn_t until, struct error *err);
@@ -117,8 +128,6 @@ struct ring_survey {
 bool ring_survey(struct ring *ring, struct ring_survey *survey, struct error *err);
 /* Makes the surveyed end durable, and erases all after it. */
 bool ring_recover(struct ring *ring, const struct ring_survey *survey, struct error *err);
-/* Reads whatever lies at these positions, with zeros for what cannot be read. */
-void ring_salvage(struct ring *ring, lsn_t lsn, void *data, size_t size);
 
 /* Zeroes the blocks that raise SIGBUS, so that they can be written. A survey must follow. */
 bool ring_clear_unreadable(struct ring *ring, struct error *err);

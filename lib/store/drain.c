@@ -8,24 +8,6 @@
  * up to the ring's end, and are installed once that end has passed them. */
 #include "store/internal.h"
 
-struct ring_source {
-    struct ring *ring;
-    const struct ring_view *view;
-    lsn_t next;
-    lsn_t end; /* zeros follow */
-};
-
-static bool read_ring(void *context, void *data, size_t size, struct error *err)
-{
-    struct ring_source *source = context;
-    size_t held = min_u64(size, max_u64(source->end, source->next) - source->next);
-    if (held > 0 && !ring_read(source->ring, source->view, source->next, data, held, err))
-        return false;
-    memset((char *)data + held, 0, size - held);
-    source->next += size;
-    return true;
-}
-
 static bool blame_ring(struct store *store, struct error *err)
 {
     if (err->kind == ERROR_DAMAGE)
@@ -58,8 +40,8 @@ static bool stage_from_ring(struct store *store, const struct ring_view *view, e
 {
     struct wal_geometry geometry = store_geometry(store);
     lsn_t start = view->base.position;
-    struct ring_source context = {store->ring, view, start, start + length};
-    struct byte_source source = {read_ring, &context, geometry.segment_size};
+    struct ring_range range = {store->ring, view, start, start + length};
+    struct byte_source source = {ring_range_read, &range, geometry.segment_size};
     return stage(store, wal_name_at(&geometry, view->timeline, start, kind), &source, view->base,
                  length, scan, staged, err) ||
            blame_ring(store, err);

@@ -5,32 +5,16 @@
 /* A survey may meet poison that nothing had touched before. */
 #define SURVEYS_MAX 3
 
-struct salvage {
-    struct ring *ring;
-    lsn_t next;
-    lsn_t end;
-};
-
-static bool read_salvage(void *context, void *data, size_t size, struct error *err)
-{
-    struct salvage *salvage = context;
-    size_t held = min_u64(size, max_u64(salvage->end, salvage->next) - salvage->next);
-    (void)err;
-    ring_salvage(salvage->ring, salvage->next, data, held);
-    memset((char *)data + held, 0, size - held);
-    salvage->next += size;
-    return true;
-}
-
 /* Good records may follow the damage, and may be the only copy. Recovery is about to erase them. */
 static bool salvage_segments(struct store *store, lsn_t from, struct error *err)
 {
     struct wal_geometry geometry = store_geometry(store);
     struct ring_view view = ring_view(store->ring);
-    struct salvage salvage = {store->ring,
-                              max_u64(segment_start(&geometry, from), view.base.position),
-                              ring_limit(store->ring)};
-    struct byte_source source = {read_salvage, &salvage, geometry.segment_size};
+    struct ring_range salvage = {.ring = store->ring,
+                                 .next =
+                                     max_u64(segment_start(&geometry, from), view.base.position),
+                                 .end = ring_limit(store->ring)};
+    struct byte_source source = {ring_range_read, &salvage, geometry.segment_size};
     while (salvage.next < salvage.end) {
         struct wal_name name = wal_name_at(&geometry, view.timeline, salvage.next, WAL_SEGMENT);
         AUTO_STAGED struct archive_file staged = {0};

@@ -17,14 +17,6 @@ struct tail {
     uint32_t checked_epoch;
 };
 
-static const struct wal_branch *find_branch(const struct wal_history *history, uint32_t timeline)
-{
-    for (size_t i = 0; i < history->count; i++)
-        if (history->branches[i].timeline == timeline)
-            return &history->branches[i];
-    return NULL;
-}
-
 /* A pushed timeline that drops streamed WAL may be a stray clone's, and a standby that follows it
  * cannot come back. So it is not served until the stream has gone there. */
 static bool is_trusted(struct store *store, const struct ring_view *view, uint32_t timeline,
@@ -36,7 +28,7 @@ static bool is_trusted(struct store *store, const struct ring_view *view, uint32
         return true;
     if (!store_history(store, timeline, &history, err))
         return false;
-    const struct wal_branch *streamed = find_branch(&history, view->timeline);
+    const struct wal_branch *streamed = wal_history_find(&history, view->timeline);
     *trusted = streamed && streamed->end >= view->end;
     return true;
 }
@@ -79,7 +71,7 @@ static bool look(struct tail *tail, struct ring_view *view, struct error *err)
         if (!store_history(tail->store, tip.timeline, &tail->history, err))
             return false;
     }
-    const struct wal_branch *own = find_branch(&tail->history, tail->timeline);
+    const struct wal_branch *own = wal_history_find(&tail->history, tail->timeline);
     if (!own)
         return fail_as(err, ERROR_CONFLICT, "requested timeline %u is not in this server's history",
                        tail->timeline);
@@ -110,7 +102,7 @@ bool tail_open(struct store *store, uint32_t timeline, lsn_t position, struct ta
 static lsn_t ring_reach(const struct tail *tail, const struct ring_view *view)
 {
     lsn_t position = tail->state.position;
-    const struct wal_branch *branch = find_branch(&tail->history, view->timeline);
+    const struct wal_branch *branch = wal_history_find(&tail->history, view->timeline);
     if (view->vacant || !branch || position < view->base.position)
         return position;
     return max_u64(position, min_u64(view->end, branch->end));

@@ -68,6 +68,15 @@ const struct wal_branch *wal_history_tip(const struct wal_history *history)
     return &history->branches[history->count - 1];
 }
 
+const struct wal_branch *wal_history_find(const struct wal_history *history, uint32_t timeline)
+{
+    for (size_t i = 0; i < history->count; i++) {
+        if (history->branches[i].timeline == timeline)
+            return &history->branches[i];
+    }
+    return NULL;
+}
+
 const struct wal_branch *wal_history_at(const struct wal_history *history, lsn_t lsn)
 {
     const struct wal_branch *branch = wal_history_tip(history);

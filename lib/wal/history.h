@@ -27,6 +27,8 @@ bool wal_history_parse(uint32_t timeline, const char *text, size_t size,
 void wal_history_free(struct wal_history *history);
 
 const struct wal_branch *wal_history_tip(const struct wal_history *history);
+/* NULL unless the timeline is this one or an ancestor. */
+const struct wal_branch *wal_history_find(const struct wal_history *history, uint32_t timeline);
 /* The branch that wrote the byte at this position. */
 const struct wal_branch *wal_history_at(const struct wal_history *history, lsn_t lsn);
 /* The timeline in the name of the file that holds this position. A new timeline's first segment

@@ -33,7 +33,7 @@ def program() -> Path:
     return system.runnable_copy(built.resolve())
 
 
-class Pmwal:
+class Pmwal(system.Service):
     """Settings go to a file, which the daemon and the client commands get with -c."""
 
     def __init__(self, lab: Lab, name: str, settings: Mapping[str, object]) -> None:
@@ -44,7 +44,6 @@ class Pmwal:
         self.log_path = lab.root / f"{name}.log"
         self.env = dict(lab.env)
         self.settings: dict[str, object] = {"archive_dir": lab.root / name, "ring_size": "8MB"}
-        self.process: subprocess.Popen[bytes] | None = None
         self.configure(**settings)
 
     @property
@@ -63,14 +62,6 @@ class Pmwal:
     def conninfo(self) -> str:
         """Its Unix socket, for a standby or for --server."""
         return f"host={self.directory} port={self.port}"
-
-    @property
-    def running(self) -> bool:
-        return self.process is not None and self.process.poll() is None
-
-    @property
-    def log(self) -> str:
-        return system.read_log(self.log_path)
 
     # The daemon
 

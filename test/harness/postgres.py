@@ -37,7 +37,7 @@ DEFAULTS = {
 STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 
 
-class Postgres:
+class Postgres(system.Service):
     def __init__(self, lab: Lab, name: str, installation: Installation, segment_mb: int) -> None:
         self.lab = lab
         self.name = name
@@ -50,19 +50,10 @@ class Postgres:
         self.port = system.free_port()
         self.settings: dict[str, object] = dict(DEFAULTS)
         self.env = lab.env | installation.env
-        self.process: subprocess.Popen[bytes] | None = None
 
     @property
     def conninfo(self) -> str:
         return f"host=127.0.0.1 port={self.port} user=postgres"
-
-    @property
-    def running(self) -> bool:
-        return self.process is not None and self.process.poll() is None
-
-    @property
-    def log(self) -> str:
-        return system.read_log(self.log_path)
 
     def tool(self, name: str, *arguments: Argument, **options: Any) -> subprocess.CompletedProcess:
         """Runs one of this installation's programs, such as pg_waldump."""

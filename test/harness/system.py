@@ -199,3 +199,18 @@ def is_alive(pid: int) -> bool:
 def children_of(parent: int) -> list[int]:
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
     return [pid for pid in pids if int(_process_fields(pid)[1]) == parent]
+
+
+class Service:
+    """A program that a test may start and stop several times, with one log."""
+
+    process: subprocess.Popen[bytes] | None = None
+    log_path: Path
+
+    @property
+    def running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    @property
+    def log(self) -> str:
+        return read_log(self.log_path)

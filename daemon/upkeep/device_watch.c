@@ -1,4 +1,4 @@
-#include "device.h"
+#include "upkeep/device_watch.h"
 
 #include "daemon.h"
 #include "locality.h"

@@ -170,13 +170,30 @@ bool ring_record(struct ring *ring, struct error *err)
     return record_progress(ring, ring->written, err);
 }
 
+/* Zeroes one word, so that recovery stops there. The rest of its block is written as it was. */
+static bool cut_off(struct ring *ring, lsn_t lsn, struct error *err)
+{
+    struct medium *first = ring->copy[0];
+    size_t size = min_u64(ring->written - lsn, MEDIUM_BLOCK_MAX - lsn % MEDIUM_BLOCK_MAX);
+    AUTO_FREE void *bytes = malloc(size);
+    if (!bytes || !ring_barrier(ring, err) ||
+        !first->ops->read(first, ring_offset(ring, lsn), bytes, size, err)) {
+        ring->failed = true;
+        return bytes ? false : fail_memory(err);
+    }
+    memset(bytes, 0, sizeof(uint64_t));
+    return ring_write(ring, lsn, bytes, size, err) && ring_barrier(ring, err);
+}
+
+/* Whole records are cut off first. Half erased, an abandoned one among them would still pass. */
 bool ring_rewind(struct ring *ring, struct error *err)
 {
     struct ring_state state = ring_current_state(ring);
     struct wal_cursor cursor = ring_resume_cursor(ring, &state);
     assert(!ring->failed);
     ring->stored = cursor.position;
-    if (!ring_erase(ring, cursor.position, ring->written, err))
+    if ((ring->appended.end > cursor.position && !cut_off(ring, cursor.position, err)) ||
+        !ring_erase(ring, cursor.position, ring->written, err))
         return false;
     ring->checker.cursor = cursor;
     ring->appended = ring->mark;

@@ -50,6 +50,7 @@ HARMLESS = {
     TEMPORARY_DIRECTORY: "nothing in pmwal/tmp has to last",
     "barrier: create_on_device": "the next fence also comes before the magic number",
     "barrier: ring_restart > ring_erase > ring_barrier": "write_prefix's barrier follows",
+    "barrier: cut_off > ring_barrier #1": "it only empties the direct medium's buffer",
     "barrier: survey_and_repair > ring_barrier": "it only empties the direct medium's buffer",
 }
 # Sites whose work another happens to do as well, so the two are left out together.

@@ -39,6 +39,12 @@ static bool tear_first_of_two_records(void)
     return cut_power();
 }
 
+static bool append_abandoned_record(void)
+{
+    primary_abandon_record(&story.primary);
+    return append_one_record();
+}
+
 static bool roll_primary_back(void)
 {
     replace_unsent_wal(story.ring);
@@ -59,7 +65,10 @@ static bool resize_ring(void)
     return true;
 }
 
-#define STEP(function) {#function, function, 0}
+#define STEP(function)                                                                             \
+    {                                                                                              \
+#function, function, 0                                                                     \
+    }
 #define FIRST_COMMIT STEP(step_open), STEP(connect_to_primary), STEP(commit_one_record)
 
 static const struct opening openings[] = {
@@ -69,6 +78,8 @@ static const struct opening openings[] = {
     {RING,
      {FIRST_COMMIT, STEP(tear_first_of_two_records), STEP(step_open), STEP(connect_to_primary),
       STEP(roll_primary_back), STEP(commit_one_record)}},
+    /* The link breaks between an abandoned record's arrival and its barrier. */
+    {RING, {FIRST_COMMIT, STEP(append_abandoned_record), STEP(connect_to_primary)}},
     /* An earlier ring's records follow the new ring's first. */
     {SIM_DEVICE, {FIRST_COMMIT, STEP(commit_one_record)}},
     /* A new ring has received the store's last records, but not the state that says so. */

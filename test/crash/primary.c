@@ -53,6 +53,15 @@ void primary_write(struct primary *primary)
     note_record(timeline, is_switch);
 }
 
+void primary_abandon_record(struct primary *primary)
+{
+    UNWATCHED;
+    struct timeline *timeline = &primary->timeline[primary->current];
+    write_abandoned_record(&timeline->writer, align_up(timeline->writer.end, PAGE) + 2 * PAGE);
+    write_record(&timeline->writer, 42);
+    note_record(timeline, false);
+}
+
 void primary_start(struct primary *primary, uint64_t seed)
 {
     UNWATCHED;

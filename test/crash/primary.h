@@ -29,6 +29,8 @@ void primary_free(struct primary *primary);
 /* Writes a record, if there is room. Its size depends only on its position, so the WAL that
  * replaces an abandoned tail lines up with that tail, and stale records look as if they follow. */
 void primary_write(struct primary *primary);
+/* Crashes inside a record, and writes another over the rest of it. */
+void primary_abandon_record(struct primary *primary);
 /* Starts the next timeline at the end of one of the current timeline's records. */
 void primary_promote(struct primary *primary, struct wal_mark fork);
 /* Where the primary's history leaves this timeline. */

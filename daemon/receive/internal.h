@@ -47,12 +47,13 @@ static inline bool set_back(struct setback *setback, enum receiver_state state)
     return false;
 }
 
-/* A COPY that has been started. */
+/* What joining has found out about a server. */
 struct stream_start {
     struct server_facts server;
     uint32_t timeline;
     bool matched;   /* the server repeated the store's last bytes */
     bool unchecked; /* the store has such bytes, but they could not be compared */
+    bool announced; /* the state is already "streaming" */
     lsn_t owed;
 };
 
@@ -63,8 +64,10 @@ bool receiver_ring_is_full(struct setback *setback);
 /* Takes in news. False if the stream must end for a pause or a stop. */
 bool receiver_attend(struct receiver *receiver, struct feedback *feedback);
 
-/* join.c: checks the server against the store, readies the ring, and starts the COPY. */
+/* join.c: checks the server against the store, and readies the ring. */
 bool join_server(struct receiver *receiver, struct stream_start *start, struct setback *setback);
+/* Starts a COPY through the slot, which it creates if that is missing or invalidated. */
+bool join_start_copy(struct receiver *receiver, uint32_t timeline, lsn_t lsn, struct error *err);
 /* Makes the plan, and refuses a server that the store must not follow. */
 bool join_plan(struct store *store, struct link *link, const struct server_facts *server,
                struct store_end *end, struct plan *plan, struct setback *setback);
@@ -77,6 +80,9 @@ bool join_histories(struct store *store, struct link *link, const struct server_
 
 /* detour.c: after the server has missed a file, stores what it has before the timeline's fork. */
 bool detour_to_fork(struct receiver *receiver, const struct stream_start *start, struct error *err);
+
+/* catch_up.c: takes the bulk of a backlog that is larger than the ring, if there is one. */
+bool catch_up(struct receiver *receiver, struct stream_start *start, struct setback *setback);
 
 /* stream.c: true if the timeline ended, or the position of -E was reached. */
 bool stream_run(struct receiver *receiver, const struct stream_start *start,

@@ -198,11 +198,10 @@ static bool prepare_slot(struct receiver *receiver, const struct server_facts *s
            (link_failed_with(link, SQLSTATE_DUPLICATE) && survey_oldest(link, server, kept, err));
 }
 
-static bool start_copy(struct receiver *receiver, uint32_t timeline, struct error *err)
+bool join_start_copy(struct receiver *receiver, uint32_t timeline, lsn_t lsn, struct error *err)
 {
     struct link *link = &receiver->link;
     const char *slot = receiver->settings.slot;
-    lsn_t lsn = ring_cursor(receiver->ring).position;
     if (survey_start(link, slot, timeline, lsn, err))
         return true;
     bool invalidated = link_failed_with(link, SQLSTATE_INVALIDATED);
@@ -260,5 +259,5 @@ bool join_server(struct receiver *receiver, struct stream_start *start, struct s
     start->timeline = plan.timeline;
     start->unchecked = !start->matched && ring_mark(receiver->ring).record_start != 0;
     start->owed = plan.owed;
-    return start_copy(receiver, plan.timeline, err);
+    return true;
 }

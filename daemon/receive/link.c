@@ -159,6 +159,12 @@ bool link_copy_data(struct link *link, char **data, size_t *size, struct error *
     return length >= -1 || link_lost(link, err);
 }
 
+bool link_send(struct link *link, const char *data, int size, struct error *err)
+{
+    return (PQputCopyData(link->connection, data, size) == 1 && PQflush(link->connection) >= 0) ||
+           link_lost(link, err);
+}
+
 bool link_end_copy(struct link *link, struct error *err)
 {
     for (;;) {

@@ -52,6 +52,8 @@ bool link_result(struct link *link, PGresult **result, struct error *err);
 /* Waits for the next COPY message, which the caller frees with PQfreemem. The size is 0 once the
  * server has ended the COPY. */
 bool link_copy_data(struct link *link, char **data, size_t *size, struct error *err);
+/* Sends a COPY message, or leaves it in libpq's buffer. It never waits. */
+bool link_send(struct link *link, const char *data, int size, struct error *err);
 /* Ends a COPY from our side, and drops whatever is still on its way. */
 bool link_end_copy(struct link *link, struct error *err);
 /* Whether TLS has read bytes that libpq has not taken. The socket does not show those. */

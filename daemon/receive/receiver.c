@@ -130,8 +130,11 @@ static bool follow_once(struct receiver *receiver, struct setback *setback)
 {
     struct stream_start start = {0};
     bool moved = false;
-    bool ended_well =
-        join_server(receiver, &start, setback) && stream_run(receiver, &start, setback);
+    bool ended_well = join_server(receiver, &start, setback) &&
+                      catch_up(receiver, &start, setback) &&
+                      join_start_copy(receiver, start.timeline,
+                                      ring_cursor(receiver->ring).position, &setback->err) &&
+                      stream_run(receiver, &start, setback);
     if (!ended_well && start.timeline != 0 &&
         link_failed_with(&receiver->link, SQLSTATE_WAL_REMOVED)) {
         struct error err;

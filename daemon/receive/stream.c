@@ -70,13 +70,6 @@ static lsn_t acknowledgeable(const struct stream *s)
     return linked && mark.record_start != 0 && mark.end >= s->start->owed ? mark.end : 0;
 }
 
-static bool send_message(struct stream *s, const char *message, int size)
-{
-    return (PQputCopyData(s->link->connection, message, size) == 1 &&
-            PQflush(s->link->connection) >= 0) ||
-           link_lost(s->link, &s->setback->err);
-}
-
 static bool reply(struct stream *s, bool ping, int64_t now)
 {
     char message[STATUS_MESSAGE_SIZE];
@@ -84,7 +77,7 @@ static bool reply(struct stream *s, bool ping, int64_t now)
     message_status(message, flush, s->receiver->settings.report_apply ? flush : 0, ping);
     s->replied_at = now;
     s->reply_wanted = false;
-    if (!send_message(s, message, sizeof(message)))
+    if (!link_send(s->link, message, sizeof(message), &s->setback->err))
         return false;
     if (flush != 0)
         PUBLISH(s->receiver->status.acked_lsn, flush);
@@ -104,12 +97,12 @@ static bool relay_feedback(struct stream *s, struct feedback feedback)
     if (moves_back(relayed->xmin, feedback.xmin) ||
         moves_back(relayed->catalog_xmin, feedback.catalog_xmin)) {
         message_feedback(message, (struct feedback){0});
-        if (!send_message(s, message, sizeof(message)))
+        if (!link_send(s->link, message, sizeof(message), &s->setback->err))
             return false;
     }
     *relayed = feedback;
     message_feedback(message, feedback);
-    return send_message(s, message, sizeof(message));
+    return link_send(s->link, message, sizeof(message), &s->setback->err);
 }
 
 static bool commit(struct stream *s)
@@ -392,6 +385,7 @@ bool stream_run(struct receiver *receiver, const struct stream_start *start,
         .committed = position,
         .first_end = ring_mark(receiver->ring).end,
         .server_end = start->server.end,
+        .announced = start->announced,
         .heard_at = now,
         .grew_at = now,
         .recorded_at = now,

@@ -1,6 +1,6 @@
 #include "receive/survey.h"
 
-#include "receive/message.h"
+#include "receive/feed.h"
 
 static bool has_row(const struct link *link, const PGresult *result, int columns,
                     const char *command, struct error *err)
@@ -74,39 +74,11 @@ bool survey_start(struct link *link, const char *slot, uint32_t timeline, lsn_t 
             fail_as(err, ERROR_UNREACHABLE, "timeline %u ended on %s", timeline, link->server));
 }
 
-static void free_message(char **data)
-{
-    PQfreemem(*data);
-}
-
-static bool copy_range(struct link *link, lsn_t lsn, char *wal, size_t size, struct error *err)
-{
-    for (size_t done = 0; done < size;) {
-        CLEANUP(free_message) char *data = NULL;
-        struct sent_message message;
-        size_t length;
-        if (!link_copy_data(link, &data, &length, err))
-            return false;
-        if (length == 0)
-            return link_end_copy(link, err) &&
-                   fail_as(err, ERROR_UNREACHABLE, "%s ended the stream early", link->server);
-        if (!message_parse(data, length, &message, err))
-            return false;
-        if (message.size == 0)
-            continue;
-        if (message.start != lsn + done)
-            return fail(err, "%s sent WAL out of order", link->server);
-        length = min_u64(message.size, size - done);
-        memcpy(wal + done, message.wal, length);
-        done += length;
-    }
-    return true;
-}
-
 bool survey_wal(struct link *link, uint32_t timeline, lsn_t lsn, char *wal, size_t size,
                 struct error *err)
 {
-    if (!survey_start(link, "", timeline, lsn, err) || !copy_range(link, lsn, wal, size, err)) {
+    AUTO_FEED struct feed feed = {.link = link, .next = lsn};
+    if (!survey_start(link, "", timeline, lsn, err) || !feed_read(&feed, wal, size, err)) {
         if (link_failed_with(link, SQLSTATE_WAL_REMOVED))
             err->kind = ERROR_ABSENT;
         return false;

@@ -114,7 +114,6 @@ static bool emit(struct encoder *encoder, const void *data, size_t size, struct 
     uint64_t to = align_down(encoder->size, WRITE_BEHIND);
     if (to > from)
         sync_file_range(encoder->fd, (off_t)from, (off_t)(to - from), SYNC_FILE_RANGE_WRITE);
-    encoder->digest = digest_add(encoder->digest, data, size);
     return true;
 }
 
@@ -126,8 +125,10 @@ static bool encode(struct encoder *encoder, struct codec_step step, struct error
         const char *fault = encoder->method->encode.step(encoder->state, &step);
         if (fault)
             return fail(err, "could not compress \"%s\": %s", encoder->path, fault);
-        if (!emit(encoder, encoder->buffer, ENCODE_ROOM - step.out_left, err))
+        size_t size = ENCODE_ROOM - step.out_left;
+        if (!emit(encoder, encoder->buffer, size, err))
             return false;
+        encoder->digest = digest_add(encoder->digest, encoder->buffer, size);
     }
     return true;
 }
@@ -145,7 +146,8 @@ bool encoder_finish(struct encoder *encoder, uint64_t *size, uint64_t *digest, s
     if (encoder->method && !encode(encoder, (struct codec_step){.in = "", .last = true}, err))
         return false;
     *size = encoder->size;
-    *digest = encoder->digest;
+    if (encoder->method)
+        *digest = encoder->digest;
     return true;
 }
 

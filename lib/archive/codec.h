@@ -30,7 +30,8 @@ bool encoder_open(struct compression compression, int fd, const char *path,
                   struct encoder **encoder, struct error *err);
 /* Takes at most CHUNK_SIZE bytes. */
 bool encoder_write(struct encoder *encoder, const void *data, size_t size, struct error *err);
-/* Gives the size and the digest of what the file now holds. Does not sync. */
+/* Gives the size of what the file now holds. The digest comes in as that of the content, and
+ * leaves as that of the file. Does not sync. */
 bool encoder_finish(struct encoder *encoder, uint64_t *size, uint64_t *digest, struct error *err);
 void encoder_free(struct encoder **encoder);
 

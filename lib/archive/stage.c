@@ -20,6 +20,7 @@ static bool copy_content(const struct byte_source *source, struct encoder *encod
             entry->content_digest = digest_add(entry->content_digest, chunk, size);
     }
     entry->length = scan ? wal_scan_length(scan) : (uint32_t)source->size;
+    entry->stored_digest = scan ? scan->digest : entry->content_digest;
     if (scan)
         entry->content_digest = wal_scan_digest(scan);
     return true;

@@ -39,7 +39,9 @@ void wal_scan_add(struct wal_scan *scan, const void *data, size_t size)
     const uint8_t *bytes = data;
     if (scan->size == 0 && scan->checker.cursor.phase == WAL_UNKNOWN)
         scan->opens_like_switch = wal_opens_like_switch(data, size);
-    if (!scan->stopped)
+    if (scan->stopped)
+        scan->digest = digest_add(scan->digest, bytes, size);
+    else
         check_and_digest(scan, bytes, size);
     if (!all_zero(data, size)) {
         size_t used = size;

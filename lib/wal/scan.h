@@ -8,7 +8,7 @@ struct wal_scan {
     lsn_t start;
     uint64_t size;             /* bytes seen */
     uint64_t used;             /* the offset after the last byte that is not zero */
-    uint64_t digest;           /* of all bytes seen, until valid WAL ends */
+    uint64_t digest;           /* of all bytes seen */
     uint64_t digest_at_record; /* of those up to the end of the last whole record */
     bool stopped;              /* valid WAL ended before the file did */
     struct error stop;         /* why it did */

@@ -1,5 +1,6 @@
 /* The steps of the receiver and the drainer, which call the store as daemon/receive does. */
 #include "crash/story.h"
+#include "store/backlog.h"
 #include "store/follow.h"
 
 static struct primary *const primary = &story.primary;
@@ -183,6 +184,38 @@ bool step_stream(void)
     bool full = ring_room(story.ring) == 0;
     return ((!full && draw(6) == 0) || commit()) &&
            (draw(4) != 0 || ring_record(story.ring, err)) && (!full || step_drain());
+}
+
+static bool add_segments(struct backlog *backlog)
+{
+    const struct wal_writer *writer = &primary->timeline[story.timeline].writer;
+    while (backlog->cursor.position + MIB <= primary_end_of(primary, story.timeline)) {
+        struct byte_span span = {(const char *)wal_writer_at(writer, backlog->cursor.position)};
+        narrate("  the segment at " LSN_FORMAT, LSN_ARGS(backlog->cursor.position));
+        story.pushed = max_u64(story.pushed, backlog->cursor.position + MIB);
+        if (!backlog_add(backlog, &(struct byte_source){span_read, &span, MIB}, err))
+            return !machine->faulted && strstr(err->message, "longer than a segment");
+        if (draw(4) == 0 && !backlog_move_ring(backlog, err))
+            return false;
+        acknowledge(story.ring);
+    }
+    return true;
+}
+
+bool step_take_backlog(void)
+{
+    if (ledger->damaged)
+        return true;
+    if (!connect_to_primary())
+        return false;
+    for (int records = 0; story.timeline == primary->current && unsent() < 3 * MIB && records < 40;
+         records++)
+        primary_write(primary);
+    AUTO_BACKLOG struct backlog backlog = backlog_begin(story.store);
+    if (!add_segments(&backlog) || !backlog_move_ring(&backlog, err))
+        return false;
+    acknowledge(story.ring);
+    return true;
 }
 
 bool step_drain(void)

@@ -87,7 +87,7 @@ void story_begin(uint64_t seed, const struct opening *opening)
     first_seed = seed;
     story = (struct story){.seed = (seed + 1) * 0x9E3779B97F4A7C15U,
                            .options = {.directory = SIM_DISK "/wal/main", .stream = true}};
-    story.theme = draw(UINT32_MAX);
+    story.theme = draw(1ULL << 32);
     machine = machine_new();
     machine->seed = draw(UINT32_MAX);
     primary_start(&story.primary, draw(UINT32_MAX));
@@ -153,6 +153,7 @@ static const struct step steps[] = {
     {"reconnect", step_reconnect, 3},
     {"restart", step_restart, 4},
     {"read", step_read, 2},
+    {"take a backlog", step_take_backlog, 1},
 };
 
 /* Each story dwells on a few kinds of step, so that their rare combinations come up. */

@@ -31,9 +31,9 @@ struct story {
     unsigned steps;
     const struct step *script; /* the rest of the opening, in which chance brings no mishap */
     unsigned fences_to_live;   /* if not 0, the process is killed at that fence from now */
-    bool power_failed; /* with machine->halted; else only the process was killed */
-    bool unsynced;     /* a sync has failed since the machine started */
-    bool skipping;     /* skip-gap was begun, and has not been seen to finish */
+    bool power_failed;         /* with machine->halted; else only the process was killed */
+    bool unsynced;             /* a sync has failed since the machine started */
+    bool skipping;             /* skip-gap was begun, and has not been seen to finish */
     bool retiring;
     lsn_t pushed; /* the end of all that the archiver has offered */
     struct error err;
@@ -83,6 +83,7 @@ void replace_unsent_wal(struct ring *ring);
 bool step_connect(void);
 bool step_stream(void);
 bool step_break_off(void);
+bool step_take_backlog(void);
 bool step_drain(void);
 bool stream_everything(void);
 

@@ -23,7 +23,7 @@ static uint64_t encode(enum codec codec, const char *path, const uint8_t *data, 
 {
     struct error err;
     uint64_t stored;
-    uint64_t digest;
+    uint64_t digest = 0;
     AUTO_ENCODER struct encoder *encoder = NULL;
     AUTO_CLOSE int fd = file_open(path, O_WRONLY | O_CREAT | O_TRUNC, &err);
     fuzz_require(

@@ -2,6 +2,7 @@
 
 #include "archive/codec.h"
 #include "unit/support.h"
+#include "util/digest.h"
 
 #define CONTENT_MAX (3 * CHUNK_SIZE + 17)
 
@@ -29,7 +30,8 @@ static int encoded_file(const char *directory, enum codec codec, size_t size, ui
         assert_succeeds(
             encoder_write(encoder, content + done, min_u64(CHUNK_SIZE, size - done), &err));
 
-    uint64_t digest, size_on_disk, digest_on_disk;
+    uint64_t digest = digest_add(0, content, size);
+    uint64_t size_on_disk, digest_on_disk;
     assert_succeeds(encoder_finish(encoder, stored, &digest, &err));
     assert_succeeds(file_size(fd, "file", &size_on_disk, &err));
     assert_succeeds(file_digest(fd, "file", size_on_disk, &digest_on_disk, &err));

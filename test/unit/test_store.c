@@ -1,4 +1,5 @@
 /* What a store serves while WAL moves through it, and when its files are damaged. */
+#include "store/backlog.h"
 #include "unit/store_rig.h"
 
 static void fill_segments(struct rig *rig, int count)
@@ -98,6 +99,35 @@ static void a_provisional_file_that_was_never_listed_goes_with_its_segment(void 
     assert_int_equal(access(leftover.text, F_OK), -1);
 }
 
+static bool add_next(struct rig *rig, struct backlog *backlog, struct error *err)
+{
+    struct byte_span span = {(const char *)wal_writer_at(&rig->wal, backlog->cursor.position)};
+    return backlog_add(backlog, &(struct byte_source){span_read, &span, MIB}, err);
+}
+
+static void a_backlog_installs_no_segment_before_its_last_record_is_checked(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct error err;
+    rig_stream(rig, write_record(&rig->wal, 100));
+    while (rig->wal.end < RIG_START + 3 * MIB)
+        write_record(&rig->wal, 300000);
+    *wal_writer_at(&rig->wal, RIG_START + 2 * MIB - 1) ^= 1;
+
+    AUTO_BACKLOG struct backlog backlog = backlog_begin(rig->store);
+    assert_succeeds(add_next(rig, &backlog, &err));
+    assert_succeeds(add_next(rig, &backlog, &err));
+    assert_fails(add_next(rig, &backlog, &err), ERROR_DAMAGE, "CRC");
+    assert_int_equal(access(archived(rig, RIG_START + MIB).text, F_OK), -1);
+
+    *wal_writer_at(&rig->wal, RIG_START + 2 * MIB - 1) ^= 1;
+    assert_succeeds(backlog_move_ring(&backlog, &err));
+    assert_int_equal(ring_cursor(rig->ring).position, RIG_START + MIB);
+    rig_stream(rig, rig->wal.end);
+    for (lsn_t lsn = RIG_START; lsn < rig->wal.end; lsn += MIB)
+        assert_serves(rig, rig->store, 1, min_u64(lsn + MIB, rig->wal.end));
+}
+
 static void a_damaged_or_missing_file_is_refused_until_it_is_pushed(void **state)
 {
     AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
@@ -140,6 +170,7 @@ int main(void)
         test_in_directory(a_new_timeline_has_all_that_was_pushed_before_its_fork),
         test_in_directory(a_commit_before_a_record_longer_than_the_ring_is_served),
         test_in_directory(a_provisional_file_that_was_never_listed_goes_with_its_segment),
+        test_in_directory(a_backlog_installs_no_segment_before_its_last_record_is_checked),
         test_in_directory(a_damaged_or_missing_file_is_refused_until_it_is_pushed),
         test_in_directory(with_a_damaged_catalog_nothing_is_known_to_be_absent),
     };

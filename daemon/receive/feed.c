@@ -1,0 +1,51 @@
+#include "receive/feed.h"
+
+bool feed_reply(struct feed *feed, struct error *err)
+{
+    char message[STATUS_MESSAGE_SIZE];
+    message_status(message, feed->acknowledged, 0, false);
+    return link_send(feed->link, message, sizeof(message), err);
+}
+
+static bool take_message(struct feed *feed, struct error *err)
+{
+    struct link *link = feed->link;
+    struct sent_message *message = &feed->message;
+    size_t size;
+    feed_close(feed);
+    if (!link_copy_data(link, &feed->held, &size, err))
+        return false;
+    if (size == 0)
+        return link_end_copy(link, err) &&
+               fail_as(err, ERROR_UNREACHABLE, "%s ended the stream early", link->server);
+    if (!message_parse(feed->held, size, message, err))
+        return false;
+    if (message->size > 0 && message->start != feed->next)
+        return fail(err, "%s sent WAL out of order", link->server);
+    return !message->wants_reply || feed_reply(feed, err);
+}
+
+bool feed_read(void *context, void *data, size_t size, struct error *err)
+{
+    struct feed *feed = context;
+    struct sent_message *message = &feed->message;
+    for (size_t done = 0; done < size;) {
+        while (message->size == 0) {
+            feed->broken = !take_message(feed, err);
+            if (feed->broken)
+                return false;
+        }
+        size_t taken = min_u64(message->size, size - done);
+        memcpy((char *)data + done, message->wal, taken);
+        message->wal += taken;
+        message->size -= taken;
+        feed->next += taken;
+        done += taken;
+    }
+    return true;
+}
+
+void feed_close(struct feed *feed)
+{
+    PQfreemem(TAKE(feed->held));
+}

@@ -81,8 +81,8 @@ bool join_histories(struct store *store, struct link *link, const struct server_
 /* detour.c: after the server has missed a file, stores what it has before the timeline's fork. */
 bool detour_to_fork(struct receiver *receiver, const struct stream_start *start, struct error *err);
 
-/* catch_up.c: takes the bulk of a backlog that is larger than the ring, if there is one. */
-bool catch_up(struct receiver *receiver, struct stream_start *start, struct setback *setback);
+/* backlog.c: fetches the bulk of a backlog that is larger than the ring, if there is one. */
+bool take_backlog(struct receiver *receiver, struct stream_start *start, struct setback *setback);
 
 /* stream.c: true if the timeline ended, or the position of -E was reached. */
 bool stream_run(struct receiver *receiver, const struct stream_start *start,

@@ -131,7 +131,7 @@ static bool follow_once(struct receiver *receiver, struct setback *setback)
     struct stream_start start = {0};
     bool moved = false;
     bool ended_well = join_server(receiver, &start, setback) &&
-                      catch_up(receiver, &start, setback) &&
+                      take_backlog(receiver, &start, setback) &&
                       join_start_copy(receiver, start.timeline,
                                       ring_cursor(receiver->ring).position, &setback->err) &&
                       stream_run(receiver, &start, setback);

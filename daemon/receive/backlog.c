@@ -1,9 +1,9 @@
 /* Fetches a large backlog straight into the archive, and leaves its last segments to the stream.
  * Whatever the store declines is left to the stream too, which copes with it or says why not. */
+#include "store/backlog.h"
 #include "log.h"
 #include "receive/feed.h"
 #include "receive/internal.h"
-#include "store/backlog.h"
 #include "text.h"
 
 /* The ring follows, and the slot with it, after this many times its capacity. */
@@ -78,7 +78,7 @@ static bool fetch(struct receiver *receiver, struct stream_start *start, struct 
     return link_end_copy(&receiver->link, err);
 }
 
-bool catch_up(struct receiver *receiver, struct stream_start *start, struct setback *setback)
+bool take_backlog(struct receiver *receiver, struct stream_start *start, struct setback *setback)
 {
     struct error err;
     if (!is_worthwhile(receiver, start))

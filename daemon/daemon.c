@@ -6,6 +6,7 @@
 #include <openssl/crypto.h>
 
 #include "metrics/metrics.h"
+#include "owner.h"
 #include "redirect.h"
 #include "serve/server.h"
 #include "socket_link.h"
@@ -44,7 +45,8 @@ static bool open_store(struct daemon *daemon, const struct settings *settings, s
 {
     struct store_options options = settings_store_options(settings, STORE_CREATE);
     struct store_status status;
-    if (!store_open(&options, &daemon->store, err) || !store_status(daemon->store, &status, err))
+    if (!owner_check(settings->archive_dir, err) || !store_open(&options, &daemon->store, err) ||
+        !store_status(daemon->store, &status, err))
         return false;
     log_message(LEVEL_INFO, "pmwal " PMWAL_VERSION " opened the store \"%s\"",
                 settings->archive_dir);

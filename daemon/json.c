@@ -32,22 +32,15 @@ json_t *json_lsn(lsn_t lsn)
     return json_string(format_lsn(lsn).text);
 }
 
-json_t *json_at(const json_t *object, const char *path)
+const char *json_text_at(const json_t *object, const char *key)
 {
-    size_t length = strcspn(path, ".");
-    json_t *value = json_object_getn(object, path, length);
-    return path[length] ? json_at(value, path + length + 1) : value;
-}
-
-const char *json_text_at(const json_t *object, const char *path)
-{
-    const char *text = json_string_value(json_at(object, path));
+    const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
 }
 
-int64_t json_integer_at(const json_t *object, const char *path)
+int64_t json_integer_at(const json_t *object, const char *key)
 {
-    return json_integer_value(json_at(object, path));
+    return json_integer_value(json_object_get(object, key));
 }
 
 void print_json(json_t *value)

@@ -9,10 +9,8 @@
 json_t *json_text(const char *text);
 /* "X/X". */
 json_t *json_lsn(lsn_t lsn);
-/* Follows a path of keys such as "ring.used_bytes". NULL if there is nothing there. */
-json_t *json_at(const json_t *object, const char *path);
-/* The same, giving "" or 0 for what is absent or of another type. */
-const char *json_text_at(const json_t *object, const char *path);
-int64_t json_integer_at(const json_t *object, const char *path);
+/* These give "" or 0 for what is absent or of another type. */
+const char *json_text_at(const json_t *object, const char *key);
+int64_t json_integer_at(const json_t *object, const char *key);
 /* Prints the value on standard output, and releases it. */
 void print_json(json_t *value);

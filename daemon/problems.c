@@ -4,10 +4,9 @@
 #include "util/base.h"
 
 const char *const topic_names[TOPIC_COUNT] = {
-    [TOPIC_STREAM] = "stream",   [TOPIC_TIMELINE] = "timeline", [TOPIC_DRAIN] = "drain",
-    [TOPIC_ARCHIVE] = "archive", [TOPIC_FORWARD] = "forward",   [TOPIC_RETENTION] = "retention",
-    [TOPIC_DEVICE] = "device",   [TOPIC_SETTINGS] = "settings", [TOPIC_SWEEP] = "sweep",
-    [TOPIC_CLONE] = "clone",
+    [TOPIC_STREAM] = "stream",     [TOPIC_TIMELINE] = "timeline",   [TOPIC_DRAIN] = "drain",
+    [TOPIC_FORWARD] = "forward",   [TOPIC_RETENTION] = "retention", [TOPIC_DEVICE] = "device",
+    [TOPIC_SETTINGS] = "settings", [TOPIC_SWEEP] = "sweep",         [TOPIC_CLONE] = "clone",
 };
 
 struct problems {

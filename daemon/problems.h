@@ -8,7 +8,6 @@ enum topic {
     TOPIC_TIMELINE, /* an abandoned tail */
     TOPIC_CLONE,    /* a promoted copy that archives here */
     TOPIC_DRAIN,
-    TOPIC_ARCHIVE,
     TOPIC_SWEEP, /* files in the archive that fail their check */
     TOPIC_FORWARD,
     TOPIC_RETENTION,

@@ -2,6 +2,7 @@
 #include <stdarg.h>
 
 #include "check/check.h"
+#include "config/conninfo.h"
 #include "text.h"
 
 PGresult *check_query(struct checkup *checkup, const char *check, const char *format, ...)
@@ -140,14 +141,9 @@ static bool connect_primary(struct checkup *checkup, const char *database, struc
 
 static bool connect_for_sql(struct checkup *checkup, struct error *err)
 {
-    PQconninfoOption *options = PQconninfoParse(checkup->settings.primary_conninfo, NULL);
-    const char *database = "postgres";
-    for (const PQconninfoOption *option = options; option && option->keyword; option++)
-        if (strcmp(option->keyword, "dbname") == 0 && option->val && option->val[0] &&
-            strcmp(option->val, "replication") != 0)
-            database = option->val;
-    bool connected = connect_primary(checkup, database, err);
-    PQconninfoFree(options);
+    AUTO_FREE char *named = conninfo_value(checkup->settings.primary_conninfo, "dbname");
+    bool usable = named && named[0] && strcmp(named, "replication") != 0;
+    bool connected = connect_primary(checkup, usable ? named : "postgres", err);
     /* The role may be a superuser, and the database anyone's. */
     AUTO_RESULT PGresult *done = NULL;
     return connected && link_run(&checkup->primary, &done, err, "SET search_path = pg_catalog");

@@ -7,8 +7,7 @@
 #define AMPLE_SPACE (16 * GIB)
 
 /* Problems that can cost a commit, or a restore. The others are warnings. */
-static const enum topic critical_topics[] = {TOPIC_STREAM, TOPIC_DRAIN, TOPIC_ARCHIVE, TOPIC_SWEEP,
-                                             TOPIC_DEVICE};
+static const enum topic critical_topics[] = {TOPIC_STREAM, TOPIC_DRAIN, TOPIC_SWEEP, TOPIC_DEVICE};
 
 static void report_problem(struct findings *findings, const Pmwal__Problem *problem)
 {

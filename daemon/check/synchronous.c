@@ -2,28 +2,9 @@
 #include <ctype.h>
 
 #include "check/check.h"
+#include "failover/quorum.h"
 
 #define RELOAD "SELECT pg_reload_conf();"
-#define SEPARATORS " \t\n\r\f,()"
-
-/* Takes the next name, number or keyword, without its quotes. */
-static bool next_word(const char **text, char word[static SETTING_NAME_MAX])
-{
-    const char *c = *text + strspn(*text, SEPARATORS);
-    bool quoted = *c == '"';
-    size_t length = 0;
-    if (!*c)
-        return false;
-    for (c += quoted; *c && (quoted || !strchr(SEPARATORS, *c)); c++) {
-        if (quoted && *c == '"' && *++c != '"')
-            break;
-        if (length + 1 < SETTING_NAME_MAX)
-            word[length++] = *c;
-    }
-    word[length] = '\0';
-    *text = c;
-    return true;
-}
 
 /* How a value of synchronous_standby_names covers an application_name. */
 struct listing {
@@ -35,19 +16,14 @@ struct listing {
 static struct listing standby_listing(const char *names, const char *name)
 {
     struct listing listing = {0};
-    char word[SETTING_NAME_MAX];
-    const char *opening = names + strcspn(names, "(\"");
-    long places = 1;
-    bool quorum = false;
-    while (*opening == '(' && names + strspn(names, SEPARATORS) < opening &&
-           next_word(&names, word)) {
-        quorum |= strcasecmp(word, "any") == 0;
-        places = strtol(word, NULL, 10);
-    }
-    for (; !listing.by_name && next_word(&names, word); places--) {
-        listing.by_star |= strcmp(word, "*") == 0;
-        listing.by_name = strcasecmp(word, name) == 0;
-        listing.certain = listing.by_name && (quorum || (places > 0 && !listing.by_star));
+    struct quorum quorum;
+    struct error too_long; /* The server has accepted it, so the names that fit are right. */
+    quorum_parse(names, &quorum, &too_long);
+    for (size_t i = 0; i < quorum.count && !listing.by_name; i++) {
+        listing.by_star |= strcmp(quorum.names[i], "*") == 0;
+        listing.by_name = strcasecmp(quorum.names[i], name) == 0;
+        listing.certain =
+            listing.by_name && (quorum.any || (i < quorum.needed && !listing.by_star));
     }
     return listing;
 }

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <stdarg.h>
 
-#include "client/json.h"
+#include "client/message_json.h"
 #include "text.h"
 
 int ask_and_show(const struct invocation *call, const Pmwal__Request *request,

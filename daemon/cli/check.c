@@ -45,7 +45,7 @@ static void choose_primary(const struct invocation *call, struct checkup *checku
     if (setting_find("slot", &slot, &ignored))
         setting_assign(slot, status->slot, NULL, settings, &ignored);
     snprintf(settings->application_name, SETTING_NAME_MAX, "%s", status->application_name);
-    settings->stream = strcmp(status->state, "archiving") != 0;
+    settings->stream = status->application_name[0] != '\0';
     settings->report_apply = status->report_apply;
 }
 

@@ -138,7 +138,7 @@ static bool check_arguments(const struct invocation *call, struct error *err)
     }
     if (call->operand_count < least)
         return fail(err, "too few arguments: \"%s\" takes %s", call->command->name, form);
-    if (call->operand_count > most && !strstr(form, "...")) {
+    if (call->operand_count > most) {
         const char *extra = call->operands[most];
         return fail(err, "too many arguments (the first is \"%s\")",
                     conninfo_may_be_secret(extra) ? "..." : extra);

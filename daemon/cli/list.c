@@ -1,7 +1,7 @@
 /* pmwal list. */
 #include "cli/command.h"
 #include "client/client.h"
-#include "client/json.h"
+#include "client/message_json.h"
 #include "text.h"
 
 static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
@@ -58,7 +58,7 @@ static void print_range(const json_t *range)
                format_size((uint64_t)json_integer_at(range, "bytes")).text,
                format_time(json_integer_at(range, "first_time")).text,
                format_time(json_integer_at(range, "last_time")).text);
-    if (json_is_true(json_at(range, "in_ring")))
+    if (json_is_true(json_object_get(range, "in_ring")))
         fputs(files > 0 ? "; its end is in the ring" : "in the ring", stdout);
     putchar('\n');
 }
@@ -66,7 +66,7 @@ static void print_range(const json_t *range)
 static void print_gap(const json_t *gap)
 {
     printf("  %s: %s to %s  (%s to %s)\n",
-           json_is_true(json_at(gap, "accepted")) ? "Accepted gap" : "GAP",
+           json_is_true(json_object_get(gap, "accepted")) ? "Accepted gap" : "GAP",
            json_text_at(gap, "first_file"), json_text_at(gap, "last_file"),
            json_text_at(gap, "from_lsn"), json_text_at(gap, "to_lsn"));
 }
@@ -87,7 +87,7 @@ static void print_inventory(const json_t *report)
 {
     const json_t *timeline;
     size_t index, ranges = 0, gaps = 0;
-    json_array_foreach (json_at(report, "timelines"), index, timeline) {
+    json_array_foreach (json_object_get(report, "timelines"), index, timeline) {
         int64_t number = json_integer_at(timeline, "timeline");
         printf("Timeline %" PRId64, number);
         if (json_integer_at(timeline, "parent") != 0)
@@ -95,8 +95,8 @@ static void print_inventory(const json_t *report)
                    json_text_at(timeline, "fork_lsn"));
         putchar('\n');
         for (;;) {
-            const json_t *range = next_on(json_at(report, "ranges"), ranges, number);
-            const json_t *gap = next_on(json_at(report, "gaps"), gaps, number);
+            const json_t *range = next_on(json_object_get(report, "ranges"), ranges, number);
+            const json_t *gap = next_on(json_object_get(report, "gaps"), gaps, number);
             if (!range && !gap)
                 break;
             if (range && start_of(range) <= start_of(gap)) {

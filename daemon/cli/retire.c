@@ -1,5 +1,6 @@
 /* pmwal retire. */
 #include "cli/ask.h"
+#include "cli/password.h"
 #include "text.h"
 
 static void show_retirement(const Pmwal__Reply *reply)
@@ -19,6 +20,9 @@ static void show_retirement(const Pmwal__Reply *reply)
 
 static int run_retire(const struct invocation *call)
 {
+    struct error err;
+    if (!password_file_adopt(call->source.file, &err))
+        return command_fail(call, &err);
     return ask_and_show(call, EMPTY_REQUEST(RETIRE, retire), PMWAL__REPLY__KIND_RETIREMENT,
                         show_retirement);
 }

@@ -2,7 +2,7 @@
 #include <stdarg.h>
 
 #include "cli/command.h"
-#include "client/json.h"
+#include "client/message_json.h"
 #include "client/status.h"
 #include "text.h"
 

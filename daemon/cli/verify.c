@@ -1,7 +1,7 @@
 /* pmwal verify. */
 #include "cli/command.h"
 #include "client/client.h"
-#include "client/json.h"
+#include "client/message_json.h"
 #include "serve/handlers.h"
 #include "text.h"
 
@@ -29,7 +29,7 @@ static bool collect(void *context, const Pmwal__Reply *reply, struct error *err)
     if (reply->kind_case == PMWAL__REPLY__KIND_PROGRESS && verdict->show_bar)
         draw_bar(reply->progress);
     else if (reply->kind_case == PMWAL__REPLY__KIND_FINDING)
-        result = json_array_append_new(json_at(verdict->report, "findings"),
+        result = json_array_append_new(json_object_get(verdict->report, "findings"),
                                        message_to_json(&reply->finding->base));
     else if (reply->kind_case == PMWAL__REPLY__KIND_TOTALS)
         result = json_object_update_new(verdict->report, message_to_json(&reply->totals->base));
@@ -40,7 +40,7 @@ static bool collect(void *context, const Pmwal__Reply *reply, struct error *err)
 static bool ask(const struct invocation *call, const struct exchange *exchange, struct error *err)
 {
     AUTO_CLIENT struct client *client = NULL;
-    struct path control = path_format("%s/pmwal/control", call->settings.archive_dir);
+    struct path control = control_path(call->settings.archive_dir);
     if (!call->server && access(control.text, R_OK) == 0)
         return handle_verify(&(struct call){.settings = &call->settings, .exchange = exchange},
                              err);
@@ -51,9 +51,9 @@ static bool ask(const struct invocation *call, const struct exchange *exchange, 
 static void print_verdict(const json_t *report)
 {
     const json_t *finding;
-    size_t index, faults = json_array_size(json_at(report, "findings"));
+    size_t index, faults = json_array_size(json_object_get(report, "findings"));
     int64_t files = json_integer_at(report, "files");
-    json_array_foreach (json_at(report, "findings"), index, finding) {
+    json_array_foreach (json_object_get(report, "findings"), index, finding) {
         print_escaped(stdout, json_text_at(finding, "message"));
         putchar('\n');
     }
@@ -76,7 +76,7 @@ static int verify(const struct invocation *call)
     if (!finished)
         return command_fail(call, &err);
 
-    bool whole = json_array_size(json_at(report, "findings")) == 0;
+    bool whole = json_array_size(json_object_get(report, "findings")) == 0;
     json_object_set_new(report, "whole", json_boolean(whole));
     if (call->json)
         print_json(json_incref(report));

@@ -4,6 +4,7 @@
 
 #include "client/channel.h"
 #include "config/load.h"
+#include "owner.h"
 
 struct client {
     const char *conninfo;
@@ -55,7 +56,7 @@ static bool call_inside(struct daemon *daemon, const struct request_type *type, 
     return type->handle(&call, err);
 }
 
-static bool call_offline(const struct request_type *type, struct call call, struct error *err)
+static bool open_and_call(const struct request_type *type, struct call call, struct error *err)
 {
     AUTO_STORE struct store *store = NULL;
     struct store_options options = settings_store_options(
@@ -68,6 +69,14 @@ static bool call_offline(const struct request_type *type, struct call call, stru
     }
     call.store = store;
     return type->handle(&call, err);
+}
+
+static bool call_offline(const struct request_type *type, struct call call, struct error *err)
+{
+    if (type->offline == OFFLINE_READ_ONLY)
+        return open_and_call(type, call, err);
+    bool handled = owner_assume(call.settings->archive_dir, err) && open_and_call(type, call, err);
+    return owner_leave(err) && handled;
 }
 
 /* A socket outside the store may be another store's: two can be set up with one socket_dir, and a

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "client/status.h"
 #include "text.h"
 #include "wal/scan.h"
 
@@ -68,7 +69,7 @@ static bool is_of_cluster(struct client *client, const struct wal_geometry *geom
                           struct error *err)
 {
     AUTO_REPLY Pmwal__Reply *reply = NULL;
-    if (!client_ask(client, EMPTY_REQUEST(STATUS, status), PMWAL__REPLY__KIND_STATUS, &reply, err))
+    if (!client_status(client, &reply, err))
         return false;
     *ours = reply->status->segment_size == geometry->segment_size &&
             strcmp(reply->status->system_id, format_number(geometry->system_id).text) == 0;
@@ -151,7 +152,7 @@ static bool check_cluster(struct client *client, struct error *err)
     if (fd < 0 || !file_read(fd, path, 0, &system_id, sizeof(system_id), &ignored))
         return true;
     /* Beside a daemon that is too busy to answer, a file can still be read. */
-    if (!client_ask(client, EMPTY_REQUEST(STATUS, status), PMWAL__REPLY__KIND_STATUS, &reply, err))
+    if (!client_status(client, &reply, err))
         return err->kind == ERROR_UNREACHABLE;
     const char *stored = reply->status->system_id;
     if (!*stored || strcmp(stored, format_number(system_id).text) == 0)

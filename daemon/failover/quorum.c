@@ -10,12 +10,12 @@ static const char *skip_blanks(const char *text)
 }
 
 /* Returns the start of the list if the text has the form "[ANY | FIRST] n (list)", else NULL. */
-static const char *parse_count(const char *text, size_t *needed)
+static const char *parse_count(const char *text, struct quorum *quorum)
 {
     size_t word = strcspn(text, BLANKS);
     char *end;
-    if ((word == strlen("ANY") && strncasecmp(text, "ANY", word) == 0) ||
-        (word == strlen("FIRST") && strncasecmp(text, "FIRST", word) == 0))
+    bool any = word == strlen("ANY") && strncasecmp(text, "ANY", word) == 0;
+    if (any || (word == strlen("FIRST") && strncasecmp(text, "FIRST", word) == 0))
         text = skip_blanks(text + word);
     if (!isdigit((unsigned char)*text))
         return NULL;
@@ -23,7 +23,8 @@ static const char *parse_count(const char *text, size_t *needed)
     text = skip_blanks(end);
     if (*text != '(' || count == 0)
         return NULL;
-    *needed = count;
+    quorum->any = any;
+    quorum->needed = count;
     return text + 1;
 }
 
@@ -49,7 +50,7 @@ bool quorum_parse(const char *text, struct quorum *quorum, struct error *err)
     const char *next = skip_blanks(text);
     if (!*next)
         return true;
-    const char *list = parse_count(next, &quorum->needed);
+    const char *list = parse_count(next, quorum);
     for (next = list ? list : next; quorum->count < QUORUM_NAMES_MAX; next++) {
         next = parse_name(skip_blanks(next), quorum->names[quorum->count++]);
         if (next && (list ? *next == ')' && !*skip_blanks(next + 1) : !*next))

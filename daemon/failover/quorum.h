@@ -5,8 +5,8 @@
 
 #define QUORUM_NAMES_MAX 64
 
-/* FIRST and ANY differ in whom they wait for, not in how many must be silenced. */
 struct quorum {
+    bool any; /* FIRST and ANY differ in whom they wait for, not in how many must be silenced */
     size_t needed; /* the acknowledgements that release a commit */
     size_t count;
     char names[QUORUM_NAMES_MAX][SETTING_NAME_MAX];

@@ -1,8 +1,7 @@
-/* Fetches a large backlog straight into the archive, and leaves its last segments to the stream.
+/* Fetches a large backlog straight into the archive, and hands the open COPY to the stream.
  * Whatever the store declines is left to the stream too, which copes with it or says why not. */
 #include "store/backlog.h"
 #include "log.h"
-#include "receive/feed.h"
 #include "receive/internal.h"
 #include "text.h"
 
@@ -23,77 +22,89 @@ static bool is_worthwhile(const struct receiver *receiver, const struct stream_s
     return !start->unchecked && start->owed == 0 && reach(receiver, start) > ring_holds;
 }
 
-static void show_progress(struct receiver *receiver, struct stream_start *start,
-                          const struct feed *feed)
+static void show_progress(struct receiver *receiver, struct stream_start *start, lsn_t received)
 {
     struct receiver_status *status = &receiver->status;
     PUBLISH(status->primary_lsn, start->server.end);
-    PUBLISH(status->received_lsn, feed->next);
-    COUNT(status->received_bytes, start->server.geometry.segment_size);
+    PUBLISH(status->received_lsn, received);
     daemon_file_archived(receiver->daemon);
     if (!start->announced)
         receiver_enter_streaming(receiver, start);
     start->announced = true;
 }
 
-static bool acknowledge(struct receiver *receiver, struct feed *feed, struct error *err)
+static bool reply(struct receiver *receiver, const struct stream_start *start, struct feed *feed,
+                  struct error *err)
 {
     struct wal_mark mark = ring_mark(receiver->ring);
-    if (mark.record_start == 0)
-        return true;
-    feed->acknowledged = mark.end;
-    if (!feed_reply(feed, err))
-        return false;
-    PUBLISH(receiver->status.acked_lsn, feed->acknowledged);
-    return true;
+    if (start->matched && mark.record_start != 0)
+        feed->acknowledged = mark.end;
+    feed->broken = !feed_reply(feed, err);
+    if (!feed->broken && feed->acknowledged != 0)
+        PUBLISH(receiver->status.acked_lsn, feed->acknowledged);
+    return !feed->broken;
 }
 
-/* Fails only if the link or the ring does. */
 static bool fetch(struct receiver *receiver, struct stream_start *start, struct backlog *backlog,
-                  struct setback *setback)
+                  struct feed *feed, struct error *err)
 {
-    struct error *err = &setback->err;
-    AUTO_FEED struct feed feed = {.link = &receiver->link, .next = backlog->cursor.position};
-    struct byte_source segment = {feed_read, &feed, start->server.geometry.segment_size};
+    struct byte_source segment = {feed_read, feed, start->server.geometry.segment_size};
     uint64_t stride = RINGS_A_MOVE * ring_capacity(receiver->ring);
-    if (!join_start_copy(receiver, start->timeline, feed.next, err))
+    if (!reply(receiver, start, feed, err))
         return false;
-    while (feed.next + segment.size <= reach(receiver, start)) {
-        if (!backlog_add(backlog, &segment, err)) {
-            if (feed.broken)
-                return false;
-            log_message(LEVEL_INFO, "the rest of the backlog goes through the ring: %s",
-                        err->message);
-            break;
-        }
-        if (backlog->archived != 0)
-            show_progress(receiver, start, &feed);
-        if (backlog->archived < ring_cursor(receiver->ring).position + stride)
+    while (feed->next + segment.size <= reach(receiver, start)) {
+        if (!backlog_add(backlog, &segment, err))
+            return false;
+        COUNT(receiver->status.received_bytes, segment.size);
+        if (backlog->archived == 0)
             continue;
-        if (!backlog_move_ring(backlog, err))
-            return set_back(setback, RECEIVER_STALLED);
-        if (!acknowledge(receiver, &feed, err))
+        start->matched = true;
+        show_progress(receiver, start, feed->next);
+        if (backlog->archived >= ring_cursor(receiver->ring).position + stride &&
+            (!backlog_move_ring(backlog, err) || !reply(receiver, start, feed, err)))
             return false;
     }
-    return link_end_copy(&receiver->link, err);
+    return backlog_hand_over(backlog, err);
+}
+
+/* Keeps what was installed, and says whether the stream can go on from there, over this link. */
+static bool fall_back(struct receiver *receiver, struct backlog *backlog, const struct feed *feed,
+                      struct setback *setback)
+{
+    struct error err;
+    receiver->backlog_failed = backlog->archived == 0;
+    backlog_end(backlog);
+    if (ring_has_failed(receiver->ring) || ring_view(receiver->ring).vacant)
+        return set_back(setback, RECEIVER_STALLED);
+    if (!backlog_move_ring(backlog, &err)) {
+        *setback = (struct setback){RECEIVER_STALLED, err};
+        return false;
+    }
+    /* The server still has the segment that was dropped, and the gap begins only after it. */
+    if (feed->broken)
+        return link_failed_with(&receiver->link, SQLSTATE_WAL_REMOVED);
+    log_message(LEVEL_INFO, "the rest of the backlog goes through the ring: %s",
+                setback->err.message);
+    return link_end_copy(&receiver->link, &setback->err);
 }
 
 bool take_backlog(struct receiver *receiver, struct stream_start *start, struct setback *setback)
 {
-    struct error err;
-    if (!is_worthwhile(receiver, start))
+    struct error *err = &setback->err;
+    AUTO_BACKLOG struct backlog backlog = {0};
+    bool barred = receiver->backlog_failed;
+    receiver->backlog_failed = false;
+    if (barred || !is_worthwhile(receiver, start) ||
+        !backlog_begin(receiver->daemon->store, &backlog, err))
         return true;
-    AUTO_BACKLOG struct backlog backlog = backlog_begin(receiver->daemon->store);
-    lsn_t size = reach(receiver, start) - backlog.cursor.position;
-    log_message(LEVEL_INFO, "catching up on %s, straight into the archive", format_size(size).text);
-    bool fetched = fetch(receiver, start, &backlog, setback);
-    if (!fetched && setback->state == RECEIVER_STALLED)
+    AUTO_FEED struct feed feed = {.link = &receiver->link, .next = backlog.cursor.position};
+    if (!join_start_copy(receiver, start->timeline, feed.next, err))
         return false;
-    /* After a broken link too, so that the next connection need not fetch it all again. */
-    if (!backlog_move_ring(&backlog, &err)) {
-        *setback = (struct setback){RECEIVER_STALLED, err};
-        return false;
-    }
-    start->matched |= backlog.archived != 0;
-    return fetched;
+    log_message(LEVEL_INFO, "catching up on %s, straight into the archive",
+                format_size(reach(receiver, start) - feed.next).text);
+    if (!fetch(receiver, start, &backlog, &feed, err))
+        return fall_back(receiver, &backlog, &feed, setback);
+    start->feed = feed;
+    feed.held = NULL;
+    return true;
 }

@@ -1,9 +1,14 @@
 #include "receive/feed.h"
 
+/* A server's request for a reply waits behind all the WAL in the sockets, which may take a slow
+ * reader longer than wal_sender_timeout. */
+#define REPLY_INTERVAL (100 * NS_PER_MS)
+
 bool feed_reply(struct feed *feed, struct error *err)
 {
     char message[STATUS_MESSAGE_SIZE];
     message_status(message, feed->acknowledged, 0, false);
+    feed->replied_at = monotonic_ns();
     return link_send(feed->link, message, sizeof(message), err);
 }
 
@@ -22,7 +27,8 @@ static bool take_message(struct feed *feed, struct error *err)
         return false;
     if (message->size > 0 && message->start != feed->next)
         return fail(err, "%s sent WAL out of order", link->server);
-    return !message->wants_reply || feed_reply(feed, err);
+    bool due = feed->replied_at != 0 && monotonic_ns() - feed->replied_at >= REPLY_INTERVAL;
+    return !(message->wants_reply || due) || feed_reply(feed, err);
 }
 
 bool feed_read(void *context, void *data, size_t size, struct error *err)

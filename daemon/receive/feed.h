@@ -8,6 +8,7 @@ struct feed {
     struct link *link;
     lsn_t next;
     lsn_t acknowledged; /* what its replies report; 0 acknowledges nothing */
+    int64_t replied_at; /* after a first reply, it replies unasked too */
     bool broken;        /* a read has failed, and the link is of no more use */
     char *held;
     struct sent_message message; /* what is left of the held one */

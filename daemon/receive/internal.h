@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "daemon.h"
+#include "receive/feed.h"
 #include "receive/survey.h"
 
 struct receiver {
@@ -19,6 +20,7 @@ struct receiver {
     struct link link;
     struct ring *ring;
     struct feedback relayed;
+    bool backlog_failed; /* the last try stored nothing, so the ring has the next */
 
     /* Only the thread writes the numbers in it, with COUNT and PUBLISH; the rest is under mutex. */
     struct receiver_status status;
@@ -55,6 +57,7 @@ struct stream_start {
     bool unchecked; /* the store has such bytes, but they could not be compared */
     bool announced; /* the state is already "streaming" */
     lsn_t owed;
+    struct feed feed; /* of a COPY that the stream takes over, if it has a link */
 };
 
 /* receiver.c */
@@ -85,5 +88,4 @@ bool detour_to_fork(struct receiver *receiver, const struct stream_start *start,
 bool take_backlog(struct receiver *receiver, struct stream_start *start, struct setback *setback);
 
 /* stream.c: true if the timeline ended, or the position of -E was reached. */
-bool stream_run(struct receiver *receiver, const struct stream_start *start,
-                struct setback *setback);
+bool stream_run(struct receiver *receiver, struct stream_start *start, struct setback *setback);

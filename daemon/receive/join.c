@@ -190,8 +190,6 @@ static bool prepare_slot(struct receiver *receiver, const struct server_facts *s
     struct link *link = &receiver->link;
     /* Its last byte, so that there is something to acknowledge even at a segment boundary. */
     *kept = server->end - 1;
-    if (!receiver->settings.slot[0])
-        return true;
     if (PQserverVersion(link->connection) >= 150000)
         return read_slot(receiver, kept, err);
     return !empty_store || create_slot(receiver, false, err) ||
@@ -205,7 +203,7 @@ bool join_start_copy(struct receiver *receiver, uint32_t timeline, lsn_t lsn, st
     if (survey_start(link, slot, timeline, lsn, err))
         return true;
     bool invalidated = link_failed_with(link, SQLSTATE_INVALIDATED);
-    return *slot && (invalidated || link_failed_with(link, SQLSTATE_UNDEFINED)) &&
+    return (invalidated || link_failed_with(link, SQLSTATE_UNDEFINED)) &&
            create_slot(receiver, invalidated, err) && survey_start(link, slot, timeline, lsn, err);
 }
 

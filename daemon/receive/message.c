@@ -2,9 +2,10 @@
 
 #include <endian.h>
 
+#include "postgres_clock.h"
+
 #define WAL_HEADER_SIZE 25
 #define KEEPALIVE_SIZE 18
-#define POSTGRES_EPOCH 946684800
 
 static uint64_t get_u64(const char *data)
 {
@@ -17,13 +18,6 @@ static char *put_u64(char *out, uint64_t value)
 {
     value = htobe64(value);
     return mempcpy(out, &value, sizeof(value));
-}
-
-static char *put_time(char *out)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return put_u64(out, (uint64_t)((now.tv_sec - POSTGRES_EPOCH) * 1000000 + now.tv_nsec / 1000));
 }
 
 bool message_parse(const char *data, size_t size, struct sent_message *message, struct error *err)
@@ -45,7 +39,8 @@ bool message_parse(const char *data, size_t size, struct sent_message *message, 
 void message_status(char *out, lsn_t flush, lsn_t apply, bool wants_reply)
 {
     *out++ = 'r';
-    out = put_time(put_u64(put_u64(put_u64(out, flush), flush), apply));
+    out = put_u64(put_u64(put_u64(out, flush), flush), apply);
+    out = put_u64(out, postgres_clock());
     *out = (char)wants_reply;
 }
 
@@ -53,6 +48,6 @@ void message_feedback(char *out, struct feedback feedback)
 {
     /* On the wire the transaction comes before its epoch. */
     *out++ = 'h';
-    out = put_u64(put_time(out), feedback.xmin << 32 | feedback.xmin >> 32);
+    out = put_u64(put_u64(out, postgres_clock()), feedback.xmin << 32 | feedback.xmin >> 32);
     put_u64(out, feedback.catalog_xmin << 32 | feedback.catalog_xmin >> 32);
 }

@@ -132,8 +132,6 @@ static bool follow_once(struct receiver *receiver, struct setback *setback)
     bool moved = false;
     bool ended_well = join_server(receiver, &start, setback) &&
                       take_backlog(receiver, &start, setback) &&
-                      join_start_copy(receiver, start.timeline,
-                                      ring_cursor(receiver->ring).position, &setback->err) &&
                       stream_run(receiver, &start, setback);
     if (!ended_well && start.timeline != 0 &&
         link_failed_with(&receiver->link, SQLSTATE_WAL_REMOVED)) {
@@ -146,6 +144,7 @@ static bool follow_once(struct receiver *receiver, struct setback *setback)
             log_message(LEVEL_INFO, "pushed segments fill in up to " LSN_FORMAT,
                         LSN_ARGS(ring_cursor(receiver->ring).position));
     }
+    feed_close(&start.feed);
     survey_free(&start.server);
     return ended_well || moved;
 }

@@ -369,11 +369,12 @@ static bool run(struct stream *s)
     return true;
 }
 
-bool stream_run(struct receiver *receiver, const struct stream_start *start,
-                struct setback *setback)
+bool stream_run(struct receiver *receiver, struct stream_start *start, struct setback *setback)
 {
-    int64_t now = monotonic_ns();
     lsn_t position = ring_cursor(receiver->ring).position;
+    if (!start->feed.link && !join_start_copy(receiver, start->timeline, position, &setback->err))
+        return false;
+    int64_t now = monotonic_ns();
     struct stream s = {
         .receiver = receiver,
         .start = start,
@@ -393,6 +394,8 @@ bool stream_run(struct receiver *receiver, const struct stream_start *start,
     };
     if (!s.loop)
         return fail(&setback->err, "could not create an event loop");
+    s.held = TAKE(start->feed.held);
+    s.message = start->feed.message;
     PUBLISH(receiver->status.received_lsn, position);
     PUBLISH(receiver->status.primary_lsn, s.server_end);
     PUBLISH(receiver->status.acked_lsn, min_u64(receiver->status.acked_lsn, s.first_end));

@@ -68,8 +68,6 @@ bool receiver_drop_slot(struct store *store, const struct settings *settings,
     struct wal_geometry ours = store_geometry(store);
     AUTO_LINK struct link link = LINK_INIT;
     AUTO_FACTS struct server_facts server = {0};
-    if (!settings->slot[0])
-        return fail(err, "no slot is configured");
     if (!link_open(&link, settings, overrides, NULL, err) || !survey_server(&link, &server, err))
         return false;
     if (ours.segment_size != 0 && !wal_same_cluster(&ours, &server.geometry, err))

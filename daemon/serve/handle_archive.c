@@ -1,9 +1,7 @@
-/* list, verify and archive-cleanup, and forwarding's part of the status. */
+/* list, verify and archive-cleanup. */
 #include "serve/handlers.h"
 #include "store/inventory.h"
-#include "store/outbox.h"
 #include "store/verify.h"
-#include "upkeep/forwarder.h"
 #include "upkeep/retention.h"
 
 struct span_names {
@@ -155,20 +153,4 @@ bool handle_cleanup(const struct call *call, struct error *err)
     pruned.held_file = result.hold == HOLD_NONE ? "" : held.text;
     pruned.held_because = (char *)prune_hold_reason(result.hold);
     return call_reply(call, REPLY(PRUNED, pruned, &pruned), err);
-}
-
-bool describe_forwarding(const struct call *call, Pmwal__Forwarding *forwarding, struct error *err)
-{
-    struct outbox outbox;
-    if (!store_outbox(call->store, &outbox, err))
-        return false;
-    *forwarding = (Pmwal__Forwarding)PMWAL__FORWARDING__INIT;
-    forwarding->waiting_files = outbox.files;
-    forwarding->waiting_bytes = outbox.bytes;
-    if (outbox.files > 0 && time(NULL) > outbox.oldest_time)
-        forwarding->lag_seconds = (uint64_t)(time(NULL) - outbox.oldest_time);
-    if (call->daemon)
-        forwarder_counts(call->daemon->forwarder, &forwarding->forwarded_files,
-                         &forwarding->failures);
-    return true;
 }

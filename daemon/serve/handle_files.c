@@ -73,7 +73,7 @@ static bool send_file(const struct call *call, struct store_file *file, struct e
     struct store_file_info info = store_file_info(file);
     Pmwal__File header = PMWAL__FILE__INIT;
     header.size = info.size;
-    header.length = info.finished ? info.size : info.length;
+    header.length = store_file_held(&info);
     header.finished = info.finished;
     AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
     if (!chunk)

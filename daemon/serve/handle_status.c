@@ -5,8 +5,10 @@
 #include "redirect.h"
 #include "serve/handlers.h"
 #include "serve/session.h"
+#include "store/outbox.h"
 #include "text.h"
 #include "upkeep/device_watch.h"
+#include "upkeep/forwarder.h"
 
 #define NOTES_MAX (TOPIC_COUNT + 8)
 
@@ -230,6 +232,23 @@ static void describe_devices(const struct call *call, struct report *report)
     report->status.end_in_doubt = store_end_is_in_doubt(call->store, &doubt);
     if (report->status.end_in_doubt && !call->daemon)
         add_note(&report->problems, &doubt);
+}
+
+static bool describe_forwarding(const struct call *call, Pmwal__Forwarding *forwarding,
+                                struct error *err)
+{
+    struct outbox outbox;
+    if (!store_outbox(call->store, &outbox, err))
+        return false;
+    *forwarding = (Pmwal__Forwarding)PMWAL__FORWARDING__INIT;
+    forwarding->waiting_files = outbox.files;
+    forwarding->waiting_bytes = outbox.bytes;
+    if (outbox.files > 0 && time(NULL) > outbox.oldest_time)
+        forwarding->lag_seconds = (uint64_t)(time(NULL) - outbox.oldest_time);
+    if (call->daemon)
+        forwarder_counts(call->daemon->forwarder, &forwarding->forwarded_files,
+                         &forwarding->failures);
+    return true;
 }
 
 bool handle_status(const struct call *call, struct error *err)

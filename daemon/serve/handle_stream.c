@@ -1,4 +1,5 @@
 /* The operator's decisions about the stream from the primary. */
+#include "owner.h"
 #include "redirect.h"
 #include "serve/handlers.h"
 #include "store/follow.h"
@@ -85,7 +86,8 @@ bool handle_skip_gap(const struct call *call, struct error *err)
 static bool drop_slot_offline(const struct call *call, struct error *err)
 {
     struct settings settings = *call->settings;
-    return redirect_settings(&settings, err) &&
+    /* The password may be in a file that only root can read. */
+    return redirect_settings(&settings, err) && owner_leave(err) &&
            receiver_drop_slot(call->store, &settings, &(struct link_overrides){0}, err);
 }
 

@@ -17,7 +17,6 @@ bool handle_list(const struct call *call, struct error *err);
 /* Opens the store by itself, so the call needs only settings and an exchange. */
 bool handle_verify(const struct call *call, struct error *err);
 bool handle_cleanup(const struct call *call, struct error *err);
-bool describe_forwarding(const struct call *call, Pmwal__Forwarding *forwarding, struct error *err);
 
 /* handle_stream.c */
 bool handle_skip_gap(const struct call *call, struct error *err);

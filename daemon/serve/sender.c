@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "log.h"
+#include "postgres_clock.h"
 #include "serve/results.h"
 #include "serve/session.h"
 #include "text.h"
@@ -15,7 +16,6 @@
 #define BATCH_MS 10
 #define SLEEP_MS 1000
 #define SLOT_SAVE_INTERVAL (10 * NS_PER_S)
-#define POSTGRES_EPOCH 946684800
 
 struct sender {
     struct session *session;
@@ -31,14 +31,6 @@ struct sender {
     bool sent_done;
     bool got_done;
 };
-
-static uint64_t postgres_clock(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)(now.tv_sec - POSTGRES_EPOCH) * (NS_PER_S / NS_PER_US) +
-           (uint64_t)(now.tv_nsec / NS_PER_US);
-}
 
 static void save_slots(struct sender *sender)
 {

@@ -7,7 +7,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-static struct path catalog_path(const char *directory)
+struct path catalog_path(const char *directory)
 {
     return path_format("%s/pmwal/catalog", directory);
 }
@@ -17,19 +17,13 @@ bool archive_create(const char *directory, struct error *err)
     return catalog_create(catalog_path(directory).text, err);
 }
 
-static bool remove_temporary(void *directory, const char *name, struct error *err)
-{
-    struct path path = path_format("%s/%s", (const char *)directory, name);
-    return file_remove(path.text, err) || errno == EISDIR;
-}
-
 bool archive_open(struct archive *archive, const char *directory, bool writable, struct error *err)
 {
     struct path temporary = path_format("%s/pmwal/tmp", directory);
     archive->directory = path_format("%s", directory);
     pthread_mutex_init(&archive->changing, NULL);
-    if (writable && (!directory_create(temporary.text, err) ||
-                     !directory_each(temporary.text, remove_temporary, temporary.text, err)))
+    if (writable &&
+        (!directory_create(temporary.text, err) || !directory_clear(temporary.text, err)))
         return false;
     return catalog_open(catalog_path(directory).text, &archive->catalog, err);
 }

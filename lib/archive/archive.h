@@ -29,6 +29,7 @@ struct archive_file {
 /* Removes a staged file that was not placed. */
 #define AUTO_STAGED CLEANUP(archive_discard)
 
+struct path catalog_path(const char *directory);
 bool archive_create(const char *directory, struct error *err);
 /* Opening for writing clears out temporary files. */
 bool archive_open(struct archive *archive, const char *directory, bool writable, struct error *err);
@@ -48,7 +49,7 @@ bool archive_find(struct archive *archive, const struct wal_geometry *geometry,
 /* A fresh path for a temporary file on the archive's file system. */
 struct path archive_temporary(struct archive *archive);
 /* Copies the source to a temporary file. WAL passes through the scan, which the caller has begun
- * and judges afterwards. For a text file the scan is NULL. */
+ * and judges afterwards. For other content the scan is NULL. */
 bool archive_stage(struct archive *archive, struct wal_name name, struct compression compression,
                    const struct byte_source *source, struct wal_scan *scan,
                    struct archive_file *staged, struct error *err);

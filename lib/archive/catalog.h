@@ -8,7 +8,7 @@
 #include "wal/name.h"
 
 enum entry_flag {
-    ENTRY_STREAMED = 1,  /* came through the ring, so it may hold acknowledged commits */
+    ENTRY_STREAMED = 1,  /* came through the ring, so it wins against a file that did not */
     ENTRY_FORWARDED = 2, /* forward_command has taken it */
     ENTRY_REMOVED = 4,   /* in the file only: cancels the earlier entries of this name */
 };

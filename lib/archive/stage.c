@@ -30,9 +30,6 @@ bool archive_stage(struct archive *archive, struct wal_name name, struct compres
                    const struct byte_source *source, struct wal_scan *scan,
                    struct archive_file *staged, struct error *err)
 {
-    /* PostgreSQL's tools and people read the small text files in place. */
-    if (!scan)
-        compression = (struct compression){.codec = CODEC_NONE};
     *staged = (struct archive_file){
         .entry = {.name = name, .codec = compression.codec, .time = time(NULL)},
         .path = archive_temporary(archive),

@@ -1,9 +1,11 @@
 #include "store/backlog.h"
 
+#include <assert.h>
+
 #include "store/follow.h"
 #include "store/internal.h"
 
-struct backlog backlog_begin(struct store *store)
+bool backlog_begin(struct store *store, struct backlog *backlog, struct error *err)
 {
     struct wal_geometry geometry = store_geometry(store);
     struct wal_cursor cursor = ring_cursor(store->ring);
@@ -11,8 +13,13 @@ struct backlog backlog_begin(struct store *store)
     /* What such a cursor cannot check lies in the ring too, and installing compares the two. */
     if (start < cursor.position)
         cursor = wal_cursor_at_segment(start);
-    return (struct backlog){
+    *backlog = (struct backlog){
         .store = store, .timeline = ring_view(store->ring).timeline, .cursor = cursor};
+    for (bool progress = true; progress;) {
+        if (!store_drain(store, &progress, err))
+            return false;
+    }
+    return true;
 }
 
 static bool judge_scan(const struct wal_scan *scan, struct error *err)
@@ -40,11 +47,6 @@ bool backlog_add(struct backlog *backlog, const struct byte_source *segment, str
                        err) ||
         !judge_scan(&scan, err))
         return false;
-    /* The ring's own segments go first, so that files are forwarded in order. */
-    for (bool progress = backlog->archived == 0; progress;) {
-        if (!store_drain(store, &progress, err))
-            return false;
-    }
     if (backlog->waiting.temporary) {
         if (!store_install(store, &backlog->waiting, err))
             return false;
@@ -61,6 +63,24 @@ bool backlog_move_ring(struct backlog *backlog, struct error *err)
 {
     return backlog->archived <= ring_cursor(backlog->store->ring).position ||
            store_resume(backlog->store, backlog->timeline, backlog->archived, 0, err);
+}
+
+bool backlog_hand_over(struct backlog *backlog, struct error *err)
+{
+    struct ring *ring = backlog->store->ring;
+    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
+    AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
+    assert(backlog->archived != 0 && backlog->waiting.temporary);
+    if (!chunk)
+        return fail_memory(err);
+    if (!backlog_move_ring(backlog, err) || !archive_reader_open(&backlog->waiting, &reader, err))
+        return false;
+    while (ring_cursor(ring).position < backlog->cursor.position) {
+        if (!archive_reader_read(reader, chunk, CHUNK_SIZE, err) ||
+            !ring_append(ring, chunk, CHUNK_SIZE, err))
+            return false;
+    }
+    return ring_commit(ring, err);
 }
 
 void backlog_end(struct backlog *backlog)

@@ -21,11 +21,16 @@ struct backlog {
 
 #define AUTO_BACKLOG CLEANUP(backlog_end)
 
-/* Begins with the segment that the ring is in, which store_resume has readied. */
-struct backlog backlog_begin(struct store *store);
+/* Drains the ring's finished segments, so that files are forwarded in order. The backlog begins
+ * with the segment that the ring is in, which store_resume has readied. */
+bool backlog_begin(struct store *store, struct backlog *backlog, struct error *err);
 /* Takes the next segment. It also fails for WAL that only the ring can take, such as a record that
  * fills a segment. After a failure, add no more. */
 bool backlog_add(struct backlog *backlog, const struct byte_source *segment, struct error *err);
 /* Moves the ring to the end of what is installed. */
 bool backlog_move_ring(struct backlog *backlog, struct error *err);
+/* Moves the ring, and gives it the last segment that was added, so that it goes on at the cursor.
+ * That takes two segments or more. */
+bool backlog_hand_over(struct backlog *backlog, struct error *err);
+/* Drops the last segment that was added. */
 void backlog_end(struct backlog *backlog);

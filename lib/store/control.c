@@ -8,9 +8,14 @@
 #define CONTROL_MAGIC "pmwalctl"
 #define CONTROL_VERSION 1
 
-static struct path control_path(const char *directory)
+struct path control_path(const char *directory)
 {
     return path_format("%s/pmwal/control", directory);
+}
+
+struct path default_ring_path(const char *directory)
+{
+    return path_format("%s/pmwal/ring", directory);
 }
 
 bool control_new(struct control *control, struct error *err)

@@ -28,6 +28,9 @@ struct control {
 };
 _Static_assert(sizeof(struct control) == 4096, "the control file's size is fixed");
 
+struct path control_path(const char *directory);
+/* What an empty ring_path stands for. */
+struct path default_ring_path(const char *directory);
 /* A control with a fresh store identifier. */
 bool control_new(struct control *control, struct error *err);
 /* ERROR_ABSENT if the directory has no control file. */

@@ -1,5 +1,5 @@
 /* How a store follows a primary: where it ends, and how its ring moves to another place.
- * These are for the ring's one writer. */
+ * All but store_set_aside_strays are for the ring's one writer. */
 #pragma once
 
 #include "store/store.h"

@@ -1,7 +1,8 @@
 /* Decides between a staged file and what the store already has for that name or segment.
  *
  * If one is a prefix of the other, the longer stays. If they differ, what came through the ring
- * wins, since it may have been acknowledged; otherwise the first does. A loser is set aside. */
+ * wins, since it may have been acknowledged; otherwise the first does. So a file that the ring has
+ * passed over, and acknowledged, stays too. A loser is set aside. */
 #include "store/internal.h"
 
 enum verdict {

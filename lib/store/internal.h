@@ -61,7 +61,6 @@ bool store_view(struct store *store, struct ring_view *view, struct error *err);
 bool store_refresh(struct store *store, struct error *err);
 
 /* ring_setup.c */
-struct path store_default_ring_path(const struct store *store);
 /* Tries the configured paths that the store does not use yet. */
 bool store_check_ring_paths(struct store *store, struct error *err);
 bool store_open_ring(struct store *store, struct error *err);
@@ -121,7 +120,7 @@ bool store_stage_text(struct store *store, struct wal_name name, const char *tex
 bool store_admit(struct store *store, struct archive_file *staged, uint32_t live_timeline,
                  struct error *err);
 
-/* install.c: the one way into the archive, for drain and push alike. */
+/* install.c: decides between rival copies, for drain, backlog and push alike. */
 bool store_install(struct store *store, struct archive_file *staged, struct error *err);
 
 /* drain.c: moves all that is checked to the archive, and leaves the ring vacant. The caller is the

@@ -66,7 +66,7 @@ bool store_check_file(struct store *store, struct store_file *file, uint32_t tim
     struct wal_geometry geometry = store_geometry(store);
     struct wal_checker checker = wal_checker_at(&geometry, timeline, *cursor);
     struct store_file_info info = store_file_info(file);
-    uint64_t length = info.finished ? info.size : info.length;
+    uint64_t length = store_file_held(&info);
     AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
     if (!chunk)
         return fail_memory(err);

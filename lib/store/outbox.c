@@ -57,17 +57,10 @@ static struct path export_directory(const struct store *store)
     return path_format("%s/pmwal/forward", store->directory.text);
 }
 
-static bool remove_export(void *directory, const char *name, struct error *err)
-{
-    return file_remove(path_format("%s/%s", (const char *)directory, name).text, err) ||
-           errno == EISDIR;
-}
-
 bool store_clear_export(struct store *store, struct error *err)
 {
     struct path directory = export_directory(store);
-    return access(directory.text, F_OK) != 0 ||
-           directory_each(directory.text, remove_export, directory.text, err);
+    return path_is_missing(directory.text) || directory_clear(directory.text, err);
 }
 
 static bool write_copy(struct archive_reader *reader, uint64_t size, const char *path,

@@ -36,7 +36,8 @@ bool store_stage_text(struct store *store, struct wal_name name, const char *tex
                        strlen(BACKUP_LABEL_START))) {
         return fail_as(err, ERROR_DAMAGE, "it is not a backup history file");
     }
-    return archive_stage(&store->archive, name, store_compression(store), &source, NULL, staged,
+    /* PostgreSQL's tools and people read the small text files in place. */
+    return archive_stage(&store->archive, name, (struct compression){0}, &source, NULL, staged,
                          err);
 }
 

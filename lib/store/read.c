@@ -10,11 +10,6 @@ struct store_file {
     uint64_t offset;
 };
 
-static uint64_t stored_bytes(const struct store_file_info *info)
-{
-    return info->finished ? info->size : info->length;
-}
-
 /* Also checks the record that runs on into the next segment: PostgreSQL would take a fault in that
  * for the end of WAL. */
 static bool check_in_ring(struct store *store, const struct store_place *place, struct error *err)
@@ -68,7 +63,7 @@ static bool open_source(struct store_file *file, struct error *err)
     archive_reader_close(&file->reader);
     if (file->place.in_ring)
         return choose_sound_copy(file->store, &file->place, err);
-    return (stored_bytes(&file->place.info) == 0) || open_archived(file, err);
+    return (store_file_held(&file->place.info) == 0) || open_archived(file, err);
 }
 
 bool store_open_place(struct store *store, const struct store_place *place,
@@ -119,7 +114,7 @@ static bool follow_move(struct store_file *file, struct error *err)
     AUTO_STORE_FILE struct store_file *moved = NULL;
     if (!store_open_file(file->store, name, &moved, err) && err->kind != ERROR_ABSENT)
         return false;
-    if (!moved || stored_bytes(&moved->info) < stored_bytes(&file->info))
+    if (!moved || store_file_held(&moved->info) < store_file_held(&file->info))
         return fail(err, "\"%s\" was cut short while it was being read",
                     wal_name_format(name).text);
     file->place = moved->place;
@@ -143,7 +138,7 @@ static bool read_stored(struct store_file *file, void *data, size_t size, struct
 
 static uint64_t stored_within(const struct store_file *file, uint64_t size)
 {
-    return min_u64(size, max_u64(stored_bytes(&file->info), file->offset) - file->offset);
+    return min_u64(size, max_u64(store_file_held(&file->info), file->offset) - file->offset);
 }
 
 bool store_file_read(struct store_file *file, void *data, size_t size, struct error *err)

@@ -18,7 +18,7 @@ static bool salvage_segments(struct store *store, lsn_t from, struct error *err)
     while (salvage.next < salvage.end) {
         struct wal_name name = wal_name_at(&geometry, view.timeline, salvage.next, WAL_SEGMENT);
         AUTO_STAGED struct archive_file staged = {0};
-        if (!archive_stage(&store->archive, name, store_compression(store), &source, NULL, &staged,
+        if (!archive_stage(&store->archive, name, (struct compression){0}, &source, NULL, &staged,
                            err))
             return false;
         HOLD(&store->archive.changing);

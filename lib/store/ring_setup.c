@@ -1,16 +1,6 @@
 /* Gives a store its ring: finds it, recovers it, and replaces it when the settings have changed. */
 #include "store/internal.h"
 
-struct path store_default_ring_path(const struct store *store)
-{
-    return path_format("%s/pmwal/ring", store->directory.text);
-}
-
-static bool is_missing(const char *path)
-{
-    return access(path, F_OK) != 0 && errno == ENOENT;
-}
-
 static bool includes(const struct ring_paths *paths, const char *path)
 {
     for (size_t i = 0; i < paths->count; i++) {
@@ -25,7 +15,8 @@ static struct ring_paths recorded_paths(const struct store *store)
     struct ring_paths paths = {.count = store->control.ring_copies};
     for (size_t i = 0; i < paths.count; i++) {
         const char *path = store->control.ring_path[i];
-        paths.copy[i] = path[0] ? path_format("%s", path) : store_default_ring_path(store);
+        paths.copy[i] =
+            path[0] ? path_format("%s", path) : default_ring_path(store->directory.text);
     }
     return paths;
 }
@@ -42,7 +33,7 @@ static bool record_paths(struct store *store, const struct ring_paths *paths, ui
     memset(control.ring_path, 0, sizeof(control.ring_path));
     for (size_t i = 0; i < paths->count; i++) {
         const char *path = paths->copy[i].text;
-        if (strcmp(path, store_default_ring_path(store).text) != 0)
+        if (strcmp(path, default_ring_path(store->directory.text).text) != 0)
             memcpy(control.ring_path[i], path, strnlen(path, DIRECTORY_MAX - 1));
     }
     return store_replace_control(store, &control, err);
@@ -86,10 +77,11 @@ static bool find_copies(struct store *store, struct ring_paths *found, struct er
     bool needed = false;
     for (size_t i = 0; i < recorded.count; i++) {
         const char *path = recorded.copy[i].text;
-        if (!is_missing(path)) {
+        if (!path_is_missing(path)) {
             found->copy[found->count++] = recorded.copy[i];
         } else if (i < wanted->count && !includes(&recorded, wanted->copy[i].text) &&
-                   !is_missing(wanted->copy[i].text) && !medium_is_device(wanted->copy[i].text)) {
+                   !path_is_missing(wanted->copy[i].text) &&
+                   !medium_is_device(wanted->copy[i].text)) {
             found->copy[found->count++] = wanted->copy[i];
         } else {
             missing = path;

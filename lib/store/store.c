@@ -85,7 +85,7 @@ static bool refuse_missing_store(const struct store *store, struct error *err)
 static bool create_store(struct store *store, struct error *err)
 {
     const char *directory = store->directory.text;
-    if (access(path_format("%s/pmwal/ring", directory).text, F_OK) == 0) {
+    if (access(default_ring_path(directory).text, F_OK) == 0) {
         fail_as(err, ERROR_DAMAGE, "store \"%s\" has a ring but no control file", directory);
         return with_hint(err, "Restore pmwal/control from a copy of the store.");
     }
@@ -128,7 +128,7 @@ static bool choose_ring_paths(struct store *store, const struct store_options *o
                               struct error *err)
 {
     struct ring_paths *paths = &store->wanted_paths;
-    paths->copy[0] = store_default_ring_path(store);
+    paths->copy[0] = default_ring_path(store->directory.text);
     paths->count = 1;
     if (options->ring_path && options->ring_path[0] &&
         !path_absolute(options->ring_path, &paths->copy[0], err))

@@ -96,6 +96,12 @@ struct store_file_info {
     bool finished;
 };
 
+/* How many of its bytes are not padding that a read makes up. */
+static inline uint64_t store_file_held(const struct store_file_info *info)
+{
+    return info->finished ? info->size : info->length;
+}
+
 struct store_file;
 #define AUTO_STORE_FILE CLEANUP(store_file_close)
 

@@ -158,7 +158,7 @@ static bool open_file(struct tail *tail, struct error *err)
                 return false;
             continue;
         }
-        uint64_t length = place.info.finished ? place.info.size : place.info.length;
+        uint64_t length = store_file_held(&place.info);
         tail->file_end = min_u64(start + length, branch->end);
         if (tail->file_end > position)
             return store_open_place(tail->store, &place, &tail->file, err) &&

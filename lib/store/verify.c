@@ -45,14 +45,9 @@ static void verifier_free(struct verifier *verifier)
     archive_close(&verifier->archive);
 }
 
-static bool is_absent(const char *path)
-{
-    return access(path, F_OK) != 0 && errno == ENOENT;
-}
-
 static enum fault fault_of(const char *path, const struct error *cause)
 {
-    if (is_absent(path))
+    if (path_is_missing(path))
         return FAULT_MISSING;
     return cause->kind == ERROR_OTHER ? FAULT_UNREADABLE : FAULT_DAMAGED;
 }
@@ -67,8 +62,8 @@ static bool report(struct verifier *verifier, enum fault fault, const char *path
     AUTO_FREE char *text = strdup(message);
     if (!file || !text)
         return fail_memory(err);
-    return array_add(&verifier->result->findings, ((struct finding){fault, TAKE(file), TAKE(text)}),
-                     err);
+    return array_add(&verifier->result->findings,
+                     ((struct faulty_file){fault, TAKE(file), TAKE(text)}), err);
 }
 
 /* The cause may be err itself. */
@@ -156,13 +151,13 @@ static bool still_matters(struct verifier *verifier, const struct target *target
 static bool check_archive(struct verifier *verifier, const struct progress *progress,
                           struct error *err)
 {
-    struct path catalog = path_format("%s/pmwal/catalog", verifier->directory.text);
+    struct path catalog = catalog_path(verifier->directory.text);
     drop_from_cache(catalog.text);
     if (!archive_open(&verifier->archive, verifier->directory.text, false, err))
         return false;
     if (catalog_totals(verifier->archive.catalog).damaged) {
         error_set(err, ERROR_DAMAGE, "\"%s\" is %s; the daemon rebuilds it when it starts",
-                  catalog.text, is_absent(catalog.text) ? "missing" : "damaged");
+                  catalog.text, path_is_missing(catalog.text) ? "missing" : "damaged");
         if (!report_error(verifier, catalog.text, err, err))
             return false;
     }
@@ -214,9 +209,8 @@ static bool check_ring(struct verifier *verifier, struct error *err)
 {
     const struct control *control = &verifier->control;
     for (size_t i = 0; i < control->ring_copies; i++) {
-        struct path path = control->ring_path[i][0]
-                               ? path_format("%s", control->ring_path[i])
-                               : path_format("%s/pmwal/ring", verifier->directory.text);
+        struct path path = control->ring_path[i][0] ? path_format("%s", control->ring_path[i])
+                                                    : default_ring_path(verifier->directory.text);
         if (!check_ring_copy(&path, &control->owner, err) &&
             !report_error(verifier, path.text, err, err))
             return false;
@@ -260,7 +254,7 @@ bool store_verify(const struct store_options *options, const struct progress *pr
     CLEANUP(verifier_free) struct verifier verifier = {.result = verification};
     if (!path_absolute(options->directory, &verifier.directory, err))
         return false;
-    struct path control = path_format("%s/pmwal/control", verifier.directory.text);
+    struct path control = control_path(verifier.directory.text);
     drop_from_cache(control.text);
     if (!control_read(verifier.directory.text, &verifier.control, err)) {
         verifier.control = (struct control){0};

@@ -16,7 +16,7 @@ enum fault {
 /* Indexed by enum fault. */
 extern const char *const fault_names[];
 
-struct finding {
+struct faulty_file {
     enum fault fault;
     char *file; /* its name within the store, or the path of a ring outside it */
     char *message;
@@ -25,7 +25,7 @@ struct finding {
 struct verification {
     uint64_t files; /* in the archive */
     uint64_t bytes;
-    ARRAY_OF(struct finding) findings;
+    ARRAY_OF(struct faulty_file) findings;
 };
 
 #define AUTO_VERIFICATION CLEANUP(verification_free)

@@ -222,3 +222,19 @@ bool path_is_volatile(const char *path)
            (status.f_type == TMPFS_MAGIC || status.f_type == RAMFS_MAGIC ||
             status.f_type == HUGETLBFS_MAGIC);
 }
+
+bool path_is_missing(const char *path)
+{
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+static bool remove_entry(void *directory, const char *name, struct error *err)
+{
+    return file_remove(path_format("%s/%s", (const char *)directory, name).text, err) ||
+           errno == EISDIR;
+}
+
+bool directory_clear(const char *path, struct error *err)
+{
+    return directory_each(path, remove_entry, (void *)path, err);
+}

@@ -40,6 +40,8 @@ bool directory_create(const char *path, struct error *err);
 /* Calls back with each name but "." and "..", until the callback fails. */
 bool directory_each(const char *path, bool (*visit)(void *, const char *, struct error *),
                     void *context, struct error *err);
+/* Removes the files in it, but no directory. */
+bool directory_clear(const char *path, struct error *err);
 /* Renames a synced file, and syncs its new directory. */
 bool file_rename(const char *from, const char *to, struct error *err);
 /* Gives the file this content durably. A crash leaves the old content or the new. */
@@ -48,5 +50,7 @@ bool file_replace(const char *path, const void *data, size_t size, struct error 
 bool file_remove(const char *path, struct error *err);
 /* Takes an exclusive lock that lasts while the descriptor is open. */
 bool file_lock(int fd, const char *what, const char *path, struct error *err);
+/* False if that cannot be told. */
+bool path_is_missing(const char *path);
 /* Whether the path is on a file system that lives in RAM. */
 bool path_is_volatile(const char *path);

@@ -211,8 +211,9 @@ bool step_take_backlog(void)
     for (int records = 0; story.timeline == primary->current && unsent() < 3 * MIB && records < 40;
          records++)
         primary_write(primary);
-    AUTO_BACKLOG struct backlog backlog = backlog_begin(story.store);
-    if (!add_segments(&backlog) || !backlog_move_ring(&backlog, err))
+    AUTO_BACKLOG struct backlog backlog = {0};
+    if (!backlog_begin(story.store, &backlog, err) || !add_segments(&backlog) ||
+        !(backlog.archived != 0 && draw(2) ? backlog_hand_over : backlog_move_ring)(&backlog, err))
         return false;
     acknowledge(story.ring);
     return true;

@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "client/json.h"
+#include "client/message_json.h"
 #include "failover/quorum.h"
 #include "fuzz/harness.h"
 #include "serve/grammar.h"

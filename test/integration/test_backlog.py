@@ -1,5 +1,7 @@
 """A backlog that is larger than the ring, which goes straight into the archive."""
 
+import signal
+
 import pytest
 
 from harness import MIB, parse_lsn, wait_until
@@ -109,6 +111,43 @@ def test_an_interrupted_backlog_goes_on_with_nothing_lost(primary, stopped, prox
     primary.commit("after")
     assert_same_wal(pmwal, primary, start)
     assert not pmwal.set_aside()
+    pmwal.command("verify")
+
+
+def test_a_primary_that_shuts_down_during_a_backlog_delivers_all_its_wal(primary, stopped, proxy):
+    start = primary.flush_lsn()
+    end = primary.write_wal(16 * MIB)
+    name = primary.segment_name(start + 2 * MIB)
+    pmwal = start_and_deliver_until(stopped, proxy, lambda: stopped.archived(name), name)
+    primary.process.send_signal(signal.SIGINT)
+    primary.wait_for_log("received fast shutdown request")
+    proxy.resume()
+    wait_until(lambda: not primary.running, "the primary to stop")
+    assert pmwal.lsn("durable") > end
+
+
+def test_a_slow_backlog_does_not_run_into_wal_sender_timeout(primary, stopped, proxy):
+    primary.configure(wal_sender_timeout="2s").restart()
+    start = primary.flush_lsn()
+    primary.write_wal(12 * MIB)
+    proxy.bytes_per_second = 2 * MIB
+    assert_same_wal(stopped.start(), primary, start)
+    assert stopped.log.count(BYPASS) == 1 and "replication timeout" not in primary.log
+
+
+def test_a_hole_in_the_servers_wal_is_a_gap_from_the_last_record_before_it(lab, primary, stopped):
+    start = primary.flush_lsn()
+    primary.write_wal(12 * MIB)
+    hole = primary.wal_file(primary.segment_name(start + 5 * MIB))
+    kept = lab.file(hole.name, hole.read_bytes())
+    hole.unlink()
+
+    pmwal = stopped.start()
+    pmwal.wait_for_state("gap")
+    assert pmwal.lsn("durable") > start - start % MIB + 5 * MIB - 60_000
+    pmwal.push(primary.wal_file(primary.segment_name(start + 4 * MIB)))
+    pmwal.push(kept)
+    catch_up(pmwal, primary)
     pmwal.command("verify")
 
 

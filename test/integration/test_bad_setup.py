@@ -1,6 +1,7 @@
 """A set-up that cannot work is refused with one message, its cause and a hint. Nothing is lost."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -111,3 +112,21 @@ def test_a_mistyped_directory_is_not_created_by_any_client(lab):
     for command in ("status", "list", "verify"):
         assert pmwal.command(command, check=False).returncode != 0
     assert not pmwal.directory.exists() and not (lab.root / "out").exists()
+
+
+@pytest.mark.skipif(not system.IS_ROOT, reason="needs root")
+def test_root_leaves_no_file_that_the_stores_owner_cannot_use(primary, pmwal):
+    def as_root(command, *arguments):
+        words = [pmwal.program, *command.split(), "-c", pmwal.config_path, *arguments]
+        return subprocess.run(
+            words, env=pmwal.env, input="secret\n", capture_output=True, text=True
+        )
+
+    primary.commit()
+    pmwal.stop()
+    for command in (["fence"], ["unfence"], ["user add", "standby"], ["retire"]):
+        result = as_root(*command)
+        assert result.returncode == 0, result.stderr
+    assert_explains(as_root("run").stderr, "belongs to user")
+    assert {path.owner() for path in pmwal.directory.rglob("*")} == {pmwal.directory.owner()}
+    pmwal.start().wait_for_state("retired")

@@ -114,7 +114,8 @@ static void a_backlog_installs_no_segment_before_its_last_record_is_checked(void
         write_record(&rig->wal, 300000);
     *wal_writer_at(&rig->wal, RIG_START + 2 * MIB - 1) ^= 1;
 
-    AUTO_BACKLOG struct backlog backlog = backlog_begin(rig->store);
+    AUTO_BACKLOG struct backlog backlog = {0};
+    assert_succeeds(backlog_begin(rig->store, &backlog, &err));
     assert_succeeds(add_next(rig, &backlog, &err));
     assert_succeeds(add_next(rig, &backlog, &err));
     assert_fails(add_next(rig, &backlog, &err), ERROR_DAMAGE, "CRC");

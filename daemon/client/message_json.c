@@ -1,6 +1,6 @@
-#include "client/json.h"
+#include "client/message_json.h"
 
-#include "../json.h"
+#include "json.h"
 
 static json_t *enum_to_json(const ProtobufCEnumDescriptor *descriptor, int number)
 {

@@ -1,6 +1,6 @@
 #include "store/tail.h"
 
-#include "store/internal.h"
+#include "store/read_ahead.h"
 
 struct tail {
     struct store *store;
@@ -11,6 +11,7 @@ struct tail {
 
     struct store_file *file; /* open at the position, or NULL */
     lsn_t file_end;
+    struct read_ahead ahead;
 
     /* A file is checked as it is opened. The ring's bytes are checked again as they leave. */
     struct wal_checker checker;
@@ -160,9 +161,14 @@ static bool open_file(struct tail *tail, struct error *err)
         }
         uint64_t length = store_file_held(&place.info);
         tail->file_end = min_u64(start + length, branch->end);
-        if (tail->file_end > position)
-            return store_open_place(tail->store, &place, &tail->file, err) &&
-                   store_file_skip(tail->file, position - start, err);
+        if (tail->file_end <= position)
+            continue;
+        if (!read_ahead_open(&tail->ahead, tail->store, &place, &tail->file, err))
+            return false;
+        read_ahead_start(&tail->ahead, tail->store,
+                         wal_name_at(&tail->geometry, branch->timeline,
+                                     start + tail->geometry.segment_size, WAL_SEGMENT));
+        return store_file_skip(tail->file, position - start, err);
     }
     return true;
 }
@@ -194,6 +200,7 @@ static bool read_once(struct tail *tail, void *data, size_t room, size_t *got, s
 
     lsn_t reach = ring_reach(tail, &view);
     if (!tail->file && reach > position) {
+        read_ahead_close(&tail->ahead);
         *got = min_u64(limit, reach) - position;
         return read_ring(tail, &view, data, room, *got, err);
     }
@@ -228,6 +235,7 @@ void tail_close(struct tail **tail)
     if (!*tail)
         return;
     store_file_close(&(*tail)->file);
+    read_ahead_close(&(*tail)->ahead);
     wal_history_free(&(*tail)->history);
     free(TAKE(*tail));
 }

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import system
+from harness import MIB, system
 
 # What one contender scored in one round, by the name of the figure.
 Figures = dict[str, float]
@@ -38,12 +38,22 @@ def pinned(cores: set[int]) -> Iterator[None]:
         os.sched_setaffinity(0, before)
 
 
+_pins: list[mmap.mmap] = []
+
+
 def warm_memory(megabytes: int) -> None:
-    """A hypervisor takes free pages away, and the first to touch them again would pay for it."""
+    """Leaves this much free memory that the hypervisor has not taken away.
+
+    It takes whole free blocks of 2 MB within seconds, and the first to touch one again pays more
+    than for the write itself. So one page of each megabyte stays in use, until the next call.
+    """
+    while _pins:
+        _pins.pop().close()
     with tempfile.TemporaryFile(dir="/dev/shm") as file:
-        os.posix_fallocate(file.fileno(), 0, megabytes << 20)
-        with mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE):
-            pass
+        os.posix_fallocate(file.fileno(), 0, megabytes * MIB)
+        _pins.append(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE))
+    for start in range(0, megabytes * MIB, MIB):
+        _pins[0].madvise(mmap.MADV_REMOVE, start + mmap.PAGESIZE, MIB - mmap.PAGESIZE)
 
 
 def command_seconds(command: Sequence[system.Argument]) -> float:

@@ -72,8 +72,8 @@ static bool fall_back(struct receiver *receiver, struct backlog *backlog, const 
                       struct setback *setback)
 {
     struct error err;
-    receiver->backlog_failed = backlog->archived == 0;
     backlog_end(backlog);
+    receiver->backlog_failed = backlog->archived == 0;
     if (ring_has_failed(receiver->ring) || ring_view(receiver->ring).vacant)
         return set_back(setback, RECEIVER_STALLED);
     if (!backlog_move_ring(backlog, &err)) {
@@ -102,9 +102,12 @@ bool take_backlog(struct receiver *receiver, struct stream_start *start, struct 
         return false;
     log_message(LEVEL_INFO, "catching up on %s, straight into the archive",
                 format_size(reach(receiver, start) - feed.next).text);
-    if (!fetch(receiver, start, &backlog, &feed, err))
-        return fall_back(receiver, &backlog, &feed, setback);
-    start->feed = feed;
-    feed.held = NULL;
-    return true;
+    bool fetched = fetch(receiver, start, &backlog, &feed, err);
+    bool goes_on = fetched || fall_back(receiver, &backlog, &feed, setback);
+    daemon_file_archived(receiver->daemon);
+    if (fetched) {
+        start->feed = feed;
+        feed.held = NULL;
+    }
+    return goes_on;
 }

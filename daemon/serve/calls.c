@@ -21,9 +21,7 @@ static bool send_frame(struct wire *wire, enum frame frame, const ProtobufCMessa
         message ? wire_put_space(wire, protobuf_c_message_get_packed_size(message)) : NULL;
     if (space)
         protobuf_c_message_pack(message, space);
-    wire_put_bytes(wire, data, size);
-    wire_end(wire);
-    return wire_flush(wire, err);
+    return wire_end_and_send(wire, data, size, err);
 }
 
 static bool send_reply(void *wire, const Pmwal__Reply *reply, struct error *err)

@@ -217,11 +217,16 @@ void wire_begin(struct wire *wire, char type)
     wire_put_space(wire, sizeof(uint32_t));
 }
 
-void wire_end(struct wire *wire)
+static void set_length(struct wire *wire, size_t unqueued)
 {
-    uint32_t length = htobe32(wire->out.end - wire->open_message);
+    uint32_t length = htobe32(wire->out.end - wire->open_message + unqueued);
     if (!wire->out_of_memory)
         memcpy(wire->out.bytes + wire->open_message, &length, sizeof(length));
+}
+
+void wire_end(struct wire *wire)
+{
+    set_length(wire, 0);
 }
 
 void wire_take_back(struct wire *wire, size_t size)
@@ -283,4 +288,18 @@ bool wire_flush(struct wire *wire, struct error *err)
         if (done || !wait_for_socket(wire, deadline, err))
             return done;
     return false;
+}
+
+bool wire_end_and_send(struct wire *wire, const void *rest, size_t size, struct error *err)
+{
+    set_length(wire, size);
+    bool sent = wire_flush(wire, err);
+    if (sent) {
+        struct wire_buffer own = wire->out;
+        wire->out = (struct wire_buffer){.bytes = (char *)rest, .end = size};
+        sent = wire_flush(wire, err);
+        wire->out = own;
+    }
+    wire->broken |= !sent;
+    return sent;
 }

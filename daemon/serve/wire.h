@@ -61,5 +61,7 @@ void wire_queue_error(struct wire *wire, const char *severity, const char *sqlst
                       const struct error *err);
 
 bool wire_flush(struct wire *wire, struct error *err);
+/* Ends the open message with these bytes, which it does not copy, and flushes. */
+bool wire_end_and_send(struct wire *wire, const void *rest, size_t size, struct error *err);
 /* Sends what the socket takes without waiting, and says whether that was all. */
 bool wire_try_flush(struct wire *wire, bool *done, struct error *err);

@@ -53,6 +53,10 @@ struct path archive_temporary(struct archive *archive);
 bool archive_stage(struct archive *archive, struct wal_name name, struct compression compression,
                    const struct byte_source *source, struct wal_scan *scan,
                    struct archive_file *staged, struct error *err);
+/* The same, but the caller must sync the descriptor before it places the file, and close it. */
+bool archive_write(struct archive *archive, struct wal_name name, struct compression compression,
+                   const struct byte_source *source, struct wal_scan *scan,
+                   struct archive_file *staged, int *unsynced, struct error *err);
 void archive_discard(struct archive_file *staged);
 /* Makes a staged or unlisted file the durable holder of its name, in place of any other. */
 bool archive_place(struct archive *archive, struct archive_file *file, struct error *err);

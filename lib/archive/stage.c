@@ -26,9 +26,9 @@ static bool copy_content(const struct byte_source *source, struct encoder *encod
     return true;
 }
 
-bool archive_stage(struct archive *archive, struct wal_name name, struct compression compression,
+bool archive_write(struct archive *archive, struct wal_name name, struct compression compression,
                    const struct byte_source *source, struct wal_scan *scan,
-                   struct archive_file *staged, struct error *err)
+                   struct archive_file *staged, int *unsynced, struct error *err)
 {
     *staged = (struct archive_file){
         .entry = {.name = name, .codec = compression.codec, .time = time(NULL)},
@@ -40,13 +40,26 @@ bool archive_stage(struct archive *archive, struct wal_name name, struct compres
     AUTO_ENCODER struct encoder *encoder = NULL;
     if (fd < 0 || !encoder_open(compression, fd, path, &encoder, err) ||
         !copy_content(source, encoder, scan, &staged->entry, err) ||
-        !encoder_finish(encoder, &size, &staged->entry.stored_digest, err) ||
-        !file_sync(fd, path, err)) {
+        !encoder_finish(encoder, &size, &staged->entry.stored_digest, err)) {
         archive_discard(staged);
         return false;
     }
     staged->entry.stored_size = (uint32_t)size;
+    *unsynced = fd;
+    fd = -1;
     return true;
+}
+
+bool archive_stage(struct archive *archive, struct wal_name name, struct compression compression,
+                   const struct byte_source *source, struct wal_scan *scan,
+                   struct archive_file *staged, struct error *err)
+{
+    AUTO_CLOSE int fd = -1;
+    if (archive_write(archive, name, compression, source, scan, staged, &fd, err) &&
+        file_sync(fd, staged->path.text, err))
+        return true;
+    archive_discard(staged);
+    return false;
 }
 
 void archive_discard(struct archive_file *staged)

@@ -34,33 +34,76 @@ static bool judge_scan(const struct wal_scan *scan, struct error *err)
     return scan->used <= wal_scan_length(scan) || fail(err, "a switch's padding is not zero");
 }
 
+static void discard(struct backlog_file *file)
+{
+    if (file->staged.temporary)
+        cleanup_close(&file->fd);
+    archive_discard(&file->staged);
+}
+
+static void *install(void *context)
+{
+    struct backlog *backlog = context;
+    struct archive_file *staged = &backlog->checked.staged;
+    AUTO_CLOSE int fd = backlog->checked.fd;
+    backlog->failed = !file_sync(fd, staged->path.text, &backlog->failure) ||
+                      !store_install(backlog->store, staged, &backlog->failure);
+    archive_discard(staged);
+    return NULL;
+}
+
+static void await_installer(struct backlog *backlog)
+{
+    if (!backlog->installing)
+        return;
+    struct wal_geometry geometry = store_geometry(backlog->store);
+    pthread_join(backlog->installer, NULL);
+    backlog->installing = false;
+    if (!backlog->failed)
+        backlog->archived =
+            wal_name_start(&geometry, backlog->checked.staged.entry.name) + geometry.segment_size;
+}
+
+static bool all_is_installed(struct backlog *backlog, struct error *err)
+{
+    await_installer(backlog);
+    if (backlog->failed)
+        *err = backlog->failure;
+    return !backlog->failed;
+}
+
+static bool start_installer(struct backlog *backlog, struct error *err)
+{
+    backlog->checked = backlog->waiting;
+    if ((errno = pthread_create(&backlog->installer, NULL, install, backlog)) != 0)
+        return fail_errno(err, "could not start a thread to install a segment");
+    backlog->installing = true;
+    return true;
+}
+
 bool backlog_add(struct backlog *backlog, const struct byte_source *segment, struct error *err)
 {
     struct store *store = backlog->store;
     struct wal_geometry geometry = store_geometry(store);
     lsn_t start = backlog->cursor.position;
     struct wal_name name = wal_name_at(&geometry, backlog->timeline, start, WAL_SEGMENT);
-    AUTO_STAGED struct archive_file staged = {0};
+    CLEANUP(discard) struct backlog_file next = {.fd = -1};
     struct wal_scan scan;
     wal_scan_begin(&scan, &geometry, backlog->timeline, backlog->cursor);
-    if (!archive_stage(&store->archive, name, store_compression(store), segment, &scan, &staged,
-                       err) ||
-        !judge_scan(&scan, err))
+    if (!archive_write(&store->archive, name, store_compression(store), segment, &scan,
+                       &next.staged, &next.fd, err) ||
+        !judge_scan(&scan, err) || !all_is_installed(backlog, err) ||
+        (backlog->waiting.staged.temporary && !start_installer(backlog, err)))
         return false;
-    if (backlog->waiting.temporary) {
-        if (!store_install(store, &backlog->waiting, err))
-            return false;
-        archive_discard(&backlog->waiting);
-        backlog->archived = start;
-    }
     backlog->cursor = scan.checker.cursor;
-    backlog->waiting = staged;
-    staged.temporary = false;
+    backlog->waiting = next;
+    next.staged.temporary = false;
     return true;
 }
 
 bool backlog_move_ring(struct backlog *backlog, struct error *err)
 {
+    await_installer(backlog);
     return backlog->archived <= ring_cursor(backlog->store->ring).position ||
            store_resume(backlog->store, backlog->timeline, backlog->archived, 0, err);
 }
@@ -70,11 +113,12 @@ bool backlog_hand_over(struct backlog *backlog, struct error *err)
     struct ring *ring = backlog->store->ring;
     AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
     AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
-    assert(backlog->archived != 0 && backlog->waiting.temporary);
     if (!chunk)
         return fail_memory(err);
-    if (!backlog_move_ring(backlog, err) || !archive_reader_open(&backlog->waiting, &reader, err))
+    if (!all_is_installed(backlog, err) || !backlog_move_ring(backlog, err) ||
+        !archive_reader_open(&backlog->waiting.staged, &reader, err))
         return false;
+    assert(ring_cursor(ring).position == backlog->archived);
     while (ring_cursor(ring).position < backlog->cursor.position) {
         if (!archive_reader_read(reader, chunk, CHUNK_SIZE, err) ||
             !ring_append(ring, chunk, CHUNK_SIZE, err))
@@ -85,5 +129,6 @@ bool backlog_hand_over(struct backlog *backlog, struct error *err)
 
 void backlog_end(struct backlog *backlog)
 {
-    archive_discard(&backlog->waiting);
+    await_installer(backlog);
+    discard(&backlog->waiting);
 }

@@ -1,22 +1,34 @@
 /* A backlog that is larger than the ring goes straight to the archive, so that it is written once.
  * The ring's speed is of no use then: the primary releases no commit until its standby catches up.
  *
- * 1. stage a segment, checking it    a crash leaves a temporary file
- * 2. stage the next                  that checks the end of the first one's last record
- * 3. install the first               a crash leaves it ahead of the ring, like a pushed segment
+ * 1. write a segment, checking it    a crash leaves a temporary file
+ * 2. write the next                  that checks the end of the first one's last record
+ * 3. sync and install the first      a crash leaves it ahead of the ring, like a pushed segment
  * 4. move the ring past it           from here on it may be acknowledged
  *
- * These are for the ring's writer. */
+ * Step 3 has a thread of its own, and overlaps a third segment's step 1. These functions are for
+ * the ring's writer. */
 #pragma once
 
 #include "store/store.h"
+
+struct backlog_file {
+    struct archive_file staged;
+    int fd; /* open, and not yet synced, while the file is temporary */
+};
 
 struct backlog {
     struct store *store;
     uint32_t timeline;
     struct wal_cursor cursor;    /* at the start of the next segment to add */
-    lsn_t archived;              /* the end of what is installed, or 0 */
-    struct archive_file waiting; /* staged, with its last record unchecked */
+    lsn_t archived;              /* the end of what is known to be installed, or 0 */
+    struct backlog_file waiting; /* its last record is unchecked */
+
+    bool installing; /* the rest is the installer's own meanwhile */
+    pthread_t installer;
+    struct backlog_file checked;
+    bool failed; /* for good: a later file would leave a hole */
+    struct error failure;
 };
 
 #define AUTO_BACKLOG CLEANUP(backlog_end)
@@ -32,5 +44,5 @@ bool backlog_move_ring(struct backlog *backlog, struct error *err);
 /* Moves the ring, and gives it the last segment that was added, so that it goes on at the cursor.
  * That takes two segments or more. */
 bool backlog_hand_over(struct backlog *backlog, struct error *err);
-/* Drops the last segment that was added. */
+/* Waits for the installer, and drops the last segment that was added. */
 void backlog_end(struct backlog *backlog);

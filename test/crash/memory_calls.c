@@ -170,6 +170,13 @@ STAND_IN(int, pthread_create, pthread_t *thread, const pthread_attr_t *attribute
     return 0;
 }
 
+STAND_IN(int, pthread_join, pthread_t thread, void **result)
+{
+    (void)thread;
+    (void)result;
+    return 0;
+}
+
 STAND_IN(int, pthread_timedjoin_np, pthread_t thread, void **result, const struct timespec *until)
 {
     (void)thread;

@@ -175,7 +175,8 @@ static bool note_pruned(void *context, const struct archive_file *file, struct e
     lsn_t start = wal_name_start(&primary->timeline[1].writer.geometry, file->entry.name);
     (void)context;
     (void)unused;
-    if (!machine->halted && (!ring || ring->recorded.vacant || start < ring->recorded.base.position))
+    if (!machine->halted &&
+        (!ring || ring->recorded.vacant || start < ring->recorded.base.position))
         ledger->pruned = file->path;
     return true;
 }

@@ -64,7 +64,20 @@ static bool fetch(struct receiver *receiver, struct stream_start *start, struct 
             (!backlog_move_ring(backlog, err) || !reply(receiver, start, feed, err)))
             return false;
     }
-    return backlog_hand_over(backlog, err);
+    return true;
+}
+
+static bool hand_over(struct receiver *receiver, struct stream_start *start,
+                      struct backlog *backlog, struct feed *feed, struct setback *setback)
+{
+    /* After a failure the ring may hold part of a segment, and only a new join rewinds it. */
+    receiver->backlog_failed = !backlog_hand_over(backlog, &setback->err);
+    if (receiver->backlog_failed)
+        return set_back(setback, RECEIVER_STALLED);
+    start->matched = true;
+    start->feed = *feed;
+    feed->held = NULL;
+    return true;
 }
 
 /* Keeps what was installed, and says whether the stream can go on from there, over this link. */
@@ -102,12 +115,9 @@ bool take_backlog(struct receiver *receiver, struct stream_start *start, struct 
         return false;
     log_message(LEVEL_INFO, "catching up on %s, straight into the archive",
                 format_size(reach(receiver, start) - feed.next).text);
-    bool fetched = fetch(receiver, start, &backlog, &feed, err);
-    bool goes_on = fetched || fall_back(receiver, &backlog, &feed, setback);
+    bool goes_on = fetch(receiver, start, &backlog, &feed, err)
+                       ? hand_over(receiver, start, &backlog, &feed, setback)
+                       : fall_back(receiver, &backlog, &feed, setback);
     daemon_file_archived(receiver->daemon);
-    if (fetched) {
-        start->feed = feed;
-        feed.held = NULL;
-    }
     return goes_on;
 }

@@ -20,7 +20,7 @@ struct receiver {
     struct link link;
     struct ring *ring;
     struct feedback relayed;
-    bool backlog_failed; /* the last try stored nothing, so the ring has the next */
+    bool backlog_failed; /* the last try came to nothing, so the ring has the next */
 
     /* Only the thread writes the numbers in it, with COUNT and PUBLISH; the rest is under mutex. */
     struct receiver_status status;

@@ -177,7 +177,8 @@ static bool take_record_header(struct wal_cursor *cursor, const uint8_t *data, s
     if (cursor->record_seen < sizeof(header))
         return true;
     lsn_t prev = cursor->mark.record_start;
-    if (prev != 0 ? header.prev != prev : header.prev >= cursor->record_start)
+    /* Even an unknown predecessor began before the mark, so it is no record that was abandoned. */
+    if (prev != 0 ? header.prev != prev : header.prev >= max_u64(cursor->mark.end, 1))
         return invalid(err, cursor->record_start,
                        "the record follows " LSN_FORMAT ", not " LSN_FORMAT, LSN_ARGS(header.prev),
                        LSN_ARGS(prev));

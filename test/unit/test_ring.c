@@ -71,6 +71,18 @@ static void damage_to_the_first_byte_is_not_an_empty_store(void **state)
     assert_refuses_end(rig, rig->store, RIG_START);
 }
 
+static void a_damaged_first_record_does_not_pass_for_an_abandoned_one(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_FDATASYNC, false);
+    write_record(&rig->wal, 100);
+    write_abandoned_record(&rig->wal, RIG_START + 8 * KIB);
+    rig_stream(rig, write_record(&rig->wal, 42));
+    rig_close(rig);
+    flip_byte(rig->ring_path[0].text, rig_offset(RIG_START + WAL_LONG_HEADER_SIZE + 2));
+    rig_open(rig);
+    assert_refuses_end(rig, rig->store, RIG_START);
+}
+
 static void skip_gap_gives_up_damaged_wal(void **state)
 {
     AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_FDATASYNC, false);
@@ -262,6 +274,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         test_in_directory(damage_below_the_durable_end_is_reported_until_it_is_fetched_again),
         test_in_directory(damage_to_the_first_byte_is_not_an_empty_store),
+        test_in_directory(a_damaged_first_record_does_not_pass_for_an_abandoned_one),
         test_in_directory(skip_gap_gives_up_damaged_wal),
         test_in_directory(a_torn_tail_is_not_damage),
         test_in_directory(damage_is_never_drained),

@@ -131,6 +131,12 @@ void medium_close(struct medium **medium)
     free(TAKE(*medium));
 }
 
+void medium_forget_cache(struct medium *medium)
+{
+    if (medium->persist == PERSIST_FDATASYNC)
+        posix_fadvise(medium->fd, 0, 0, POSIX_FADV_DONTNEED);
+}
+
 bool medium_create_file(const char *path, uint64_t size, struct error *err)
 {
     AUTO_FREE void *zeros = calloc(CHUNK_SIZE, 1);

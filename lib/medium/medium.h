@@ -56,6 +56,9 @@ bool medium_open(const char *path, enum persist persist, struct medium **medium,
 /* Takes no lock, and may only be read. */
 bool medium_open_read_only(const char *path, struct medium **medium, struct error *err);
 void medium_close(struct medium **medium);
+/* Makes the next reads come from the device. A failed sync leaves pages in the cache that look
+ * clean, and that no later sync writes. */
+void medium_forget_cache(struct medium *medium);
 
 /* Creates a file whose every block is allocated and written, so that no later write needs space
  * or a journal commit. The caller syncs the directory. */

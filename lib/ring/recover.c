@@ -133,6 +133,7 @@ static bool survey_read_only(struct surveyor *s, struct error *err)
     for (size_t copy = 0; copy < ring->copies; copy++) {
         struct medium *medium = ring->copy[copy];
         struct wal_mark mark;
+        medium_forget_cache(medium);
         if (!scan_source(s, copy, s->state.base, &mark, err))
             return false;
         /* A reader cannot write again what a killed daemon left in a cache, but it can sync. */

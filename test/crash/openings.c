@@ -1,9 +1,10 @@
 /* Scripted first steps, for the coincidences that chance would hardly ever bring about. Each of
- * them is the only thing that some barrier is there for. The story then goes on at random. */
+ * them is the only thing that some precaution is there for. The story then goes on at random. */
 #include "crash/story.h"
 #include "ring/internal.h"
 
 #define RING SIM_DAX "/ring"
+#define BUFFERED_RING SIM_OLD_DISK "/ring"
 /* Of every this many seeds, the last few have an opening. */
 #define CYCLE 16
 
@@ -65,6 +66,21 @@ static bool resize_ring(void)
     return true;
 }
 
+/* The record stays readable in the page cache, and no later sync writes it. */
+static bool fail_sync_and_die(void)
+{
+    inode_fail_sync(machine_find(BUFFERED_RING), &(struct luck){.seed = 1});
+    story.unsynced = machine->halted = true;
+    story.power_failed = false;
+    return true;
+}
+
+static bool restore(void)
+{
+    serve_after_kill();
+    return true;
+}
+
 #define STEP(function)                                                                             \
     {                                                                                              \
 #function, function, 0                                                                     \
@@ -90,6 +106,10 @@ static const struct opening openings[] = {
       STEP(connect_to_primary), STEP(commit_one_record)}},
     /* Only one commit has been recorded, and one of the two states is then damaged. */
     {RING, {FIRST_COMMIT, STEP(cut_power), STEP(ruin_one_state), STEP(step_open), STEP(step_read)}},
+    /* A restore reads a ring whose last sync has failed. */
+    {BUFFERED_RING,
+     {FIRST_COMMIT, STEP(append_one_record), STEP(fail_sync_and_die), STEP(restore),
+      STEP(step_open)}},
 };
 
 const struct opening *opening_for(uint64_t seed)

@@ -182,15 +182,15 @@ static struct step choose_step(void)
     return steps[i];
 }
 
-/* What a reader is given must stay, although only a cache may have held it. No reader can know
- * what a failed sync has dropped, or flush another process's stores. */
-static void serve_after_kill(void)
+/* What a reader is given must stay, although only a cache may have held it. But no reader can
+ * flush another process's stores to persistent memory. */
+void serve_after_kill(void)
 {
     AUTO_STORE struct store *store = NULL;
     struct store_options options = story.options;
     struct store_status status;
     options.mode = STORE_READ_ONLY;
-    if (story.unsynced || !store_open(&options, &store, &story.err) ||
+    if (!store_open(&options, &store, &story.err) ||
         !is_heard(store_status(store, &status, &story.err)) || status.ring.vacant)
         return;
     for (size_t i = 0; i < status.ring_paths.count; i++) {

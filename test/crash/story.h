@@ -70,6 +70,7 @@ static inline bool is_heard(bool succeeded)
 
 bool step_open(void);
 bool step_read(void);
+void serve_after_kill(void);
 
 /* openings.c: NULL for most seeds */
 const struct opening *opening_for(uint64_t seed);

@@ -37,21 +37,38 @@ static bool state_is_sound(const struct ring_state *state, const struct ring_ide
            state->mark.end <= state->limit;
 }
 
+/* Keeps the newest state. An I/O error proves no damage, so it takes a sound copy to excuse one. */
+static bool read_slot(struct medium *const *copy, size_t copies, uint64_t parity,
+                      const struct ring_identity *identity, struct ring_state *newest,
+                      struct error *err)
+{
+    bool sound = false;
+    bool unread = false;
+    for (size_t i = 0; i < copies; i++) {
+        struct ring_state slot;
+        struct error cause;
+        if (copy[i]->ops->read(copy[i], slot_offset(parity), &slot, sizeof(slot), &cause)) {
+            if (!state_is_sound(&slot, identity))
+                continue;
+            sound = true;
+            if (slot.sequence > newest->sequence)
+                *newest = slot;
+        } else if (cause.kind != ERROR_DAMAGE) {
+            unread = true;
+            *err = cause;
+        }
+    }
+    return sound || !unread;
+}
+
 bool ring_load_state(struct medium *const *copy, size_t copies,
                      const struct ring_identity *identity, struct ring_state *state,
                      struct error *err)
 {
     struct ring_state newest = {0};
-    for (size_t i = 0; i < 2 * copies; i++) {
-        struct medium *medium = copy[i / 2];
-        struct ring_state slot;
-        if (!medium->ops->read(medium, slot_offset(i), &slot, sizeof(slot), err)) {
-            if (err->kind != ERROR_DAMAGE)
-                return false;
-        } else if (state_is_sound(&slot, identity) && slot.sequence > newest.sequence) {
-            newest = slot;
-        }
-    }
+    if (!read_slot(copy, copies, 0, identity, &newest, err) ||
+        !read_slot(copy, copies, 1, identity, &newest, err))
+        return false;
     if (newest.sequence == 0)
         return fail_as(err, ERROR_DAMAGE, "the header of ring \"%s\" is damaged",
                        copy[0]->path.text);
@@ -59,10 +76,27 @@ bool ring_load_state(struct medium *const *copy, size_t copies,
     return true;
 }
 
+/* A disk gets whole pages: to change part of one, the kernel would have to read a bad sector. */
+static bool write_part(struct medium *medium, uint64_t offset, const void *part, size_t size,
+                       struct error *err)
+{
+    if (medium->mapped)
+        return medium->ops->write(medium, offset, part, size, err);
+    uint8_t page[4 * KIB] = {0};
+    memcpy(page, part, size);
+    return medium->ops->write(medium, offset, page, sizeof(page), err);
+}
+
 bool ring_put_state(struct medium *medium, const struct ring_state *state, struct error *err)
 {
-    return medium->ops->write(medium, slot_offset(state->sequence), state, sizeof(*state), err) &&
+    return write_part(medium, slot_offset(state->sequence), state, sizeof(*state), err) &&
            medium->ops->barrier(medium, err);
+}
+
+bool ring_put_header(struct ring *ring, struct medium *medium, struct error *err)
+{
+    return write_part(medium, 0, &ring->identity, sizeof(ring->identity), err) &&
+           ring_put_state(medium, &ring->recorded, err);
 }
 
 bool ring_store_state(struct ring *ring, struct ring_state state, struct error *err)
@@ -113,19 +147,17 @@ static bool check_owner(const struct ring_identity *identity, const struct ring_
     return true;
 }
 
-/* One sound identity speaks for both copies, and replaces a damaged one. */
+/* One sound identity speaks for both copies. */
 static bool read_identities(struct ring *ring, const struct ring_owner *owner, struct error *err)
 {
-    struct medium *damaged = NULL;
+    size_t damaged = 0;
     for (size_t i = 0; i < ring->copies; i++) {
         struct ring_identity identity;
         if (ring_read_identity(ring->copy[i], &identity, err)) {
             if (!check_owner(&identity, owner, ring->copy[i]->path.text, err))
                 return false;
             ring->identity = identity;
-        } else if (err->kind == ERROR_DAMAGE && !damaged && ring->copies > 1) {
-            damaged = ring->copy[i];
-        } else {
+        } else if (err->kind != ERROR_DAMAGE || ++damaged == ring->copies) {
             return false;
         }
     }
@@ -134,9 +166,7 @@ static bool read_identities(struct ring *ring, const struct ring_owner *owner, s
         if (size < RING_HEADER_SIZE || size - RING_HEADER_SIZE < ring->identity.capacity)
             return fail_as(err, ERROR_DAMAGE, "ring \"%s\" is truncated", ring->copy[i]->path.text);
     }
-    /* A poisoned one is written once it is cleared. */
-    return !damaged || !ring->writable || damaged->poisoned ||
-           damaged->ops->write(damaged, 0, &ring->identity, sizeof(ring->identity), err);
+    return true;
 }
 
 bool ring_refresh(struct ring *ring, struct error *err)
@@ -170,8 +200,11 @@ bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, e
         struct medium *medium = ring->copy[i];
         if (medium->ops->prefault)
             medium->ops->prefault(medium, RING_HEADER_SIZE + ring_capacity(ring));
-        /* The state may be only in a cache, and the next will overwrite the one before it. */
-        if (!ring_clear_header(ring, medium, err) || !ring_put_state(medium, &ring->recorded, err))
+        /* The state may be only in a cache, and the next will overwrite the one before it. So may
+         * an identity that was repaired from the other copy. */
+        if (!ring_clear_header(ring, medium, err) ||
+            !(ring->copies > 1 ? ring_put_header(ring, medium, err)
+                               : ring_put_state(medium, &ring->recorded, err)))
             return false;
     }
     *opened = TAKE(ring);

@@ -1,6 +1,6 @@
 /* The ring's stored format, and what the files of lib/ring share.
  *
- *     0       struct ring_identity, written once
+ *     0       struct ring_identity, which never changes
  *     64 KiB  struct ring_state, for even sequence numbers
  *     128 KiB struct ring_state, for odd ones
  *     2 MiB   WAL: the byte at a position lies at that position modulo the capacity
@@ -31,7 +31,7 @@ struct ring_state {
     uint32_t timeline;
     uint32_t epoch;
     uint32_t vacant;
-    uint32_t unused;
+    uint32_t repairing;
     lsn_t limit;
     lsn_t owed;
     struct wal_mark mark;
@@ -89,6 +89,8 @@ bool ring_load_state(struct medium *const *copy, size_t copies,
                      const struct ring_identity *identity, struct ring_state *state,
                      struct error *err);
 bool ring_put_state(struct medium *medium, const struct ring_state *state, struct error *err);
+/* Writes the identity and the recorded state to one copy again. */
+bool ring_put_header(struct ring *ring, struct medium *medium, struct error *err);
 /* Records a state in every copy, durably, as the successor of ring->recorded. */
 bool ring_store_state(struct ring *ring, struct ring_state state, struct error *err);
 /* Sets the writer and the view to this state, with nothing after its mark. */

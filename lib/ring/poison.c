@@ -1,4 +1,5 @@
-/* Clears the bad blocks of a ring on persistent memory. */
+/* Clears the bad blocks of a ring on persistent memory. That may zero any part of the header, so
+ * it is written again each time. */
 #include "ring/internal.h"
 
 static uint64_t used_size(const struct ring *ring)
@@ -29,19 +30,12 @@ bool ring_has_listed_blocks(const struct ring *ring)
     return false;
 }
 
-/* Clearing may have zeroed any part of it. */
-static bool rewrite_header(struct ring *ring, struct medium *medium, struct error *err)
-{
-    return medium->ops->write(medium, 0, &ring->identity, sizeof(ring->identity), err) &&
-           ring_put_state(medium, &ring->recorded, err);
-}
-
 bool ring_clear_header(struct ring *ring, struct medium *medium, struct error *err)
 {
     if (!medium->poisoned)
         return true;
     bool cleared =
-        medium_clear_unreadable(medium, RING_HEADER_USED, err) && rewrite_header(ring, medium, err);
+        medium_clear_unreadable(medium, RING_HEADER_USED, err) && ring_put_header(ring, medium, err);
     /* The rest is for recovery. */
     medium->poisoned = true;
     return cleared;
@@ -64,7 +58,7 @@ bool ring_clear_unreadable(struct ring *ring, struct error *err)
         tell_readers(ring);
         bool cleared = medium_clear_unreadable(medium, used_size(ring), err);
         tell_readers(ring);
-        if (!cleared || !rewrite_header(ring, medium, err))
+        if (!cleared || !ring_put_header(ring, medium, err))
             return false;
     }
     return true;
@@ -75,7 +69,7 @@ bool ring_clear_listed(struct ring *ring, struct error *err)
     for (size_t i = 0; i < ring->copies; i++) {
         struct medium *medium = ring->copy[i];
         if (medium->mapped && (!medium_clear_listed(medium, used_size(ring), err) ||
-                               !rewrite_header(ring, medium, err))) {
+                               !ring_put_header(ring, medium, err))) {
             ring->failed = true;
             return false;
         }

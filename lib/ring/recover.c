@@ -17,6 +17,8 @@ struct surveyor {
     struct ring_survey *survey;
     uint8_t *good; /* these two have room for a chunk and a block */
     uint8_t *other;
+    bool unread[OVERLAY + 1]; /* the last scan of this source stopped at an I/O error... */
+    struct error read_error;  /* ...such as this */
 };
 
 /* Fills s->good. */
@@ -36,46 +38,71 @@ static bool read_source(struct surveyor *s, size_t source, lsn_t lsn, size_t siz
 }
 
 /* Follows valid WAL in one source. Why it ends goes to survey->cause. */
-static bool scan_source(struct surveyor *s, size_t source, struct wal_cursor from,
-                        struct wal_mark *mark, struct error *err)
+static struct wal_mark scan_source(struct surveyor *s, size_t source, struct wal_cursor from)
 {
     struct wal_checker checker =
         wal_checker_at(&s->ring->identity.owner.geometry, s->state.timeline, from);
     lsn_t bound =
         s->state.base.position + (ring_resumes_unchecked(&s->state) ? 0 : ring_capacity(s->ring));
     size_t step = CHUNK_SIZE;
+    struct error err;
     /* Only up to there are the copies known to have been alike. */
     if (source == OVERLAY)
         bound = min_u64(bound, s->state.mark.end);
 
     fail_as(&s->survey->cause, ERROR_DAMAGE, "a record has no end");
+    s->unread[source] = false;
     while (checker.cursor.position < bound) {
         lsn_t lsn = checker.cursor.position;
         size_t size = min_u64(step - lsn % step, bound - lsn);
-        if (read_source(s, source, lsn, size, err)) {
+        if (read_source(s, source, lsn, size, &err)) {
             if (!wal_check(&checker, s->good, size, &s->survey->cause))
                 break;
-        } else if (err->kind != ERROR_DAMAGE) {
-            return false;
         } else if (step > PAGE) {
             step = PAGE;
         } else {
-            s->survey->cause = *err;
+            s->unread[source] = err.kind != ERROR_DAMAGE;
+            *(s->unread[source] ? &s->read_error : &s->survey->cause) = err;
             break;
         }
     }
-    *mark = checker.cursor.mark;
-    return true;
+    return checker.cursor.mark;
 }
 
-/* Writes s->good to a copy. What follows in the last block may be this copy's alone, and stays. */
+/* An I/O error is no end of WAL, and no proof of damage: the next try may get past it. Only another
+ * copy that is sound to its own end makes up for it. */
+static bool end_is_known(const struct surveyor *s, struct error *err)
+{
+    size_t unread = 0;
+    for (size_t copy = 0; copy < s->ring->copies; copy++)
+        unread += s->unread[copy];
+    if (unread == 0 || (unread < s->ring->copies && s->survey->mark.end >= s->state.mark.end))
+        return true;
+    *err = s->read_error;
+    return false;
+}
+
+/* Writes s->good to a copy. What follows in the last block may be this copy's alone, and stays if
+ * it can be read. A disk mends a bad sector only when all of it is written. */
 static bool patch(struct surveyor *s, struct medium *medium, uint64_t offset, size_t size,
-                  struct error *err)
+                  bool is_source, struct error *err)
 {
     size_t rest =
         medium->mapped ? 0 : align_up(offset + size, medium->block_size) - (offset + size);
-    return (rest == 0 || medium->ops->read(medium, offset + size, s->good + size, rest, err)) &&
-           medium->ops->write(medium, offset, s->good, size + rest, err);
+    if (rest > 0 && !medium->ops->read(medium, offset + size, s->good + size, rest, err)) {
+        if (is_source || errno != EIO)
+            return false;
+        memset(s->good + size, 0, rest);
+    }
+    return medium->ops->write(medium, offset, s->good, size + rest, err);
+}
+
+/* A repair that is cut short may be only in a cache, where the next survey would find no fault. */
+static bool note_repair(struct surveyor *s, struct error *err)
+{
+    struct ring_state state = s->state;
+    state.repairing = true;
+    return s->ring->recorded.repairing || ring_store_state(s->ring, state, err);
 }
 
 /* Makes a range that is valid in one source durable in all copies. */
@@ -95,7 +122,10 @@ static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, stru
             bool differs = i != source && recorded > 0 &&
                            (!medium->ops->read(medium, offset, s->other, recorded, err) ||
                             memcmp(s->good, s->other, recorded) != 0);
-            if ((differs || recorded < size) && !patch(s, medium, offset, size, err))
+            if (differs && !note_repair(s, err))
+                return false;
+            if ((differs || recorded < size || s->state.repairing) &&
+                !patch(s, medium, offset, size, i == source, err))
                 return false;
             s->survey->repaired += differs ? recorded : 0;
         }
@@ -112,9 +142,7 @@ static bool survey_and_repair(struct surveyor *s, struct error *err)
     /* A medium may still hold a batch that was cut short. Whether it lands does not matter. */
     ring_barrier(ring, err);
     for (size_t source = 0, stuck = 0; stuck < sources; source = (source + 1) % sources) {
-        struct wal_mark mark;
-        if (!scan_source(s, source, cursor, &mark, err))
-            return false;
+        struct wal_mark mark = scan_source(s, source, cursor);
         stuck++;
         if (mark.end > cursor.position) {
             if (!settle(s, source, cursor.position, mark.end, err))
@@ -124,7 +152,7 @@ static bool survey_and_repair(struct surveyor *s, struct error *err)
             stuck = 1;
         }
     }
-    return true;
+    return end_is_known(s, err);
 }
 
 static bool survey_read_only(struct surveyor *s, struct error *err)
@@ -132,13 +160,12 @@ static bool survey_read_only(struct surveyor *s, struct error *err)
     struct ring *ring = s->ring;
     for (size_t copy = 0; copy < ring->copies; copy++) {
         struct medium *medium = ring->copy[copy];
-        struct wal_mark mark;
         medium_forget_cache(medium);
-        if (!scan_source(s, copy, s->state.base, &mark, err))
-            return false;
-        /* A reader cannot write again what a killed daemon left in a cache, but it can sync. */
-        if (mark.end > s->state.mark.end && !medium->mapped &&
-            !file_sync(medium->fd, medium->path.text, err) && errno != EROFS && errno != EINVAL)
+        struct wal_mark mark = scan_source(s, copy, s->state.base);
+        /* A killed daemon may have left WAL or the state in a cache. A reader cannot write them
+         * again, but it can sync. */
+        if (!medium->mapped && !file_sync(medium->fd, medium->path.text, err) && errno != EROFS &&
+            errno != EINVAL)
             return false;
         if (mark.end > s->survey->mark.end) {
             s->survey->mark = mark;
@@ -148,10 +175,11 @@ static bool survey_read_only(struct surveyor *s, struct error *err)
     struct ring_state now;
     if (!ring_load_state(ring->copy, ring->copies, &ring->identity, &now, err))
         return false;
-    if (now.epoch != s->state.epoch || now.limit > s->state.base.position + ring_capacity(ring))
+    if (now.epoch != s->state.epoch || now.sequence < s->state.sequence ||
+        now.limit > s->state.base.position + ring_capacity(ring))
         return fail_as(err, ERROR_MOVED, "ring \"%s\" changed while it was being read",
                        ring->copy[0]->path.text);
-    return true;
+    return end_is_known(s, err);
 }
 
 static struct ring_state surveyed_state(struct ring *ring, const struct ring_survey *survey)
@@ -172,7 +200,7 @@ bool ring_survey(struct ring *ring, struct ring_survey *survey, struct error *er
         return true;
     AUTO_FREE uint8_t *good = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE + MEDIUM_BLOCK_MAX);
     AUTO_FREE uint8_t *other = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE + MEDIUM_BLOCK_MAX);
-    struct surveyor surveyor = {ring, state, survey, good, other};
+    struct surveyor surveyor = {.ring = ring, .state = state, .survey = survey, .good = good, .other = other};
     /* Nothing may be appended until ring_recover has run. */
     ring->failed = true;
     if (!good || !other)
@@ -197,6 +225,7 @@ bool ring_recover(struct ring *ring, const struct ring_survey *survey, struct er
 {
     struct ring_state state = surveyed_state(ring, survey);
     state.epoch += survey->damaged;
+    state.repairing = false;
     /* What is owed is recorded before the bytes after the damage are erased. */
     if (!ring_store_state(ring, state, err))
         return false;

@@ -220,8 +220,25 @@ void ruin(const char *path, uint64_t offset)
     inode_settle(inode, IN_DEVICE_CACHE, offset, sizeof(word));
 }
 
-/* After a clean stop, a word of one copy goes bad. A mirror must make up for it. A single ring must
- * own up to it, until the primary has sent that WAL again. */
+void spoil(const char *path, uint64_t offset)
+{
+    narrate("  \"%s\" has a bad sector at offset %" PRIu64, path, offset);
+    inode_spoil(machine_find(path), offset);
+}
+
+/* The identity may be wrong, but must be readable: nothing else says whose file this is. */
+static void harm_one_copy(const struct ring_paths *paths, uint64_t record, uint64_t end)
+{
+    const char *path = paths->copy[draw(paths->count)].text;
+    uint64_t places[] = {record, record, end, (1 + draw(2)) * MEDIUM_BLOCK_MAX, 0};
+    if (strncmp(path, SIM_DAX, strlen(SIM_DAX)) != 0 && draw(2))
+        spoil(path, places[draw(COUNT_OF(places) - 1)]);
+    else
+        ruin(path, places[draw(COUNT_OF(places))]);
+}
+
+/* After a clean stop, a word or a sector of one copy goes bad. A mirror must make up for it. A
+ * single ring must own up to it, until the primary has sent that WAL again. */
 bool step_damage(void)
 {
     struct store_status status;
@@ -235,14 +252,15 @@ bool step_damage(void)
     if (!record || record->record_start < max_u64(view->base.position, primary->oldest) ||
         view->base.mark.end < primary->oldest || story.timeline != primary->current)
         return true;
-    bool mirrored = status.ring_paths.count > 1;
     uint64_t offset = ring_offset(story.ring, record->record_start);
+    uint64_t end = ring_offset(story.ring, view->end);
     story.ring = NULL;
     store_close(&story.store);
-    if (mirrored && draw(2))
-        offset = draw(3) * MEDIUM_BLOCK_MAX;
-    ruin(status.ring_paths.copy[draw(status.ring_paths.count)].text, offset);
-    if (!mirrored)
+    if (status.ring_paths.count > 1) {
+        harm_one_copy(&status.ring_paths, offset, end);
+    } else {
+        ruin(status.ring_paths.copy[0].text, offset);
         ledger->damaged = view->end;
+    }
     return true;
 }

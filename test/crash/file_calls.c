@@ -110,6 +110,8 @@ STAND_IN(ssize_t, pread64, int fd, void *data, size_t size, off_t offset)
     if (done < 0)
         return -1;
     size = min_u64((size_t)done, inode->size - min_u64(inode->size, (uint64_t)offset));
+    if (inode_is_spoilt(inode, (uint64_t)offset, size))
+        return refuse(EIO);
     inode_read(inode, (uint64_t)offset, data, size, descriptor->flags & O_DIRECT);
     return (ssize_t)size;
 }
@@ -136,6 +138,12 @@ static int fail_sync(struct inode *inode)
     return -1;
 }
 
+/* The kernel reads a page before it changes a part of it. */
+static bool splits_bad_page(const struct inode *inode, uint64_t offset)
+{
+    return offset % SIM_PAGE != 0 && inode_is_spoilt(inode, offset, 1);
+}
+
 STAND_IN(ssize_t, pwrite64, int fd, const void *data, size_t size, off_t offset)
 {
     const struct descriptor *descriptor = descriptor_of(fd);
@@ -143,6 +151,9 @@ STAND_IN(ssize_t, pwrite64, int fd, const void *data, size_t size, off_t offset)
     ssize_t done = transfer_size(descriptor, CALL_WRITE, data, size, offset);
     if (done < 0)
         return -1;
+    if (splits_bad_page(inode, (uint64_t)offset) ||
+        splits_bad_page(inode, (uint64_t)(offset + done)))
+        return refuse(EIO);
     inode_write(inode, (uint64_t)offset, data, (size_t)done,
                 descriptor->flags & O_DIRECT ? IN_DEVICE_CACHE : IN_PAGE_CACHE);
     int outcome = descriptor->flags & O_DSYNC ? call_outcome(CALL_SYNC) : OMIT;

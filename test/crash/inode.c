@@ -23,6 +23,7 @@ struct page_state {
     const uint8_t *visible;
     const uint8_t *durable;
     struct version *pending; /* the oldest first */
+    bool bad;
 };
 
 static const uint8_t zeros[SIM_PAGE];
@@ -118,6 +119,7 @@ static void write_page(struct page_state *page, size_t from, const uint8_t *data
                        enum waiting where)
 {
     if (size == SIM_PAGE) {
+        page->bad = false;
         page->visible = all_zero(data, size) ? NULL : arena_copy(data, size);
     } else {
         uint8_t *content = arena_copy(page->visible ? page->visible : zeros, SIM_PAGE);
@@ -148,6 +150,20 @@ void inode_write(struct inode *inode, uint64_t offset, const void *data, size_t 
                    run, where);
         done += run;
     }
+}
+
+void inode_spoil(struct inode *inode, uint64_t offset)
+{
+    inode->pages[offset / SIM_PAGE].bad = true;
+}
+
+bool inode_is_spoilt(const struct inode *inode, uint64_t offset, uint64_t size)
+{
+    for (size_t i = offset / SIM_PAGE; i < inode->page_count && i * SIM_PAGE < offset + size; i++) {
+        if (inode->pages[i].bad)
+            return true;
+    }
+    return false;
 }
 
 void inode_resize(struct inode *inode, uint64_t size)
@@ -253,6 +269,7 @@ struct inode *inode_after_cut(const struct inode *inode, struct luck *luck)
             content = memcpy(last, content, left->size % SIM_PAGE);
         }
         left->pages[i].durable = left->pages[i].visible = content;
+        left->pages[i].bad = inode->pages[i].bad;
     }
     return left;
 }

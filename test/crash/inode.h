@@ -46,6 +46,9 @@ void inode_read(const struct inode *inode, uint64_t offset, void *data, size_t s
 void inode_write(struct inode *inode, uint64_t offset, const void *data, size_t size,
                  enum waiting where);
 void inode_resize(struct inode *inode, uint64_t size);
+/* Gives a page a bad sector: it cannot be read until it has been written whole. */
+void inode_spoil(struct inode *inode, uint64_t offset);
+bool inode_is_spoilt(const struct inode *inode, uint64_t offset, uint64_t size);
 
 /* Makes durable the writes that wait in these places, in the pages of this range. */
 void inode_settle(struct inode *inode, enum waiting where, uint64_t offset, uint64_t size);

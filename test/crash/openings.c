@@ -8,11 +8,23 @@
 /* Of every this many seeds, the last few have an opening. */
 #define CYCLE 16
 
+static bool doom(enum call call, unsigned count)
+{
+    story.fatal_call = call;
+    story.calls_to_live = count;
+    return true;
+}
+
 /* In a commit, that is the recorded end's. In a move of the ring, it is the WAL's. */
 static bool doom_second_fence(void)
 {
-    story.fences_to_live = 2;
-    return true;
+    return doom(CALL_FENCE, 2);
+}
+
+/* In a ring's first commit, it follows those of the limit and the WAL. */
+static bool doom_sync_of_end(void)
+{
+    return doom(CALL_SYNC, 3);
 }
 
 static bool cut_power(void)
@@ -75,6 +87,45 @@ static bool fail_sync_and_die(void)
     return true;
 }
 
+static bool stop_cleanly(void)
+{
+    bool recorded = ring_record(story.ring, &story.err);
+    store_close(&story.store);
+    story.ring = NULL;
+    return recorded;
+}
+
+static uint64_t first_record(void)
+{
+    lsn_t lsn = story.primary.timeline[1].records[0].record_start;
+    return RING_HEADER_SIZE + lsn % story.options.ring_size;
+}
+
+static bool ruin_ring(void)
+{
+    ruin(story.options.ring_path, first_record());
+    ruin(story.options.ring_path, 0);
+    return true;
+}
+
+static bool ruin_mirror(void)
+{
+    ruin(story.options.mirror_path, first_record());
+    ruin(story.options.mirror_path, 0);
+    return true;
+}
+
+static bool doom_repair_of_header(void)
+{
+    return doom(CALL_FENCE, 1);
+}
+
+/* Before it, each copy has a fence for its header, one for its last batch, and one for the note. */
+static bool doom_repair_of_wal(void)
+{
+    return doom(CALL_FENCE, 7);
+}
+
 static bool restore(void)
 {
     serve_after_kill();
@@ -89,27 +140,36 @@ static bool restore(void)
 
 static const struct opening openings[] = {
     /* A killed process leaves one state in a cache, and the next process overwrites the other. */
-    {RING, {FIRST_COMMIT, STEP(doom_second_fence), STEP(commit_one_record), STEP(step_open)}},
+    {{RING}, {FIRST_COMMIT, STEP(doom_second_fence), STEP(commit_one_record), STEP(step_open)}},
     /* A whole record lies after a torn one, and the primary then writes other records there. */
-    {RING,
+    {{RING},
      {FIRST_COMMIT, STEP(tear_first_of_two_records), STEP(step_open), STEP(connect_to_primary),
       STEP(roll_primary_back), STEP(commit_one_record)}},
     /* The link breaks between an abandoned record's arrival and its barrier. */
-    {RING, {FIRST_COMMIT, STEP(append_abandoned_record), STEP(connect_to_primary)}},
+    {{RING}, {FIRST_COMMIT, STEP(append_abandoned_record), STEP(connect_to_primary)}},
     /* An earlier ring's records follow the new ring's first. */
-    {SIM_DEVICE, {FIRST_COMMIT, STEP(commit_one_record)}},
+    {{SIM_DEVICE}, {FIRST_COMMIT, STEP(commit_one_record)}},
     /* A new ring has received the store's last records, but not the state that says so. */
-    {RING,
+    {{RING},
      {FIRST_COMMIT, STEP(commit_one_record), STEP(commit_one_record), STEP(commit_one_record),
       STEP(resize_ring), STEP(step_open), STEP(doom_second_fence), STEP(connect_to_primary),
       STEP(write_back_wal), STEP(cut_power), STEP(step_promote), STEP(step_open),
       STEP(connect_to_primary), STEP(commit_one_record)}},
     /* Only one commit has been recorded, and one of the two states is then damaged. */
-    {RING, {FIRST_COMMIT, STEP(cut_power), STEP(ruin_one_state), STEP(step_open), STEP(step_read)}},
+    {{RING}, {FIRST_COMMIT, STEP(cut_power), STEP(ruin_one_state), STEP(step_open), STEP(step_read)}},
     /* A restore reads a ring whose last sync has failed. */
-    {BUFFERED_RING,
+    {{BUFFERED_RING},
      {FIRST_COMMIT, STEP(append_one_record), STEP(fail_sync_and_die), STEP(restore),
       STEP(step_open)}},
+    /* A restore reads a recorded end that is only in a cache. */
+    {{BUFFERED_RING},
+     {STEP(step_open), STEP(connect_to_primary), STEP(doom_sync_of_end), STEP(commit_one_record),
+      STEP(restore), STEP(step_open)}},
+    /* A killed process leaves its repairs in a cache, and the other copy is damaged next. */
+    {{RING, SIM_DAX "/mirror"},
+     {FIRST_COMMIT, STEP(stop_cleanly), STEP(ruin_ring), STEP(doom_repair_of_header),
+      STEP(step_open), STEP(doom_repair_of_wal), STEP(step_open), STEP(step_open),
+      STEP(connect_to_primary), STEP(stop_cleanly), STEP(ruin_mirror), STEP(step_open)}},
 };
 
 const struct opening *opening_for(uint64_t seed)

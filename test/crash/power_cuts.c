@@ -91,7 +91,7 @@ static int mishap(enum call call)
 
 static int scripted_mishap(enum call call)
 {
-    if (call == CALL_FENCE && story.fences_to_live > 0 && --story.fences_to_live == 0) {
+    if (call == story.fatal_call && story.calls_to_live > 0 && --story.calls_to_live == 0) {
         machine->halted = true;
         story.power_failed = false;
         run.kills++;

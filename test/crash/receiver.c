@@ -66,7 +66,9 @@ static void acknowledge(struct ring *ring)
         return;
     if (end > ring_cursor(ring).position)
         violation("the ring's end " LSN_FORMAT " is beyond what was sent", LSN_ARGS(end));
-    ledger_acknowledge(ledger, story.timeline, end);
+    /* Inside a record whose start it never saw, the ring knows no end, and none is acknowledged. */
+    if (ring_mark(ring).record_start != 0 || end >= ring_view(ring).base.position)
+        ledger_acknowledge(ledger, story.timeline, end);
     if (end >= ledger->damaged)
         ledger->damaged = 0;
 }

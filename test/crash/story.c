@@ -95,9 +95,10 @@ void story_begin(uint64_t seed, const struct opening *opening)
     choose_settings();
     if (opening) {
         story.script = opening->steps;
-        story.options.ring_path = opening->ring_path;
-        story.options.mirror_path = "";
-        narrate("  but the opening has ring \"%s\" alone", opening->ring_path);
+        story.options.ring_path = opening->paths[0];
+        story.options.mirror_path = opening->paths[1] ? opening->paths[1] : "";
+        narrate("  but the opening has ring \"%s\", mirror \"%s\"", opening->paths[0],
+                story.options.mirror_path);
     }
     if (strcmp(story.options.ring_path, SIM_DEVICE) == 0)
         leave_old_wal_on_device();

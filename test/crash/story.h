@@ -14,7 +14,7 @@ struct step {
 };
 
 struct opening {
-    const char *ring_path;
+    const char *paths[RING_COPIES_MAX]; /* the mirror's may be NULL */
     struct step steps[20]; /* up to the first empty one */
 };
 
@@ -30,7 +30,8 @@ struct story {
 
     unsigned steps;
     const struct step *script; /* the rest of the opening, in which chance brings no mishap */
-    unsigned fences_to_live;   /* if not 0, the process is killed at that fence from now */
+    unsigned calls_to_live;    /* if not 0, the process is killed after that many... */
+    enum call fatal_call;      /* ...of these */
     bool power_failed;         /* with machine->halted; else only the process was killed */
     bool unsynced;             /* a sync has failed since the machine started */
     bool skipping;             /* skip-gap was begun, and has not been seen to finish */
@@ -101,3 +102,5 @@ bool step_retire(void);
 bool step_damage(void);
 /* Durably inverts a word of a file. */
 void ruin(const char *path, uint64_t offset);
+/* Makes a page of a file on a disk unreadable. */
+void spoil(const char *path, uint64_t offset);

@@ -172,11 +172,9 @@ static void follow(struct receiver *receiver, struct setback *setback)
 static int archive_finished_segments(struct receiver *receiver)
 {
     struct error err;
-    for (bool progress = true; progress;) {
-        if (!store_drain(receiver->daemon->store, &progress, &err)) {
-            log_report(LEVEL_ERROR, &err);
-            return EXIT_FAILURE;
-        }
+    if (!store_drain_all(receiver->daemon->store, &err)) {
+        log_report(LEVEL_ERROR, &err);
+        return EXIT_FAILURE;
     }
     log_message(LEVEL_INFO, "reached " LSN_FORMAT, LSN_ARGS(receiver->options.end_position));
     return EXIT_SUCCESS;

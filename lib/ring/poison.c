@@ -34,8 +34,8 @@ bool ring_clear_header(struct ring *ring, struct medium *medium, struct error *e
 {
     if (!medium->poisoned)
         return true;
-    bool cleared =
-        medium_clear_unreadable(medium, RING_HEADER_USED, err) && ring_put_header(ring, medium, err);
+    bool cleared = medium_clear_unreadable(medium, RING_HEADER_USED, err) &&
+                   ring_put_header(ring, medium, err);
     /* The rest is for recovery. */
     medium->poisoned = true;
     return cleared;

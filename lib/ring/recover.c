@@ -200,7 +200,8 @@ bool ring_survey(struct ring *ring, struct ring_survey *survey, struct error *er
         return true;
     AUTO_FREE uint8_t *good = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE + MEDIUM_BLOCK_MAX);
     AUTO_FREE uint8_t *other = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE + MEDIUM_BLOCK_MAX);
-    struct surveyor surveyor = {.ring = ring, .state = state, .survey = survey, .good = good, .other = other};
+    struct surveyor surveyor = {
+        .ring = ring, .state = state, .survey = survey, .good = good, .other = other};
     /* Nothing may be appended until ring_recover has run. */
     ring->failed = true;
     if (!good || !other)

@@ -15,11 +15,7 @@ bool backlog_begin(struct store *store, struct backlog *backlog, struct error *e
         cursor = wal_cursor_at_segment(start);
     *backlog = (struct backlog){
         .store = store, .timeline = ring_view(store->ring).timeline, .cursor = cursor};
-    for (bool progress = true; progress;) {
-        if (!store_drain(store, &progress, err))
-            return false;
-    }
-    return true;
+    return store_drain_all(store, err);
 }
 
 static bool judge_scan(const struct wal_scan *scan, struct error *err)

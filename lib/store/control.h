@@ -9,6 +9,28 @@ struct shutdown_count {
     uint64_t count;
 };
 
+/* Where the stream ended when the ring was last replaced. The archive cannot tell: it also has what
+ * was pushed, perhaps beyond a gap or by a stray clone. */
+struct former_end {
+    uint32_t timeline; /* 0 for none */
+    uint32_t unused;
+    struct wal_mark mark;
+};
+
+/* Acknowledged WAL that was damaged, and still missing when the ring left its timeline. */
+struct wal_debt {
+    uint32_t timeline; /* 0 for none */
+    uint32_t unused;
+    lsn_t from;
+    lsn_t to;
+};
+
+/* What the daemon's settings keep from being pruned, for a command that runs without them. */
+struct prune_holds {
+    int64_t retain_time;
+    uint64_t forwarding;
+};
+
 /* A stored format. New fields take their room from spare, and zero must mean "as before". */
 struct control {
     char magic[8];
@@ -23,7 +45,10 @@ struct control {
     char diverged[512];                             /* what was seen; empty if nothing was */
     struct shutdown_count shutdowns[RING_COPIES_MAX];
     uint64_t end_in_doubt; /* see store/health.h */
-    uint8_t spare[1416];
+    struct former_end former_end;
+    struct wal_debt debt;
+    struct prune_holds holds;
+    uint8_t spare[1344];
     uint64_t checksum;
 };
 _Static_assert(sizeof(struct control) == 4096, "the control file's size is fixed");

@@ -175,6 +175,15 @@ bool store_drain(struct store *store, bool *progress, struct error *err)
     return drain_provisional(store, &view, err);
 }
 
+bool store_drain_all(struct store *store, struct error *err)
+{
+    for (bool progress = true; progress;) {
+        if (!store_drain(store, &progress, err))
+            return false;
+    }
+    return true;
+}
+
 static bool archive_tail(struct store *store, const struct ring_view *view, struct error *err)
 {
     AUTO_STAGED struct archive_file staged = {0};

@@ -57,12 +57,23 @@ bool store_end(struct store *store, struct store_end *end, struct error *err)
         (view.base.mark.record_start == 0 && view.owed == 0 && view.end == view.base.position &&
          !store_last_archived(store, UINT32_MAX, &last)))
         return end_of_archive(store, end, err);
-    *end = (struct store_end){view.timeline, ring_mark(store->ring), view.end, view.owed};
+    *end = (struct store_end){view.timeline, store_control(store).former_end.mark, view.end,
+                              view.owed};
+    if (store->ring && ring_view(store->ring).timeline != 0)
+        end->mark = ring_mark(store->ring);
     /* An open record goes on from a whole segment, but is fetched anew from a provisional one. */
     if (!view.vacant && view.end < view.base.position &&
         catalog_totals(store->archive.catalog).provisional == 0)
         end->resume = view.base.position;
     return true;
+}
+
+/* The ring can owe only its own timeline's WAL, but a restore may still ask for the one it left. */
+static bool remember_debt(struct store *store, uint32_t next_timeline, struct error *err)
+{
+    struct ring_view view = ring_view(store->ring);
+    struct wal_debt debt = {.timeline = view.timeline, .from = view.end, .to = view.owed};
+    return view.owed == 0 || view.timeline == next_timeline || store_record(store, debt, debt, err);
 }
 
 /* The lineage is that of the files which hold the WAL before the position. */
@@ -74,7 +85,8 @@ static bool move_ring(struct store *store, const struct wal_history *lineage, ui
     AUTO_STORE_FILE struct store_file *file = NULL;
     struct byte_source prefix = {0};
     struct wal_cursor base;
-    if (!store_evict(store, err) || !store_cursor_before(store, lineage, start, &base, err))
+    if (!remember_debt(store, timeline, err) || !store_evict(store, err) ||
+        !store_cursor_before(store, lineage, start, &base, err))
         return false;
     if (lsn > start && store_open_lineage(store, lineage, lsn, &file, err)) {
         prefix = store_file_source(file);
@@ -155,6 +167,12 @@ static bool record_gap(struct store *store, uint32_t timeline, lsn_t from, lsn_t
     return catalog_put(store->archive.catalog, &entry, 1, err);
 }
 
+bool store_forgive_debt(struct store *store, struct error *err)
+{
+    struct wal_debt none = {0};
+    return store_record(store, debt, none, err);
+}
+
 bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct error *err)
 {
     AUTO_HISTORY struct wal_history history = {0};
@@ -172,7 +190,8 @@ bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct er
     }
     return store_history(store, timeline, &history, err) &&
            (lsn <= end.resume || record_gap(store, end.timeline, end.resume, lsn, err)) &&
-           move_ring(store, &history, timeline, lsn, 0, err);
+           move_ring(store, &history, timeline, lsn, 0, err) &&
+           (store_control(store).debt.timeline != end.timeline || store_forgive_debt(store, err));
 }
 
 bool store_retire(struct store *store, struct error *err)

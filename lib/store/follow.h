@@ -1,5 +1,5 @@
 /* How a store follows a primary: where it ends, and how its ring moves to another place.
- * All but store_set_aside_strays are for the ring's one writer. */
+ * All but store_set_aside_strays and store_forgive_debt are for the ring's one writer. */
 #pragma once
 
 #include "store/store.h"
@@ -29,6 +29,9 @@ bool store_put_history(struct store *store, uint32_t timeline, const char *text,
 /* Stores a history file in place of one that nobody has. One from a primary would replace it. */
 bool store_fill_history(struct store *store, uint32_t timeline, const char *text, size_t size,
                         struct error *err);
+/* Replaces a damaged history file with a copy, which must be the very text that was stored. */
+bool store_mend_history(struct store *store, uint32_t timeline, const char *text, size_t size,
+                        struct error *err);
 /* The newest timeline whose history a primary has sent, or 0. The ring may be on an ancestor. */
 uint32_t store_joined_timeline(struct store *store);
 /* Sets aside the pushed files of timelines above that of a live primary, and counts them.
@@ -46,5 +49,7 @@ bool store_skip_archived(struct store *store, const struct wal_history *history,
 /* Records that WAL is missing up to a segment's start, and goes on from there.
  * With timeline 0 it only gives up what is owed, and stays where it is. */
 bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct error *err);
+/* Lets restores of a timeline that the ring has left end where its WAL was damaged. */
+bool store_forgive_debt(struct store *store, struct error *err);
 /* Moves everything to the archive, and takes no WAL from then on. */
 bool store_retire(struct store *store, struct error *err);

@@ -47,19 +47,32 @@ static bool locate_complete(struct store *store, struct wal_name name, struct st
     struct wal_geometry geometry = store_geometry(store);
     lsn_t start = wal_name_start(&geometry, name);
     struct ring_view view;
+    struct ring_view later;
     if (!store_view(store, &view, err))
         return false;
     bool found = store_locate(store, name, place, err);
     if (found ? place->info.finished : err->kind != ERROR_ABSENT)
         return found;
     lsn_t held = start + (found ? place->info.length : 0);
-    if (view.timeline != name.timeline || held >= view.owed)
+    if (!store_view(store, &later, err))
+        return false;
+    /* A recovery may have cut the segment short, and begun to owe the rest. */
+    if (later.epoch != view.epoch)
+        return fail_as(err, ERROR_MOVED, "the ring changed while \"%s\" was being looked up",
+                       wal_name_format(name).text);
+    struct wal_debt debt = store_control(store).debt;
+    if (view.timeline == name.timeline && view.owed != 0)
+        debt = (struct wal_debt){.timeline = view.timeline, .from = view.end, .to = view.owed};
+    if (debt.timeline != name.timeline || held >= debt.to)
         return found;
     fail_as(err, ERROR_DAMAGE,
             "acknowledged WAL from " LSN_FORMAT " to " LSN_FORMAT " was damaged in the ring",
-            LSN_ARGS(view.end), LSN_ARGS(view.owed));
-    return with_hint(err, "Let pmwal fetch it from the primary again. To restore without it, run "
-                          "\"pmwal skip-gap\" first.");
+            LSN_ARGS(debt.from), LSN_ARGS(debt.to));
+    return with_hint(
+        err, "%s To restore without it, run \"pmwal skip-gap\" first.",
+        view.timeline == name.timeline
+            ? "Let pmwal fetch it from the primary again."
+            : "If the old primary has the segment, give it to \"pmwal archive-push\".");
 }
 
 /* A timeline's first segment begins as its parent's. Without it, a restore would go on to the

@@ -54,8 +54,8 @@ bool store_replace_control(struct store *store, struct control *control, struct 
 bool store_bind(struct store *store, const struct wal_geometry *geometry, struct error *err);
 /* Fails for a retired store. */
 bool store_is_open_to_wal(struct store *store, struct error *err);
-/* The ring's view; vacant without a ring. Take it before looking in the catalog, because WAL
- * moves from the ring to the archive. */
+/* The ring's view. Until a ring has held WAL, it is vacant at the end of the ring before. Take it
+ * before looking in the catalog, because WAL moves from the ring to the archive. */
 bool store_view(struct store *store, struct ring_view *view, struct error *err);
 /* Catches a read-only store up with the daemon, after ERROR_MOVED. */
 bool store_refresh(struct store *store, struct error *err);

@@ -44,6 +44,7 @@ bool read_ahead_open(struct read_ahead *ahead, struct store *store, const struct
         *file = TAKE(ahead->file);
         return true;
     }
+    store_file_close(&ahead->file);
     return store_open_place(store, place, file, err);
 }
 

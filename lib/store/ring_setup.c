@@ -1,4 +1,5 @@
 /* Gives a store its ring: finds it, recovers it, and replaces it when the settings have changed. */
+#include "store/follow.h"
 #include "store/internal.h"
 
 static bool includes(const struct ring_paths *paths, const char *path)
@@ -117,7 +118,9 @@ static bool open_copies(struct store *store, const struct ring_paths *paths, str
 static bool abandon_ring(struct store *store, struct error *err)
 {
     struct error notice = *err;
-    if (!record_paths(store, &(struct ring_paths){0}, store->control.owner.generation, err))
+    struct former_end unknown = {0};
+    if (!store_record(store, former_end, unknown, err) ||
+        !record_paths(store, &(struct ring_paths){0}, store->control.owner.generation, err))
         return false;
     error_add_context(&notice, "gave up the ring, and the WAL that it held");
     error_set_hint(&notice, "pmwal goes on from the end of the archive.");
@@ -223,14 +226,25 @@ static bool is_as_wanted(struct store *store, bool *as_wanted, struct error *err
     return true;
 }
 
-/* 1. evict                    a crash leaves the old ring, vacant or not
- * 2. record that there is none   a crash leaves a store that ends where its archive does
- * 3. remove the old files; the next primary gets a new ring */
+static bool record_former_end(struct store *store, struct error *err)
+{
+    struct store_end end;
+    if (ring_view(store->ring).timeline == 0)
+        return true;
+    if (!store_end(store, &end, err))
+        return false;
+    struct former_end former = {.timeline = end.timeline, .mark = end.mark};
+    return store_record(store, former_end, former, err);
+}
+
+/* 1. evict, and record the end    a crash leaves the old ring, vacant or not
+ * 2. record that there is none    a crash leaves a store that goes on from that end
+ * 3. remove the old files */
 static bool discard_ring(struct store *store, struct error *err)
 {
     struct ring_paths old = recorded_paths(store);
     HOLD(&store->draining);
-    if (!store_evict(store, err) ||
+    if (!store_evict(store, err) || !record_former_end(store, err) ||
         !record_paths(store, &(struct ring_paths){0}, store->control.owner.generation, err))
         return false;
     struct ring *ring = atomic_exchange(&store->ring, NULL);

@@ -198,13 +198,18 @@ bool store_view(struct store *store, struct ring_view *view, struct error *err)
 {
     struct ring *ring = store->ring;
     *view = (struct ring_view){.vacant = true};
-    if (!ring)
-        return true;
-    for (int tries = 0; store->options.mode == STORE_READ_ONLY && !survey_once(store, err);) {
+    for (int tries = 0;
+         ring && store->options.mode == STORE_READ_ONLY && !survey_once(store, err);) {
         if (!store_should_retry(store, &tries, err))
             return false;
     }
-    *view = ring_view(ring);
+    if (ring)
+        *view = ring_view(ring);
+    if (view->timeline == 0) {
+        HOLD(&store->mutex);
+        view->timeline = store->control.former_end.timeline;
+        view->end = view->stored = store->control.former_end.mark.end;
+    }
     return true;
 }
 

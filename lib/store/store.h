@@ -34,7 +34,7 @@ struct store_options {
 
 struct store_status {
     struct control control; /* control.owner.geometry is the cluster's */
-    struct ring_view ring;  /* vacant, on timeline 0, without a ring */
+    struct ring_view ring;  /* vacant, on timeline 0, if no ring has held WAL */
     uint64_t ring_capacity;
     struct ring_paths ring_paths;
     enum persist persist; /* PERSIST_AUTO if no medium is open for writing */
@@ -66,6 +66,7 @@ bool store_history(struct store *store, uint32_t timeline, struct wal_history *h
 
 /* Moves at most one segment from the ring to the archive, and says whether it did. */
 bool store_drain(struct store *store, bool *progress, struct error *err);
+bool store_drain_all(struct store *store, struct error *err);
 /* Has the ring checked and repaired before its next write. */
 void store_suspect_ring(struct store *store);
 bool store_ring_is_suspect(struct store *store);

@@ -9,16 +9,19 @@
     "Turn archiving off on a promoted copy. After a real failover, point primary_conninfo at the " \
     "new primary."
 
-/* History files come first in the catalog, so restores are safe from the first step on. */
+/* Of later timelines the history files go first, so that restores are safe from the first step on.
+ * A rival of the primary's own timeline is known only by its history file, so there it goes last.
+ */
 static bool walk_timelines(struct store *store, uint32_t first, uint32_t last, size_t *moved,
                            struct error *err)
 {
     const struct wal_name starts[] = {{.timeline = first - 1, .kind = WAL_HISTORY},
                                       {.timeline = first}};
     for (size_t i = 0; i < COUNT_OF(starts); i++) {
-        struct catalog_entry entry = {.name = starts[i]};
+        struct catalog_entry entry = {.name = starts[first == last ? 1 - i : i]};
+        bool histories = entry.name.kind == WAL_HISTORY;
         while (catalog_after(store->archive.catalog, entry.name, &entry) &&
-               (entry.name.kind == WAL_HISTORY) == (i == 0) && entry.name.timeline <= last) {
+               (entry.name.kind == WAL_HISTORY) == histories && entry.name.timeline <= last) {
             struct archive_file file = archive_listed(&store->archive, entry);
             if (entry.flags & ENTRY_STREAMED) {
                 fail_as(err, ERROR_CONFLICT,
@@ -46,12 +49,31 @@ static bool set_aside_timelines(struct store *store, uint32_t first, uint32_t la
            walk_timelines(store, first, last, count, err);
 }
 
+/* A restore counts up from the primary's timeline, and is given unlisted files too. One may have
+ * been copied in, or a crash may have come between unlisting it and moving it. */
+static bool list_later_histories(struct store *store, uint32_t timeline, struct error *err)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    struct archive_file file;
+    while (archive_find(&store->archive, &geometry, wal_history_name(++timeline), &file, err)) {
+        HOLD(&store->archive.changing);
+        struct catalog_entry listed;
+        if (!catalog_find(store->archive.catalog, file.entry.name, &listed) &&
+            !archive_place(&store->archive, &file, err))
+            return false;
+    }
+    /* A file that fails its check is refused, and leads nobody astray. */
+    return err->kind == ERROR_ABSENT || err->kind == ERROR_DAMAGE;
+}
+
 bool store_set_aside_strays(struct store *store, uint32_t timeline, size_t *count,
                             struct error *err)
 {
     struct catalog_entry last;
     struct catalog_entry history;
     *count = 0;
+    if (!list_later_histories(store, timeline, err))
+        return false;
     /* Usually there are none, and then a busy archive's lock is not worth waiting for. */
     bool any = (catalog_after(store->archive.catalog, wal_history_name(timeline), &history) &&
                 history.name.timeline > timeline) ||
@@ -83,6 +105,20 @@ bool store_put_history(struct store *store, uint32_t timeline, const char *text,
     if (!store_stage_text(store, name, text, size, &staged, err))
         return false;
     staged.entry.flags = ENTRY_STREAMED;
+    return store_install(store, &staged, err);
+}
+
+bool store_mend_history(struct store *store, uint32_t timeline, const char *text, size_t size,
+                        struct error *err)
+{
+    AUTO_STAGED struct archive_file staged = {0};
+    struct catalog_entry entry;
+    if (!catalog_find(store->archive.catalog, wal_history_name(timeline), &entry) ||
+        entry.content_digest != digest_add(0, text, size))
+        return fail_as(err, ERROR_CONFLICT, "that is another history of timeline %u", timeline);
+    if (!store_stage_text(store, entry.name, text, size, &staged, err))
+        return false;
+    staged.entry.flags = entry.flags & ENTRY_STREAMED;
     return store_install(store, &staged, err);
 }
 

@@ -156,7 +156,8 @@ static const struct opening openings[] = {
       STEP(write_back_wal), STEP(cut_power), STEP(step_promote), STEP(step_open),
       STEP(connect_to_primary), STEP(commit_one_record)}},
     /* Only one commit has been recorded, and one of the two states is then damaged. */
-    {{RING}, {FIRST_COMMIT, STEP(cut_power), STEP(ruin_one_state), STEP(step_open), STEP(step_read)}},
+    {{RING},
+     {FIRST_COMMIT, STEP(cut_power), STEP(ruin_one_state), STEP(step_open), STEP(step_read)}},
     /* A restore reads a ring whose last sync has failed. */
     {{BUFFERED_RING},
      {FIRST_COMMIT, STEP(append_one_record), STEP(fail_sync_and_die), STEP(restore),

@@ -15,7 +15,7 @@ struct step {
 
 struct opening {
     const char *paths[RING_COPIES_MAX]; /* the mirror's may be NULL */
-    struct step steps[20]; /* up to the first empty one */
+    struct step steps[20];              /* up to the first empty one */
 };
 
 struct story {

@@ -63,8 +63,7 @@ void rig_stream(struct rig *rig, lsn_t end)
 void rig_drain(struct rig *rig)
 {
     struct error err;
-    for (bool progress = true; progress;)
-        assert_succeeds(store_drain(rig->store, &progress, &err));
+    assert_succeeds(store_drain_all(rig->store, &err));
 }
 
 uint64_t rig_offset(lsn_t lsn)

@@ -163,6 +163,63 @@ static void with_a_damaged_catalog_nothing_is_known_to_be_absent(void **state)
                  "catalog");
 }
 
+static void a_new_ring_goes_on_from_the_stream_and_not_from_what_was_pushed(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct store_end end;
+    struct error err;
+    lsn_t streamed = write_record(&rig->wal, 100);
+    rig_stream(rig, streamed);
+    while (write_switch(&rig->wal) < RIG_START + 3 * MIB)
+        write_record(&rig->wal, 100);
+    assert_succeeds(push(rig, RIG_START + 2 * MIB, &err));
+    rig_close(rig);
+
+    for (int resizes = 1; resizes <= 2; resizes++) {
+        store_close(&rig->store);
+        rig->options.ring_size = (RING_SEGMENTS_MIN + resizes) * MIB;
+        assert_succeeds(store_open(&rig->options, &rig->store, &err));
+        assert_succeeds(store_end(rig->store, &end, &err));
+        assert_int_equal(end.resume, streamed);
+        assert_int_equal(end.mark.end, streamed);
+    }
+}
+
+static void damage_is_still_refused_once_the_ring_has_left_its_timeline(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct store_file *file = NULL;
+    struct error err;
+    lsn_t fork = write_record(&rig->wal, 100);
+    struct path history = path_format("1\t" LSN_FORMAT "\n", LSN_ARGS(fork));
+    rig_stream(rig, write_record(&rig->wal, 100));
+    rig_close(rig);
+    flip_byte(rig->ring_path[0].text, rig_offset(fork + 30));
+    rig_open(rig);
+
+    assert_succeeds(store_put_history(rig->store, 2, history.text, strlen(history.text), &err));
+    assert_succeeds(store_resume(rig->store, 2, fork, 0, &err));
+    AUTO_STORE struct store *reader = rig_reader(rig);
+    assert_serves(rig, reader, 2, fork);
+    assert_fails(store_get(reader, rig_name(rig, 1, fork), &file, &err), ERROR_DAMAGE, "damaged");
+    assert_succeeds(store_forgive_debt(rig->store, &err));
+    assert_serves(rig, rig->store, 1, fork);
+}
+
+static void a_stray_history_is_set_aside_although_it_is_not_listed(void **state)
+{
+    static const char text[] = "1\t0/500000\tclone\n";
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct path stray = path_format("%s/00000002.history", rig->directory.text);
+    struct store_file *file = NULL;
+    struct error err;
+    size_t count;
+    assert_succeeds(file_replace(stray.text, text, strlen(text), &err));
+    assert_succeeds(store_set_aside_strays(rig->store, 1, &count, &err));
+    assert_int_equal(count, 1);
+    assert_fails(store_get(rig->store, wal_history_name(2), &file, &err), ERROR_ABSENT, "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -174,6 +231,9 @@ int main(void)
         test_in_directory(a_backlog_installs_no_segment_before_its_last_record_is_checked),
         test_in_directory(a_damaged_or_missing_file_is_refused_until_it_is_pushed),
         test_in_directory(with_a_damaged_catalog_nothing_is_known_to_be_absent),
+        test_in_directory(a_new_ring_goes_on_from_the_stream_and_not_from_what_was_pushed),
+        test_in_directory(damage_is_still_refused_once_the_ring_has_left_its_timeline),
+        test_in_directory(a_stray_history_is_set_aside_although_it_is_not_listed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -63,7 +63,8 @@ static bool locate_complete(struct store *store, struct wal_name name, struct st
     struct wal_debt debt = store_control(store).debt;
     if (view.timeline == name.timeline && view.owed != 0)
         debt = (struct wal_debt){.timeline = view.timeline, .from = view.end, .to = view.owed};
-    if (debt.timeline != name.timeline || held >= debt.to)
+    if (debt.timeline != name.timeline || held >= debt.to ||
+        start + geometry.segment_size <= debt.from)
         return found;
     fail_as(err, ERROR_DAMAGE,
             "acknowledged WAL from " LSN_FORMAT " to " LSN_FORMAT " was damaged in the ring",

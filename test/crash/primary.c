@@ -26,7 +26,7 @@ void primary_write(struct primary *primary)
     struct timeline *timeline = &primary->timeline[primary->current];
     struct wal_writer *writer = &timeline->writer;
     uint64_t seed = (primary->seed + writer->end) * 0x9E3779B97F4A7C15U;
-    uint64_t kind = random_below(&seed, 100);
+    uint64_t kind = primary->plain ? 99 : random_below(&seed, 100);
     lsn_t next_page = align_up(writer->end + 128, PAGE);
     lsn_t next_segment = align_up(writer->end + 128, MIB);
     bool at_edge = writer->end % MIB >= MIB - 32;
@@ -62,12 +62,13 @@ void primary_abandon_record(struct primary *primary)
     note_record(timeline, false);
 }
 
-void primary_start(struct primary *primary, uint64_t seed)
+void primary_start(struct primary *primary, uint64_t seed, bool plain)
 {
     UNWATCHED;
     /* Some stories cross 4 GB, where a segment's name carries. */
     lsn_t start = (random_below(&seed, 4) == 0 ? 4090 : 1) * MIB + random_below(&seed, 6) * MIB;
-    *primary = (struct primary){.current = 1, .start = start, .oldest = start, .seed = seed};
+    *primary = (struct primary){
+        .current = 1, .start = start, .oldest = start, .seed = seed, .plain = plain};
     primary->timeline[1].writer = wal_writer_new(start, SEGMENTS_MAX);
     primary_write(primary);
 }

@@ -22,9 +22,10 @@ struct primary {
     lsn_t start;
     lsn_t oldest; /* it no longer streams what comes before */
     uint64_t seed;
+    bool plain; /* it writes only short records, so that a script can count its barriers */
 };
 
-void primary_start(struct primary *primary, uint64_t seed);
+void primary_start(struct primary *primary, uint64_t seed, bool plain);
 void primary_free(struct primary *primary);
 /* Writes a record, if there is room. Its size depends only on its position, so the WAL that
  * replaces an abandoned tail lines up with that tail, and stale records look as if they follow. */

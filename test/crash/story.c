@@ -90,7 +90,7 @@ void story_begin(uint64_t seed, const struct opening *opening)
     story.theme = draw(1ULL << 32);
     machine = machine_new();
     machine->seed = draw(UINT32_MAX);
-    primary_start(&story.primary, draw(UINT32_MAX));
+    primary_start(&story.primary, draw(UINT32_MAX), opening != NULL);
     story.ledger = (struct ledger){.primary = &story.primary, .whole_from = story.primary.start};
     choose_settings();
     if (opening) {
@@ -170,6 +170,7 @@ static struct step choose_step(void)
     if (story.script && story.script->take)
         return *story.script++;
     story.script = NULL;
+    story.primary.plain = false;
     if (!story.store)
         return (struct step){"open", step_open, 0};
     if (story.retiring)

@@ -11,9 +11,7 @@
 /* How far this timeline's files are known to go, or are wanted. */
 static lsn_t reach(const struct receiver *receiver, const struct stream_start *start)
 {
-    lsn_t goal = receiver->options.end_position ? receiver->options.end_position : UINT64_MAX;
-    return min_u64(min_u64(start->server.end, goal),
-                   wal_history_find(&start->server.history, start->timeline)->end);
+    return min_u64(min_u64(start->server.end, start->timeline_end), receiver_goal(receiver));
 }
 
 static bool is_worthwhile(const struct receiver *receiver, const struct stream_start *start)

@@ -10,6 +10,7 @@
 
 #define PARAMETERS_MAX 16
 #define DEFAULT_PORT "5432"
+#define WRITABLE "-c default_transaction_read_only=off"
 
 /* Later ones override earlier ones, and empty ones count for nothing. */
 struct parameters {
@@ -118,28 +119,16 @@ static void log_notice(void *context, const char *text)
     log_report(LEVEL_INFO, &notice);
 }
 
-static bool is_on(struct link *link, const char *setting, bool *on, struct error *err)
-{
-    AUTO_RESULT PGresult *result = NULL;
-    if (!link_run(link, &result, err, "SHOW %s", setting))
-        return false;
-    *on = PQntuples(result) == 1 && strcmp(PQgetvalue(result, 0, 0), "on") == 0;
-    return true;
-}
-
 bool link_find_role(struct link *link, struct error *err)
 {
-    const char *reported = PQparameterStatus(link->connection, "in_hot_standby");
-    bool by_default = false;
-    if (reported) {
-        link->standby = strcmp(reported, "on") == 0;
-        return true;
-    }
-    /* PostgreSQL 13 does not report it. */
-    if (!is_on(link, "transaction_read_only", &link->standby, err) ||
-        (link->standby && !is_on(link, "default_transaction_read_only", &by_default, err)))
+    AUTO_RESULT PGresult *result = NULL;
+    const char *standby = PQparameterStatus(link->connection, "in_hot_standby");
+    /* PostgreSQL 13 does not report it. WRITABLE leaves recovery as the only cause of this. */
+    if (!standby && !link_run(link, &result, err, "SHOW transaction_read_only"))
         return false;
-    link->standby &= !by_default;
+    if (!standby)
+        standby = PQntuples(result) == 1 ? PQgetvalue(result, 0, 0) : "";
+    link->standby = strcmp(standby, "on") == 0;
     return true;
 }
 
@@ -250,6 +239,13 @@ bool link_open(struct link *link, const struct settings *settings,
     seconds = (long)min_u64(max_u64((uint64_t)seconds, 2), 3600);
     struct path timeout = path_format("%ld", seconds);
     add(&common, "connect_timeout", timeout.text);
+    AUTO_FREE char *server_options = NULL;
+    if (asprintf(&server_options, "%s " WRITABLE, option(options, "options")) < 0) {
+        server_options = NULL;
+        return fail_memory(err);
+    }
+    add(&common, "options", server_options);
+    link->hosts = count;
     link->timeout = settings->primary_timeout;
     link->needs_password = false;
 

@@ -21,6 +21,7 @@ struct receiver {
     struct ring *ring;
     struct feedback relayed;
     bool backlog_failed; /* the last try came to nothing, so the ring has the next */
+    bool met_gap;        /* since it last streamed; another host may have been tried after that */
 
     /* Only the thread writes the numbers in it, with COUNT and PUBLISH; the rest is under mutex. */
     struct receiver_status status;
@@ -36,6 +37,12 @@ struct receiver {
 
 #define PUBLISH(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELAXED)
 #define COUNT(field, amount) PUBLISH(field, (field) + (amount))
+
+/* Where -E ends the stream. */
+static inline lsn_t receiver_goal(const struct receiver *receiver)
+{
+    return receiver->options.end_position ? receiver->options.end_position : UINT64_MAX;
+}
 
 /* Why the receiver is not streaming. */
 struct setback {
@@ -53,9 +60,10 @@ static inline bool set_back(struct setback *setback, enum receiver_state state)
 struct stream_start {
     struct server_facts server;
     uint32_t timeline;
-    bool matched;   /* the server repeated the store's last bytes */
-    bool unchecked; /* the store has such bytes, but they could not be compared */
-    bool announced; /* the state is already "streaming" */
+    lsn_t timeline_end; /* where the server's history leaves it, or UINT64_MAX */
+    bool matched;       /* the server repeated the store's last bytes */
+    bool unchecked;     /* the store has such bytes, but they could not be compared */
+    bool announced;     /* the state is already "streaming" */
     lsn_t owed;
     struct feed feed; /* of a COPY that the stream takes over, if it has a link */
 };

@@ -33,6 +33,22 @@ static bool refuse_diverged(struct store *store, const struct link *link, struct
     return join_refuse(link, setback);
 }
 
+/* The server usually has a good copy of a history file that is damaged here. */
+static bool load_history(struct store *store, struct link *link, uint32_t timeline,
+                         struct wal_history *history, struct error *err)
+{
+    AUTO_RESULT PGresult *result = NULL;
+    struct error cause;
+    const char *text;
+    size_t size;
+    if (store_history(store, timeline, history, err))
+        return true;
+    return err->kind == ERROR_DAMAGE &&
+           survey_history(link, timeline, &result, &text, &size, &cause) &&
+           store_mend_history(store, timeline, text, size, &cause) &&
+           store_history(store, timeline, history, err);
+}
+
 bool join_plan(struct store *store, struct link *link, const struct server_facts *server,
                struct store_end *end, struct plan *plan, struct setback *setback)
 {
@@ -44,7 +60,7 @@ bool join_plan(struct store *store, struct link *link, const struct server_facts
     if (ours.segment_size != 0 && !wal_same_cluster(&ours, &server->geometry, err))
         return join_refuse(link, setback);
     if (!store_status(store, &status, err) || !store_end(store, end, err) ||
-        (end->timeline != 0 && !store_history(store, end->timeline, &history, err)))
+        (end->timeline != 0 && !load_history(store, link, end->timeline, &history, err)))
         return set_back(setback, RECEIVER_STALLED);
     if (timeline <= status.control.fenced_timeline) {
         fail(err, "timeline %u is fenced, so %s gets no acknowledgements", timeline, link->server);
@@ -110,6 +126,13 @@ static bool avoid_padding(struct store *store, const struct store_end *end,
     return true;
 }
 
+/* As a server does that was recovered from the store. The link to its first record is checked. */
+static bool forks_at_end(const struct server_facts *server, const struct store_end *end)
+{
+    const struct wal_branch *branch = wal_history_find(&server->history, end->timeline);
+    return branch && branch->end == end->mark.end;
+}
+
 static bool check_history(struct receiver *receiver, const struct store_end *end,
                           struct stream_start *start, struct plan *plan, struct setback *setback)
 {
@@ -124,7 +147,7 @@ static bool check_history(struct receiver *receiver, const struct store_end *end
         return set_back(setback, RECEIVER_STALLED);
     if (!status.control.diverged[0])
         return true;
-    if (start->matched)
+    if (start->matched || forks_at_end(&start->server, end))
         return store_record(store, diverged, cleared.diverged, &setback->err) ||
                set_back(setback, RECEIVER_STALLED);
     fail_as(&setback->err, ERROR_CONFLICT, "as was seen earlier, %s", status.control.diverged);
@@ -202,7 +225,9 @@ bool join_start_copy(struct receiver *receiver, uint32_t timeline, lsn_t lsn, st
     const char *slot = receiver->settings.slot;
     if (survey_start(link, slot, timeline, lsn, err))
         return true;
-    bool invalidated = link_failed_with(link, SQLSTATE_INVALIDATED);
+    /* The same code refuses a logical slot. Only from 15 on has read_slot ruled that out. */
+    bool invalidated =
+        link_failed_with(link, SQLSTATE_INVALIDATED) && PQserverVersion(link->connection) >= 150000;
     return (invalidated || link_failed_with(link, SQLSTATE_UNDEFINED)) &&
            create_slot(receiver, invalidated, err) && survey_start(link, slot, timeline, lsn, err);
 }
@@ -255,6 +280,7 @@ bool join_server(struct receiver *receiver, struct stream_start *start, struct s
     if (plan.abandons)
         warn_of_abandoned_tail(receiver->daemon->problems, &end, &plan);
     start->timeline = plan.timeline;
+    start->timeline_end = wal_history_find(&server->history, plan.timeline)->end;
     start->unchecked = !start->matched && ring_mark(receiver->ring).record_start != 0;
     start->owed = plan.owed;
     return true;

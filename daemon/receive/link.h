@@ -23,6 +23,7 @@ struct link {
     PGconn *connection;
     int interrupt_fd; /* a wait fails once this is readable; -1 for none */
     int64_t timeout;
+    size_t hosts;        /* how many the last attempt could choose from */
     size_t first_host;   /* where the next attempt starts in a list of hosts */
     bool needs_password; /* the last attempt failed for want of one */
     bool standby;        /* the server is in recovery */

@@ -24,6 +24,7 @@ void receiver_enter_streaming(struct receiver *receiver, const struct stream_sta
         log_message(LEVEL_WARNING, "the last stored WAL could not be compared with the server's; "
                                    "a weaker check applies, that the next record links to it");
     problem_clear(receiver->daemon->problems, TOPIC_STREAM);
+    receiver->met_gap = false;
     HOLD(&receiver->mutex);
     receiver->status.state = RECEIVER_STREAMING;
     receiver->status.live_timeline = receiver->link.standby ? 0 : newest;
@@ -107,6 +108,7 @@ static bool report_gap(struct receiver *receiver, struct setback *setback)
                       LSN_ARGS(ring_cursor(receiver->ring).position));
     error_set_hint(&setback->err, "Give the missing segments to \"pmwal archive-push\", or accept "
                                   "the loss with \"pmwal skip-gap\" and take a new base backup.");
+    receiver->met_gap = true;
     return set_back(setback, RECEIVER_GAP);
 }
 
@@ -121,8 +123,7 @@ static bool pass_missing_wal(struct receiver *receiver, const struct stream_star
 
 static bool has_reached_goal(const struct receiver *receiver)
 {
-    lsn_t goal = receiver->options.end_position;
-    return goal != 0 && receiver->ring && ring_mark(receiver->ring).end >= goal;
+    return receiver->ring && ring_mark(receiver->ring).end >= receiver_goal(receiver);
 }
 
 /* Streams one timeline. True if the connection is fit for the next. */

@@ -61,13 +61,16 @@ static void observe(struct latencies *latencies, int64_t elapsed)
     COUNT(latencies->total_ns, (uint64_t)elapsed);
 }
 
-/* 0 until the store's end is known to be in this server's history, and nothing is owed. */
+/* 0 until the store's end is known to be in this server's history, and nothing is owed. A server
+ * may send an old timeline beyond the point where its own WAL leaves it. */
 static lsn_t acknowledgeable(const struct stream *s)
 {
     struct wal_mark mark = ring_mark(s->ring);
     bool linked = s->start->matched || mark.end > s->first_end;
     assert(mark.end <= s->committed && s->committed <= s->received);
-    return linked && mark.record_start != 0 && mark.end >= s->start->owed ? mark.end : 0;
+    return linked && mark.record_start != 0 && mark.end >= s->start->owed
+               ? min_u64(mark.end, s->start->timeline_end)
+               : 0;
 }
 
 static bool reply(struct stream *s, bool ping, int64_t now)
@@ -340,7 +343,7 @@ static bool finish(struct stream *s)
 static bool run(struct stream *s)
 {
     struct receiver *receiver = s->receiver;
-    lsn_t goal = receiver->options.end_position ? receiver->options.end_position : UINT64_MAX;
+    lsn_t goal = receiver_goal(receiver);
     struct feedback feedback;
     if (!receiver_attend(receiver, &feedback))
         return fail(&s->setback->err, "interrupted");

@@ -87,6 +87,15 @@ bool survey_wal(struct link *link, uint32_t timeline, lsn_t lsn, char *wal, size
     return link_end_copy(link, err) || link_failed_with(link, SQLSTATE_WAL_REMOVED);
 }
 
+static bool has_segment(struct link *link, const struct server_facts *facts, lsn_t start, bool *has,
+                        struct error *err)
+{
+    uint32_t timeline = wal_history_file_timeline(&facts->history, &facts->geometry, start);
+    char byte;
+    *has = survey_wal(link, timeline, start, &byte, 1, err);
+    return *has || err->kind == ERROR_ABSENT;
+}
+
 /* No command tells, so this asks for segments: ever further back, and then by halves. */
 bool survey_oldest(struct link *link, const struct server_facts *facts, lsn_t *oldest,
                    struct error *err)
@@ -96,17 +105,30 @@ bool survey_oldest(struct link *link, const struct server_facts *facts, lsn_t *o
     uint64_t absent = 0;
     for (uint64_t step = 1; present - absent > 1 && present > 0; step *= 2) {
         uint64_t number = present - min_u64(step, (present - absent) / 2);
-        lsn_t lsn = number * geometry->segment_size;
-        char byte;
-        if (survey_wal(link, wal_history_file_timeline(&facts->history, geometry, lsn), lsn, &byte,
-                       1, err))
-            present = number;
-        else if (err->kind == ERROR_ABSENT)
-            absent = number;
-        else
+        bool has;
+        if (!has_segment(link, facts, number * geometry->segment_size, &has, err))
             return false;
+        *(has ? &present : &absent) = number;
         step = min_u64(step, present);
     }
     *oldest = present * geometry->segment_size;
+    return true;
+}
+
+bool survey_past_hole(struct link *link, const struct server_facts *facts, lsn_t from, lsn_t *past,
+                      struct error *err)
+{
+    const struct wal_geometry *geometry = &facts->geometry;
+    *past = 0;
+    for (lsn_t start = segment_start(geometry, from); start < segment_start(geometry, facts->end);
+         start += geometry->segment_size) {
+        bool has;
+        if (!has_segment(link, facts, start, &has, err))
+            return false;
+        if (!has)
+            *past = start + geometry->segment_size;
+        else if (*past != 0)
+            break;
+    }
     return true;
 }

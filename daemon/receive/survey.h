@@ -20,3 +20,7 @@ bool survey_wal(struct link *link, uint32_t timeline, lsn_t lsn, char *wal, size
 /* The start of the oldest segment that the server still has. */
 bool survey_oldest(struct link *link, const struct server_facts *facts, lsn_t *oldest,
                    struct error *err);
+/* The end of the first run of missing segments from a position on, or 0. survey_oldest may step
+ * over such a hole, which only a removal by hand leaves. */
+bool survey_past_hole(struct link *link, const struct server_facts *facts, lsn_t from, lsn_t *past,
+                      struct error *err);

@@ -168,9 +168,9 @@ def test_pmwal_waits_for_a_primary_that_starts_later(lab):
     assert pmwal.status()["problems"] == []
 
 
-@pytest.mark.versions
+@pytest.mark.smoke
 def test_among_several_hosts_the_dead_the_silent_and_the_standby_are_passed_over(lab, primary):
-    standby = primary.standby()
+    standby = primary.standby(default_transaction_read_only=True)
     silent = lab.proxy(standby)
     silent.stall()
     ports = f"{system.free_port()},{silent.port},{standby.port},{primary.port}"

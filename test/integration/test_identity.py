@@ -3,7 +3,7 @@
 import pytest
 
 from harness import MIB
-from harness.checks import assert_waits, catch_up, finish_segment, reported_flush, restored_notes
+from harness.checks import assert_waits, catch_up, finish_segment, restored_notes
 
 
 def take_snapshot(primary):
@@ -16,11 +16,15 @@ def take_snapshot(primary):
 
 
 def assert_refuses(pmwal, impostor):
+    """Starts pmwal unless it runs. Any acknowledgement would move the impostor's slot."""
+    slots = impostor.sql("SELECT restart_lsn FROM pg_replication_slots")
     commit = impostor.begin_commit("never acknowledged")
+    if not pmwal.running:
+        pmwal.start()
     (problem,) = pmwal.wait_for_state("refused")["problems"]
     assert "retire" in problem
     assert_waits(commit)
-    assert not reported_flush(impostor)
+    assert impostor.sql("SELECT restart_lsn FROM pg_replication_slots") == slots
     return problem
 
 
@@ -45,7 +49,7 @@ def test_another_cluster_on_the_same_port_is_refused(lab, primary, pmwal):
     other = lab.postgres("other", new_cluster=True, start=False, synchronous_standby_names="pmwal")
     other.port = primary.port
     theirs = str(other.start().system_id())
-    problem = assert_refuses(pmwal.start(), other)
+    problem = assert_refuses(pmwal, other)
     assert ours in problem and theirs in problem
     assert other.sql("SELECT * FROM pg_replication_slots") == []
 
@@ -69,13 +73,13 @@ def test_a_rolled_back_primary_that_wrote_other_wal_is_refused_for_good(primary,
     primary.kill()
 
     assert snapshot.start().write_wal(written + 200_000, record_size=1000) > end
-    assert "differs" in assert_refuses(pmwal.start(), snapshot)
+    assert "differs" in assert_refuses(pmwal, snapshot)
 
     # The refusal outlasts both the daemon and the evidence.
     pmwal.stop()
     snapshot.switch_wal()
     forget_wal_before(snapshot, snapshot.flush_lsn())
-    assert "seen earlier" in assert_refuses(pmwal.start(), snapshot)
+    assert "seen earlier" in assert_refuses(pmwal, snapshot)
     assert restored_notes(backup, pmwal) == ["acknowledged"]
 
 
@@ -91,7 +95,8 @@ def test_a_rolled_back_primary_that_is_still_behind_is_refused(primary, pmwal):
     assert_refuses(pmwal, snapshot)
 
     assert snapshot.write_wal(MIB) > end
-    assert_refuses(pmwal.restart(), snapshot)
+    pmwal.stop()
+    assert_refuses(pmwal, snapshot)
     assert restored_notes(backup, pmwal) == ["acknowledged"]
 
 
@@ -124,3 +129,20 @@ def test_a_primary_without_the_overlap_is_refused_if_its_records_do_not(primary,
     pmwal.start().wait_for_problem("follows|diverged")
     assert_waits(commit)
     assert pmwal.lsn("durable") == boundary
+
+
+def test_a_server_recovered_from_the_store_ends_a_divergence_even_without_the_overlap(
+    primary, pmwal
+):
+    backup = primary.base_backup()
+    snapshot = take_snapshot(primary)
+    primary.commit("acknowledged")
+    primary.write_wal(MIB)
+    last = finish_segment(pmwal, primary)
+    primary.kill()
+    assert_refuses(pmwal, snapshot.start())
+    snapshot.kill()
+
+    backup.restore(pmwal.restore_command()).sql("CHECKPOINT")
+    assert not backup.wal_file(last).exists()
+    pmwal.restart(primary_conninfo=backup.conninfo).wait_for_streaming(timeline=2)

@@ -3,7 +3,8 @@
 import pytest
 
 from harness import MIB, system
-from harness.checks import restored_notes
+from harness.checks import assert_waits, flip_bit, restored_notes
+from harness.ring import offset_of, scribble
 
 pytestmark = pytest.mark.versions
 
@@ -121,3 +122,49 @@ def test_a_fence_bars_the_primary_whose_older_timeline_pmwal_still_needs(primary
 
     assert "Fenced timeline 2" in pmwal.command("fence").stdout
     pmwal.wait_for_state("fenced")
+
+
+@pytest.mark.parametrize("harm", ["damaged", "removed"])
+def test_a_history_file_that_is_lost_comes_again_from_the_primary(primary, pmwal, harm):
+    promote_again(primary).commit("second timeline")
+    pmwal.stop()
+    history = pmwal.archived("00000002.history")
+    if harm == "removed":
+        history.unlink()
+    else:
+        history.write_bytes(flip_bit(history.read_bytes(), 3))
+
+    pmwal.start()
+    primary.commit("again")
+    assert pmwal.get(history.name) == primary.wal_file(history.name).read_bytes()
+
+
+def test_no_wal_of_a_timeline_is_taken_until_its_history_file_is_stored(primary, pmwal):
+    pmwal.stop()
+    commit = promote_again(primary).begin_commit()
+    obstacle = system.write_file(pmwal.directory / "00000002.history", "", mode=0)
+
+    pmwal.start().wait_for_state("stalled")
+    assert_waits(commit)
+    assert pmwal.status()["timeline"] == 1
+    obstacle.unlink()
+    commit.result()
+
+
+def test_damage_on_a_timeline_that_pmwal_has_left_stops_its_restore(primary, pmwal):
+    backup = primary.base_backup()
+    standby = primary.standby(wal_keep_size="1GB")
+    primary.commit("shared")
+    standby.wait_for_replay(primary.flush_lsn())
+    standby.promote()
+    primary.commit("only on the old timeline")
+    pmwal.stop()
+    primary.kill()
+    scribble(pmwal.ring_path, offset_of(pmwal.ring_path, "only on the old timeline"))
+
+    pmwal.configure(primary_conninfo=standby.conninfo).start().wait_for_streaming(timeline=2)
+    assert restored_notes(backup, pmwal) == ["shared"]
+    refusal = pmwal.try_get(primary.segment_name(standby.flush_lsn(), timeline=1))
+    assert refusal.returncode == 200 and "was damaged" in refusal.stderr
+    pmwal.command("skip-gap")
+    assert restored_notes(backup, pmwal, recovery_target_timeline=1) == ["shared"]

@@ -153,3 +153,37 @@ def test_skip_gap_gives_up_a_lost_ring_and_the_primary_refills_it(primary, pmwal
     pmwal.start().wait_for_streaming()
     primary.commit("after")
     assert restored_notes(backup, pmwal) == ["only in the ring", "after"]
+
+
+def test_a_logical_slot_of_the_same_name_is_left_alone(lab):
+    primary = lab.postgres(wal_level="logical")
+    primary.sql("SELECT pg_create_logical_replication_slot('pmwal', 'pgoutput')")
+    lab.pmwal(primary).wait_for_problem("logical")
+    assert primary.value("SELECT slot_type FROM pg_replication_slots") == "logical"
+
+
+def test_skip_gap_passes_a_hole_in_the_middle_of_the_servers_wal(primary, pmwal):
+    pmwal.stop()
+    hole = primary.flush_lsn() + 3 * MIB
+    primary.write_wal(8 * MIB)
+    primary.wal_file(primary.segment_name(hole)).unlink()
+    pmwal.start().wait_for_state("gap")
+
+    pmwal.command("skip-gap")
+    primary.commit()
+    assert_same_wal(pmwal, primary, hole + MIB)
+
+
+def test_the_ways_out_pass_over_a_deposed_primary_that_still_answers(primary, pmwal):
+    successor = primary.standby()
+    successor.wait_for_replay(primary.flush_lsn())
+    hosts = f"host=127.0.0.1,127.0.0.1 port={primary.port},{successor.port} user=postgres"
+    pmwal.command("promote", "--standby", successor.conninfo)
+    pmwal.stop()
+    lose_wal(successor, "dropped")
+    pmwal.configure(primary_conninfo=hosts).start().wait_for_state("gap")
+
+    pmwal.command("skip-gap")
+    pmwal.wait_for_streaming(timeline=2)
+    pmwal.command("retire")
+    assert successor.sql("SELECT * FROM pg_replication_slots") == []

@@ -16,6 +16,7 @@
 #include "upkeep/drainer.h"
 #include "upkeep/forwarder.h"
 #include "upkeep/keeper.h"
+#include "upkeep/retention.h"
 
 void daemon_settings(struct daemon *daemon, struct settings *settings)
 {
@@ -70,6 +71,7 @@ static bool start_parts(struct daemon *daemon, const struct settings *settings,
         !redirect_load(daemon, err) || !server_open(daemon, &daemon->server, err))
         return false;
     socket_link_create(settings);
+    retention_record_holds(daemon->store, settings);
     return metrics_open(daemon, settings->metrics_listen, &daemon->metrics, err) &&
            forwarder_start(daemon, &daemon->forwarder, err) &&
            keeper_start(daemon, &daemon->keeper, err) &&

@@ -4,6 +4,7 @@
 #include "serve/server.h"
 #include "upkeep/forwarder.h"
 #include "upkeep/keeper.h"
+#include "upkeep/retention.h"
 
 struct names {
     char text[sizeof(((struct daemon *)NULL)->awaiting_restart)];
@@ -49,6 +50,7 @@ static bool tell_parts(struct daemon *daemon, const struct settings *next, struc
 {
     log_set_level(next->log_level);
     store_set_compression(daemon->store, next->compression);
+    retention_record_holds(daemon->store, next);
     bool redirected = redirect_load(daemon, err);
     if (daemon->receiver)
         receiver_wake(daemon->receiver);

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#define SOCKET_PREFIX "/.s.PGSQL."
+#include "serve/sockets.h"
 
 static struct path link_path(const struct settings *settings)
 {

@@ -1,29 +1,35 @@
 #include "cli/ask.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 
 #include "client/message_json.h"
 #include "text.h"
 
-int ask_and_show(const struct invocation *call, const Pmwal__Request *request,
-                 Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply))
+int ask_and_keep(const struct invocation *call, const Pmwal__Request *request,
+                 Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply),
+                 Pmwal__Reply **reply)
 {
     AUTO_CLIENT struct client *client = NULL;
-    AUTO_REPLY Pmwal__Reply *reply = NULL;
     struct error err;
     if (!client_open(call->server, &call->settings, &client, &err) ||
-        !client_ask(client, request, kind, &reply, &err))
+        !client_ask(client, request, kind, reply, &err))
         return command_fail(call, &err);
     if (!call->json) {
-        show(reply);
+        show(*reply);
         return EXIT_OK;
     }
-    json_auto_t *wrapped = message_to_json(&reply->base);
+    json_auto_t *wrapped = message_to_json(&(*reply)->base);
     if (!wrapped)
         return command_fail(call, &(struct error){.message = "out of memory"});
     print_json(json_incref(json_object_iter_value(json_object_iter(wrapped))));
     return EXIT_OK;
+}
+
+int ask_and_show(const struct invocation *call, const Pmwal__Request *request,
+                 Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply))
+{
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
+    return ask_and_keep(call, request, kind, show, &reply);
 }
 
 int ask_and_confirm(const struct invocation *call, const Pmwal__Request *request,
@@ -41,17 +47,4 @@ int ask_and_confirm(const struct invocation *call, const Pmwal__Request *request
     va_end(arguments);
     say("%s", line);
     return EXIT_OK;
-}
-
-bool option_number(const struct invocation *call, const char *name, int *number, struct error *err)
-{
-    const char *text = option_value(call, name);
-    char *end;
-    if (!text)
-        return true;
-    unsigned long value = strtoul(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || value > INT_MAX)
-        return fail(err, "--%s takes a whole number, not \"%s\"", name, text);
-    *number = (int)value;
-    return true;
 }

@@ -8,8 +8,10 @@
  * with the function. Returns the exit code. */
 int ask_and_show(const struct invocation *call, const Pmwal__Request *request,
                  Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply));
+/* The same, and the caller frees the reply. */
+int ask_and_keep(const struct invocation *call, const Pmwal__Request *request,
+                 Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply),
+                 Pmwal__Reply **reply);
 /* For a request without a reply. On success it prints the line. */
 int ask_and_confirm(const struct invocation *call, const Pmwal__Request *request,
                     const char *format, ...) PRINTF_LIKE(3);
-/* Leaves the number alone if the option was not given. */
-bool option_number(const struct invocation *call, const char *name, int *number, struct error *err);

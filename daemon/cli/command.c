@@ -1,6 +1,7 @@
 /* What a running command may ask of the frame. */
 #include "cli/command.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 
 #include "text.h"
@@ -61,4 +62,17 @@ bool command_needs_store(const struct invocation *call, struct error *err)
     return with_hint(err, "Give -D DIR or -c FILE%s, or set archive_dir in \"%s\".",
                      call->command->takes & TAKES_SERVER ? " or --server CONNINFO" : "",
                      call->source.file ? call->source.file : PMWAL_SETTINGS_FILE);
+}
+
+bool option_number(const struct invocation *call, const char *name, int *number, struct error *err)
+{
+    const char *text = option_value(call, name);
+    char *end;
+    if (!text)
+        return true;
+    unsigned long value = strtoul(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || value > INT_MAX)
+        return fail(err, "--%s takes a whole number, not \"%s\"", name, text);
+    *number = (int)value;
+    return true;
 }

@@ -75,6 +75,8 @@ struct invocation {
 
 /* The last value given to the option of this long name: empty for a flag, NULL if not given. */
 const char *option_value(const struct invocation *call, const char *name);
+/* Leaves the number alone if the option was not given. */
+bool option_number(const struct invocation *call, const char *name, int *number, struct error *err);
 bool option_given(const struct invocation *call, const char *name);
 
 /* Prints the error and its hint on standard error. Returns the exit code. */

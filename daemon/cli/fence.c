@@ -11,12 +11,21 @@ static void show_fence(const Pmwal__Reply *reply)
 static int run_fence(const struct invocation *call)
 {
     Pmwal__FenceOrder order = PMWAL__FENCE_ORDER__INIT;
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
     struct error err;
     int timeline = 0;
     if (!option_number(call, "timeline", &timeline, &err))
         return command_usage_error(call, "%s", err.message);
     order.timeline = (uint32_t)timeline;
-    return ask_and_show(call, REQUEST(FENCE, fence, &order), PMWAL__REPLY__KIND_FENCE, show_fence);
+    int code = ask_and_keep(call, REQUEST(FENCE, fence, &order), PMWAL__REPLY__KIND_FENCE,
+                            show_fence, &reply);
+    if (code != EXIT_OK || !reply->fence->end_in_doubt)
+        return code;
+    error_set(&err, ERROR_DAMAGE,
+              "the fence holds, but after an unsafe shutdown acknowledged commits may lie beyond "
+              "that position");
+    error_set_hint(&err, "Go by another daemon, or accept that with \"pmwal skip-gap\".");
+    return command_fail(call, &err);
 }
 
 const struct command fence_command = {
@@ -26,7 +35,9 @@ const struct command fence_command = {
         "Once it returns, a primary on the current timeline or an older one gets no further "
         "acknowledgement, across restarts too. It prints the final position: no acknowledged "
         "commit lies beyond it. Restores and standbys are still served, and a primary on a later "
-        "timeline is acknowledged as usual.\n"
+        "timeline is acknowledged as usual. If an unsafe shutdown has put that position in doubt, "
+        "it "
+        "fences and then exits 1.\n"
         "Fence before you restore or promote, unless the old primary is certainly dead. `pmwal "
         "promote` does so itself. With `-D` or `-c` it also works while the daemon is down.",
     .example = "pmwal fence\n"

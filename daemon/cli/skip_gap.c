@@ -32,7 +32,9 @@ const struct command skip_gap_command = {
         "records the gap and resumes after it. Older base backups then restore only up to the "
         "gap, so take a new one.\n"
         "While the daemon is down, it gives up a lost ring or the damaged part of one, with any "
-        "commits that were only there.\n"
+        "commits that were only there. At any time, it gives up damaged WAL of a timeline that "
+        "pmwal "
+        "has since left.\n"
         "After an unsafe shutdown of the ring's device, it accepts the WAL that is left as all "
         "there is, so that a restore can finish without the primary.",
     .example = "pmwal skip-gap",

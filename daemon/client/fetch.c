@@ -140,8 +140,9 @@ static bool explain_gap(struct client *client, const struct download *download,
            prefer_own_copy(&own, err);
 }
 
-/* Another cluster's store lacks this one's files, which would look like the end of WAL. A restore
- * runs in the data directory, whose control file starts with the system identifier. */
+/* An empty store, or another cluster's, lacks this one's files, which would look like the end of
+ * WAL. A restore runs in the data directory, whose control file starts with the system identifier.
+ */
 static bool check_cluster(struct client *client, struct error *err)
 {
     const char *path = "global/pg_control";
@@ -155,8 +156,13 @@ static bool check_cluster(struct client *client, struct error *err)
     if (!client_status(client, &reply, err))
         return err->kind == ERROR_UNREACHABLE;
     const char *stored = reply->status->system_id;
-    if (!*stored || strcmp(stored, format_number(system_id).text) == 0)
+    if (strcmp(stored, format_number(system_id).text) == 0)
         return true;
+    if (!*stored) {
+        fail_as(err, ERROR_CONFLICT,
+                "the store has never held WAL, so it cannot say where this cluster's ends");
+        return with_hint(err, "Check the store's path, and that its file system is mounted.");
+    }
     fail_as(err, ERROR_CONFLICT,
             "the store belongs to cluster %s, but this data directory is of cluster %" PRIu64,
             stored, system_id);

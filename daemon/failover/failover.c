@@ -63,6 +63,11 @@ static bool survey(struct failover *failover, struct failover_daemon *daemon, st
     return true;
 }
 
+static bool is_streaming(const Pmwal__Status *status, uint32_t timeline)
+{
+    return status->timeline == timeline && strcmp(status->state, "streaming") == 0;
+}
+
 static const struct failover_daemon *most_advanced(struct failover *failover)
 {
     const struct failover_daemon *best = NULL;
@@ -80,6 +85,7 @@ static bool check_quorum(struct failover *failover, struct error *err)
     AUTO_FREE char *own_name = NULL;
     struct quorum quorum;
     size_t silent = failover->count;
+    struct error outside = {.kind = ERROR_OTHER};
     if (!standby_setting(&failover->standby, "synchronous_standby_names", &setting, err) ||
         !standby_name(&failover->standby, &own_name, err))
         return false;
@@ -91,12 +97,24 @@ static bool check_quorum(struct failover *failover, struct error *err)
         /* An empty store may have replaced one that acknowledged commits. */
         if (daemon->timeline == 0 && failover->count > 1)
             continue;
+        /* One that went on with the old primary vouches only for WAL that the server lacks. */
+        if (daemon->timeline != 0 &&
+            !standby_descends(&failover->standby, daemon->timeline, daemon->end, err)) {
+            if (err->kind != ERROR_CONFLICT)
+                return false;
+            outside = *err;
+            continue;
+        }
         quorum_strike(&quorum, daemon->status->status->application_name);
         silent--;
     }
     size_t remaining = quorum_remaining(&quorum, silent);
     if (remaining < quorum.needed && silent < failover->count)
         return true;
+    if (outside.kind == ERROR_CONFLICT) {
+        *err = outside;
+        return false;
+    }
     fail(err,
          "promotion could lose commits: %zu of the old primary's synchronous standbys cannot be "
          "fenced or have no WAL, and a commit needs only %zu",
@@ -110,6 +128,23 @@ static bool check_quorum(struct failover *failover, struct error *err)
                      text);
 }
 
+/* Another server may have been promoted onto the same number. */
+static bool check_primary(struct failover *failover, const struct failover_daemon *best,
+                          struct error *err)
+{
+    FOR_EACH_DAEMON (daemon, failover) {
+        const Pmwal__Status *status = daemon->status->status;
+        bool feeds = true;
+        if (is_streaming(status, failover->standby.timeline) &&
+            !standby_feeds_slot(&failover->standby, status->slot, &feeds, err))
+            return false;
+        if (!feeds)
+            return fail(err, "%s is streaming timeline %u from %s, which is another server",
+                        daemon->label, status->timeline, status->primary);
+    }
+    return failover_compare(failover, best, err);
+}
+
 static bool check_standby(struct failover *failover, struct error *err)
 {
     struct standby *standby = &failover->standby;
@@ -120,7 +155,8 @@ static bool check_standby(struct failover *failover, struct error *err)
     if (!standby->in_recovery && standby->timeline == 1)
         return fail(err, "the server is not a standby, and never was promoted");
     if (!standby_descends(standby, best->timeline, best->end, err) ||
-        (standby->in_recovery && !standby_is_paused(standby, &paused, err)))
+        !(standby->in_recovery ? standby_is_paused(standby, &paused, err)
+                               : check_primary(failover, best, err)))
         return false;
     if (!paused)
         return true;
@@ -143,9 +179,11 @@ static bool fence(struct failover *failover, struct failover_daemon *daemon, uin
         daemon->label, LSN_ARGS(daemon->end));
     /* A server that is already promoted may have been followed since we looked. */
     uint32_t highest = timeline + !failover->standby.in_recovery;
-    if (daemon->timeline > highest || reply->fence->fenced_timeline > timeline) {
+    if (max_u64(daemon->timeline, reply->fence->joined_timeline) > highest ||
+        reply->fence->fenced_timeline > timeline) {
         fail(err, "%s has met a later timeline than %u", daemon->label, timeline);
-        return with_hint(err, "Another failover may be under way. See \"pmwal status\".");
+        return with_hint(err, "It may still be catching up with a later primary, or another "
+                              "failover may be under way. See \"pmwal status\".");
     }
     return true;
 }
@@ -191,7 +229,8 @@ static bool promote(struct failover *failover, struct error *err)
     FOR_EACH_DAEMON (daemon, failover)
         if (!standby_reserve_slot(standby, daemon->status->status->slot, err))
             return false;
-    if (!failover_catch_up(failover, best, err) || !standby_promote(standby, err))
+    if (!failover_catch_up(failover, best, err) || !failover_compare(failover, best, err) ||
+        !standby_promote(standby, err))
         return false;
     say("The standby has every acknowledged commit. Promoting it.");
     for (int64_t moved = monotonic_ns(); standby->in_recovery; poll(NULL, 0, FAILOVER_POLL_MS)) {
@@ -228,8 +267,7 @@ static bool await_following(struct failover *failover, const struct failover_dae
     for (int64_t moved = monotonic_ns(); ask_status(failover, daemon, &reply, err);
          poll(NULL, 0, FAILOVER_POLL_MS)) {
         const Pmwal__Status *status = reply->status;
-        if (strcmp(status->state, "streaming") == 0 &&
-            status->timeline == failover->standby.timeline) {
+        if (is_streaming(status, failover->standby.timeline)) {
             say("Timeline %u is acknowledged by %s.", status->timeline, daemon->label);
             return true;
         }
@@ -244,8 +282,10 @@ static bool await_following(struct failover *failover, const struct failover_dae
 static bool not_followed(const struct failover_daemon *daemon, struct error *err)
 {
     error_add_context(err, "the server is promoted, but %s does not follow it", daemon->label);
-    return with_hint(err, "No commit is lost. Remove the cause and run this again. If the daemon "
-                          "knows the server by another address, give --follow.");
+    return with_hint(
+        err,
+        "The daemon still has every commit. Remove the cause and run this again. If the daemon "
+        "knows the server by another address, give --follow.");
 }
 
 static bool follow(struct failover *failover, struct error *err)
@@ -254,9 +294,7 @@ static bool follow(struct failover *failover, struct error *err)
     bool all_told = true;
     struct error cause;
     FOR_EACH_DAEMON (daemon, failover) {
-        const Pmwal__Status *status = daemon->status->status;
-        bool follows = status->timeline == failover->standby.timeline &&
-                       strcmp(status->state, "streaming") == 0;
+        bool follows = is_streaming(daemon->status->status, failover->standby.timeline);
         if (!follows && !redirect(failover, daemon, &cause)) {
             *err = cause;
             all_told = not_followed(daemon, err);

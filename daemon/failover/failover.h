@@ -42,4 +42,7 @@ bool failover_run(struct failover *failover, struct error *err);
 /* Waits until the standby has replayed all that the daemon holds. */
 bool failover_catch_up(struct failover *failover, const struct failover_daemon *best,
                        struct error *err);
+/* Fails if a server that has got as far as the daemon has other WAL there. */
+bool failover_compare(struct failover *failover, const struct failover_daemon *daemon,
+                      struct error *err);
 #define FAILOVER_POLL_MS 50

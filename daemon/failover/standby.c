@@ -92,7 +92,8 @@ bool standby_look(struct standby *standby, struct error *err)
              PQgetvalue(identity, 0, 0));
     standby->timeline = (uint32_t)strtoul(PQgetvalue(identity, 0, 1), NULL, 10);
     return (lsn_parse(PQgetvalue(state, 0, 1), &standby->replayed, NULL) &&
-            lsn_parse(PQgetvalue(state, 0, 2), &standby->received, NULL)) ||
+            lsn_parse(PQgetvalue(state, 0, 2), &standby->received, NULL) &&
+            lsn_parse(PQgetvalue(identity, 0, 2), &standby->flushed, NULL)) ||
            fail(err, "the standby gave an invalid position");
 }
 
@@ -123,18 +124,25 @@ bool standby_name(struct standby *standby, char **name, struct error *err)
     return *name || standby_setting(standby, "cluster_name", name, err);
 }
 
-bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, struct error *err)
+static bool read_history(struct standby *standby, struct wal_history *history, struct error *err)
 {
     AUTO_RESULT PGresult *file = NULL;
+    if (standby->timeline == 1)
+        return wal_history_parse(1, "", 0, history, err);
+    return run(standby, &file, err, "TIMELINE_HISTORY %u", standby->timeline) &&
+           wal_history_parse(standby->timeline, PQgetvalue(file, 0, 1), PQgetlength(file, 0, 1),
+                             history, err);
+}
+
+bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, struct error *err)
+{
     AUTO_HISTORY struct wal_history history = {0};
     if (standby->timeline <= timeline)
         return standby->in_recovery || standby->timeline == timeline ||
                fail_as(err, ERROR_CONFLICT,
                        "the server is a primary on timeline %u, and pmwal is on timeline %u",
                        standby->timeline, timeline);
-    if (!run(standby, &file, err, "TIMELINE_HISTORY %u", standby->timeline) ||
-        !wal_history_parse(standby->timeline, PQgetvalue(file, 0, 1), PQgetlength(file, 0, 1),
-                           &history, err))
+    if (!read_history(standby, &history, err))
         return false;
     lsn_t fork = 0;
     for (size_t i = 0; i < history.count; i++)
@@ -153,6 +161,43 @@ bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, str
             "the server's timeline %u does not descend from timeline %u, so it would lose commits",
             standby->timeline, timeline);
     return with_hint(err, "Promote another standby, or restore a base backup from pmwal.");
+}
+
+bool standby_differs(struct standby *standby, const struct wal_geometry *geometry, lsn_t lsn,
+                     const void *wal, size_t size, bool *differs, struct error *err)
+{
+    AUTO_HISTORY struct wal_history history = {0};
+    AUTO_RESULT PGresult *result = NULL;
+    size_t length;
+    if (!read_history(standby, &history, err))
+        return false;
+    uint32_t timeline = wal_history_file_timeline(&history, geometry, lsn);
+    if (!run(standby, &result, err,
+             "SELECT pg_read_binary_file('pg_wal/%s', %" PRIu64 ", %zu, true)",
+             wal_name_format(wal_name_at(geometry, timeline, lsn, WAL_SEGMENT)).text,
+             lsn - segment_start(geometry, lsn), size))
+        return false;
+    if (PQgetisnull(result, 0, 0))
+        return fail_as(err, ERROR_ABSENT, "it has removed that segment");
+    unsigned char *theirs = PQunescapeBytea((unsigned char *)PQgetvalue(result, 0, 0), &length);
+    if (!theirs)
+        return fail_memory(err);
+    *differs = length != size || memcmp(theirs, wal, size) != 0;
+    PQfreemem(theirs);
+    return true;
+}
+
+bool standby_feeds_slot(struct standby *standby, const char *slot, bool *feeds, struct error *err)
+{
+    AUTO_FREE char *literal = NULL;
+    AUTO_RESULT PGresult *result = NULL;
+    if (!quote(standby, slot, &literal, err) ||
+        !run(standby, &result, err,
+             "SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = %s AND active)",
+             literal))
+        return false;
+    *feeds = *PQgetvalue(result, 0, 0) == 't';
+    return true;
 }
 
 static bool change_setting(struct standby *standby, size_t index, const char *value,

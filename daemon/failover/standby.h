@@ -18,6 +18,7 @@ struct standby {
     uint32_t timeline; /* of what it has replayed, or now writes */
     lsn_t received;
     lsn_t replayed;
+    lsn_t flushed;
 };
 
 /* Connects, and takes a first look. */
@@ -32,6 +33,11 @@ bool standby_name(struct standby *standby, char **name, struct error *err);
 /* Whether its history has, or can come to have, all of a timeline up to the position. If not, this
  * is ERROR_CONFLICT. */
 bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, struct error *err);
+/* Compares bytes of one segment with its pg_wal. ERROR_ABSENT if it has removed the file. */
+bool standby_differs(struct standby *standby, const struct wal_geometry *geometry, lsn_t lsn,
+                     const void *wal, size_t size, bool *differs, struct error *err);
+/* Whether something is streaming from it through this slot. */
+bool standby_feeds_slot(struct standby *standby, const char *slot, bool *feeds, struct error *err);
 
 /* Has it stream from another server until standby_return_source. */
 bool standby_borrow_source(struct standby *standby, const char *conninfo, struct error *err);

@@ -89,7 +89,9 @@ bool accounts_remove(const char *directory, const char *name, struct error *err)
     AUTO_FREE struct account *accounts = NULL;
     size_t count;
     HOLD(&changing);
-    if (!accounts_read(directory, &accounts, &count, err))
+    /* An earlier removal may have failed only at its last sync. */
+    if (!directory_sync(path_format("%s/pmwal", directory).text, err) ||
+        !accounts_read(directory, &accounts, &count, err))
         return false;
     size_t i = index_of(accounts, count, name);
     if (i == count)

@@ -54,14 +54,40 @@ static bool skip_known_gap(const struct call *call, Pmwal__Gap *gap, struct erro
                     : skip_gap_offline(call, gap, err);
 }
 
-/* Whether nothing is known to be missing, and no stream is about to settle the doubt. */
-static bool has_only_doubt(const struct call *call, const struct store_status *status)
+static enum receiver_state state_of(const struct call *call)
 {
     struct receiver_status live = {.state = RECEIVER_CONNECTING};
     if (receiver_of(call))
         receiver_status(receiver_of(call), &live);
-    return status->control.end_in_doubt && status->ring.owed == 0 && live.state != RECEIVER_GAP &&
-           live.state != RECEIVER_STREAMING;
+    return live.state;
+}
+
+/* Whether nothing is known to be missing, and no stream is about to settle the doubt. */
+static bool has_only_doubt(const struct call *call, const struct store_status *status)
+{
+    enum receiver_state state = state_of(call);
+    return status->control.end_in_doubt && status->ring.owed == 0 && state != RECEIVER_GAP &&
+           state != RECEIVER_STREAMING;
+}
+
+/* Whether all that is missing belongs to a timeline that the ring has left. */
+static bool has_only_debt(const struct call *call, const struct store_status *status)
+{
+    enum receiver_state state = state_of(call);
+    return status->control.debt.timeline != 0 && status->ring.owed == 0 && state != RECEIVER_GAP;
+}
+
+static bool skip_debt(const struct call *call, struct wal_debt debt, struct error *err)
+{
+    Pmwal__Gap gap = PMWAL__GAP__INIT;
+    gap.from_lsn = debt.from;
+    gap.to_lsn = debt.to;
+    if (!store_forgive_debt(call->store, err))
+        return false;
+    if (call->daemon)
+        log_message(LEVEL_WARNING, "gave up timeline %u from " LSN_FORMAT " to " LSN_FORMAT,
+                    debt.timeline, LSN_ARGS(debt.from), LSN_ARGS(debt.to));
+    return call_reply(call, REPLY(GAP, gap, &gap), err);
 }
 
 bool handle_skip_gap(const struct call *call, struct error *err)
@@ -71,6 +97,8 @@ bool handle_skip_gap(const struct call *call, struct error *err)
     struct store_tip tip;
     if (!store_status(call->store, &status, err) || !store_tip(call->store, &tip, err))
         return false;
+    if (has_only_debt(call, &status))
+        return skip_debt(call, status.control.debt, err);
     gap.end_accepted = has_only_doubt(call, &status);
     gap.from_lsn = tip.end;
     if ((!gap.end_accepted && !skip_known_gap(call, &gap, err)) ||
@@ -117,8 +145,9 @@ static bool set_fence(const struct call *call, Pmwal__Fence *fence, struct error
     if (!store_status(call->store, &status, err) || !store_end(call->store, &end, err))
         return false;
     uint32_t timeline = call->request->fence->timeline;
+    fence->joined_timeline = max_u64(end.timeline, store_joined_timeline(call->store));
     if (timeline == 0)
-        timeline = max_u64(end.timeline, store_joined_timeline(call->store));
+        timeline = fence->joined_timeline;
     if (timeline == 0) {
         fail(err, "the store has no WAL, so it has no timeline to fence");
         return with_hint(err, "Name the primary's timeline with --timeline.");
@@ -126,6 +155,7 @@ static bool set_fence(const struct call *call, Pmwal__Fence *fence, struct error
     fence->fenced_timeline = max_u64(timeline, status.control.fenced_timeline);
     fence->timeline = end.timeline;
     fence->final_lsn = max_u64(end.mark.end, end.owed);
+    fence->end_in_doubt = status.control.end_in_doubt != 0;
     return store_record(call->store, fenced_timeline, fence->fenced_timeline, err);
 }
 

@@ -6,13 +6,12 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#define SOCKET_PREFIX ".s.PGSQL."
 #define SOCKET_MODE 0660
 #define SOCKET_FLAGS (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 
 struct local_socket local_socket_at(const char *directory, int port)
 {
-    struct local_socket local = {.path = path_format("%s/" SOCKET_PREFIX "%d", directory, port),
+    struct local_socket local = {.path = path_format("%s" SOCKET_PREFIX "%d", directory, port),
                                  .directory = path_format("%s", directory),
                                  .port = port,
                                  .address.sun_family = AF_UNIX,
@@ -22,7 +21,7 @@ struct local_socket local_socket_at(const char *directory, int port)
         local.directory_fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
         local.directory = path_format("/proc/self/fd/%d", local.directory_fd);
     }
-    struct path name = path_format("%s/" SOCKET_PREFIX "%d", local.directory.text, port);
+    struct path name = path_format("%s" SOCKET_PREFIX "%d", local.directory.text, port);
     memcpy(local.address.sun_path, name.text, strlen(name.text));
     return local;
 }

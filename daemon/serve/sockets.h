@@ -7,6 +7,8 @@
 #include "config/settings.h"
 
 #define LISTENERS_MAX 16
+/* What libpq puts between a socket's directory and its port. */
+#define SOCKET_PREFIX "/.s.PGSQL."
 
 /* A Unix socket, under a name that is short enough for bind and plain enough for libpq. */
 struct local_socket {

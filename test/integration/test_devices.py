@@ -312,6 +312,10 @@ def test_a_standby_is_no_witness_and_is_not_promoted_on_a_doubtful_end(primary, 
     status = pmwal.status()
     assert (status["end_in_doubt"], status["fenced_timeline"]) == (True, 0)
 
+    fence = pmwal.command("fence", check=False)
+    assert fence.returncode == 1 and "unsafe shutdown" in fence.stderr
+    assert pmwal.status()["fenced_timeline"] == 1
+
 
 @pytest.mark.parametrize("mirror_count, in_doubt", [(7, False), (8, True), (None, True)])
 def test_a_mirror_whose_count_has_not_risen_removes_the_doubt(

@@ -232,3 +232,50 @@ def test_promote_refuses_unless_it_can_deny_the_old_primary_its_quorum(primary, 
     b.start()
     promote_with(trio, standby, "--quorum", QUORUM)
     assert not standby.value("SELECT pg_is_in_recovery()")
+
+
+def test_promote_refuses_a_server_that_a_quorum_has_left_behind(primary, trio):
+    a = trio[0]
+    standby = primary.standby(synchronous_standby_names=QUORUM)
+    a.stop()
+    standby.wait_for_replay(primary.flush_lsn())
+    standby.promote()
+    primary.commit("by b and c")
+    a.configure(primary_conninfo=standby.conninfo).start().wait_for_streaming(timeline=2)
+
+    result = promote_with(trio, standby, check=False)
+    assert result.returncode == 1 and "would lose the commits" in result.stderr
+
+
+def test_promote_tells_two_promotions_onto_one_timeline_apart(primary, pmwal):
+    first, second = primary.standby("first"), primary.standby("second", wal_keep_size="1GB")
+    behind = primary.standby("behind", primary_conninfo=second.conninfo, wal_keep_size="1GB")
+    for server in (first, second):
+        server.wait_for_replay(primary.flush_lsn())
+    promote(pmwal, first)
+    first.commit("acknowledged")
+    catch_up(pmwal, first)
+    second.promote()
+
+    result = promote(pmwal, second, check=False)
+    assert result.returncode == 1 and "another server" in result.stderr
+
+    first.kill()
+    pmwal.wait_for_state("connecting")
+    behind.wait_for_replay(second.write_wal(MIB))
+    result = promote(pmwal, second, check=False)
+    assert result.returncode == 1 and "does not have the WAL" in result.stderr
+    assert_refused(promote(pmwal, behind, check=False), "does not have the WAL", behind)
+
+
+def test_promote_refuses_while_pmwal_has_yet_to_reach_its_primarys_timeline(primary, pmwal):
+    standby = primary.standby(primary_conninfo=pmwal.conninfo)
+    pmwal.stop()
+    primary.wait_for("SELECT NOT active FROM pg_replication_slots")
+    primary.sql("SELECT pg_drop_replication_slot('pmwal')")
+    primary.write_wal(5 * MIB)
+    primary.stop()
+    primary.start_standby(wal_keep_size=0).promote().sql("CHECKPOINT")
+    assert pmwal.start().wait_for_state("gap")["timeline"] == 1
+
+    assert_refused(promote(pmwal, standby, check=False), "later timeline", standby)

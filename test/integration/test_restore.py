@@ -207,6 +207,11 @@ def test_another_clusters_store_stops_a_restore(lab, pmwal):
     assert "belongs to cluster" in assert_restore_stops(backup, pmwal)
 
 
+def test_a_store_that_never_held_wal_stops_a_restore(lab, primary):
+    """As when the daemon has started on a bare mount point."""
+    assert "never held WAL" in assert_restore_stops(primary.base_backup(wal="fetch"), lab.pmwal())
+
+
 def test_a_failed_get_leaves_an_existing_output_alone(lab, primary, pmwal):
     name, out = finish_segment(pmwal, primary), lab.file("out", "earlier")
     stored = pmwal.archived(name)

@@ -166,3 +166,16 @@ def test_a_standby_can_clean_up_behind_itself(primary, pmwal):
     wait_until(cleaned, "a restartpoint's clean-up")
     primary.commit("after")
     wait_until(lambda: "after" in standby.restart().notes(), "replay after a restart")
+
+
+@pytest.mark.parametrize("hold", [{"retain_time": "9h"}, {"forward_command": "false"}])
+def test_the_daemons_holds_bind_a_cleanup_that_has_not_read_its_settings(lab, primary, hold):
+    archive, names = aged_archive(lab, primary, [3, 2, 1], **hold)
+    cleanup = ["archive-cleanup", "-D", archive.directory, names[-1]]
+    archive.stop()
+    archive.run(*cleanup)
+    assert stored(archive) == names
+
+    archive.configure(**dict.fromkeys(hold)).start().stop()
+    archive.run(*cleanup)
+    assert stored(archive) == names[-1:]

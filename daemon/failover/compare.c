@@ -8,7 +8,7 @@
 
 /* The bytes before the end of a segment's last record. A switch's padding would prove nothing. */
 struct sampler {
-    uint32_t timeline;
+    struct wal_name name;
     lsn_t next;
     lsn_t end;
     struct wal_geometry geometry;
@@ -29,7 +29,7 @@ static bool take_sample(void *context, const void *data, size_t size, struct err
         if (size < WAL_LONG_HEADER_SIZE || !wal_read_geometry(data, &sampler->geometry, err))
             return fail(err, "the segment has no valid header");
         sampler->checker =
-            wal_checker_at(&sampler->geometry, sampler->timeline, wal_cursor_at_segment(lsn));
+            wal_checker_at(&sampler->geometry, sampler->name.timeline, wal_cursor_at_segment(lsn));
     }
     if (!wal_check(&sampler->checker, data, size, err))
         return false;
@@ -48,11 +48,11 @@ static bool fetch_sample(const struct failover *failover, const struct failover_
     struct wal_geometry geometry = {.segment_size = daemon->status->status->segment_size};
     AUTO_CLIENT struct client *client = NULL;
     Pmwal__FileName request = PMWAL__FILE_NAME__INIT;
-    *sampler = (struct sampler){.timeline = daemon->timeline,
-                                .next = segment_start(&geometry, daemon->end - 1),
-                                .end = daemon->end};
-    struct wal_name_text name =
-        wal_name_format(wal_name_at(&geometry, daemon->timeline, sampler->next, WAL_SEGMENT));
+    *sampler = (struct sampler){
+        .name = wal_name_at(&geometry, daemon->timeline, daemon->end - 1, WAL_SEGMENT),
+        .next = segment_start(&geometry, daemon->end - 1),
+        .end = daemon->end};
+    struct wal_name_text name = wal_name_format(sampler->name);
     request.name = name.text;
     return client_open(daemon->conninfo, failover->settings, &client, err) &&
            client_call(client, REQUEST(GET, get, &request),
@@ -69,9 +69,10 @@ bool failover_compare(struct failover *failover, const struct failover_daemon *d
         return false;
     bool differs = !standby->in_recovery && standby->flushed < daemon->end;
     /* A daemon that has died, or whose user may not read, must not bar a failover. */
-    if (!differs && (!fetch_sample(failover, daemon, &sampler, err) ||
-                     !standby_differs(standby, &sampler.geometry, sampler.lsn, sampler.bytes,
-                                      sampler.size, &differs, err)))
+    if (!differs &&
+        (!fetch_sample(failover, daemon, &sampler, err) ||
+         !standby_differs(standby, sampler.name, sampler.lsn % sampler.geometry.segment_size,
+                          sampler.bytes, sampler.size, &differs, err)))
         say("Warning: the server's WAL could not be compared with that of %s: %s", daemon->label,
             err->message);
     if (!differs)

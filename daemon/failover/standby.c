@@ -124,25 +124,18 @@ bool standby_name(struct standby *standby, char **name, struct error *err)
     return *name || standby_setting(standby, "cluster_name", name, err);
 }
 
-static bool read_history(struct standby *standby, struct wal_history *history, struct error *err)
-{
-    AUTO_RESULT PGresult *file = NULL;
-    if (standby->timeline == 1)
-        return wal_history_parse(1, "", 0, history, err);
-    return run(standby, &file, err, "TIMELINE_HISTORY %u", standby->timeline) &&
-           wal_history_parse(standby->timeline, PQgetvalue(file, 0, 1), PQgetlength(file, 0, 1),
-                             history, err);
-}
-
 bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, struct error *err)
 {
+    AUTO_RESULT PGresult *file = NULL;
     AUTO_HISTORY struct wal_history history = {0};
     if (standby->timeline <= timeline)
         return standby->in_recovery || standby->timeline == timeline ||
                fail_as(err, ERROR_CONFLICT,
                        "the server is a primary on timeline %u, and pmwal is on timeline %u",
                        standby->timeline, timeline);
-    if (!read_history(standby, &history, err))
+    if (!run(standby, &file, err, "TIMELINE_HISTORY %u", standby->timeline) ||
+        !wal_history_parse(standby->timeline, PQgetvalue(file, 0, 1), PQgetlength(file, 0, 1),
+                           &history, err))
         return false;
     lsn_t fork = 0;
     for (size_t i = 0; i < history.count; i++)
@@ -163,27 +156,24 @@ bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, str
     return with_hint(err, "Promote another standby, or restore a base backup from pmwal.");
 }
 
-bool standby_differs(struct standby *standby, const struct wal_geometry *geometry, lsn_t lsn,
+/* Any later timeline's file will do: recovery reads a fork's segment from that of its target. */
+bool standby_differs(struct standby *standby, struct wal_name name, uint64_t offset,
                      const void *wal, size_t size, bool *differs, struct error *err)
 {
-    AUTO_HISTORY struct wal_history history = {0};
     AUTO_RESULT PGresult *result = NULL;
     size_t length;
-    if (!read_history(standby, &history, err))
-        return false;
-    uint32_t timeline = wal_history_file_timeline(&history, geometry, lsn);
+    AUTO_FREE unsigned char *literal = PQescapeByteaConn(standby->connection, wal, size, &length);
+    if (!literal)
+        return fail_memory(err);
     if (!run(standby, &result, err,
-             "SELECT pg_read_binary_file('pg_wal/%s', %" PRIu64 ", %zu, true)",
-             wal_name_format(wal_name_at(geometry, timeline, lsn, WAL_SEGMENT)).text,
-             lsn - segment_start(geometry, lsn), size))
+             "SELECT bool_or(pg_read_binary_file('pg_wal/' || name, %" PRIu64 ", %zu, true) = '%s')"
+             " FROM pg_ls_waldir(), CAST('%s' AS text) AS wanted"
+             " WHERE substr(name, 9) = substr(wanted, 9) AND name COLLATE \"C\" >= wanted",
+             offset, size, literal, wal_name_format(name).text))
         return false;
     if (PQgetisnull(result, 0, 0))
         return fail_as(err, ERROR_ABSENT, "it has removed that segment");
-    unsigned char *theirs = PQunescapeBytea((unsigned char *)PQgetvalue(result, 0, 0), &length);
-    if (!theirs)
-        return fail_memory(err);
-    *differs = length != size || memcmp(theirs, wal, size) != 0;
-    PQfreemem(theirs);
+    *differs = *PQgetvalue(result, 0, 0) != 't';
     return true;
 }
 

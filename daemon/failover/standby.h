@@ -4,6 +4,7 @@
 #include "receive/link.h"
 #include "text.h"
 #include "wal/history.h"
+#include "wal/name.h"
 
 #define STANDBY_SOURCE_SETTINGS 2
 
@@ -34,7 +35,7 @@ bool standby_name(struct standby *standby, char **name, struct error *err);
  * is ERROR_CONFLICT. */
 bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, struct error *err);
 /* Compares bytes of one segment with its pg_wal. ERROR_ABSENT if it has removed the file. */
-bool standby_differs(struct standby *standby, const struct wal_geometry *geometry, lsn_t lsn,
+bool standby_differs(struct standby *standby, struct wal_name name, uint64_t offset,
                      const void *wal, size_t size, bool *differs, struct error *err);
 /* Whether something is streaming from it through this slot. */
 bool standby_feeds_slot(struct standby *standby, const char *slot, bool *feeds, struct error *err);

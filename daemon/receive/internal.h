@@ -44,6 +44,8 @@ static inline lsn_t receiver_goal(const struct receiver *receiver)
     return receiver->options.end_position ? receiver->options.end_position : UINT64_MAX;
 }
 
+#define UNLINKED_HINT "Its WAL does not link to the last stored record, so it may have diverged."
+
 /* Why the receiver is not streaming. */
 struct setback {
     enum receiver_state state;

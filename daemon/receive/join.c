@@ -126,7 +126,30 @@ static bool avoid_padding(struct store *store, const struct store_end *end,
     return true;
 }
 
-/* As a server does that was recovered from the store. The link to its first record is checked. */
+/* The stream checks this link too, but by then the store has taken the server's history. */
+static bool check_link(struct receiver *receiver, const struct store_end *end,
+                       const struct server_facts *server, bool *linked, struct setback *setback)
+{
+    const struct wal_geometry *geometry = &server->geometry;
+    struct error *err = &setback->err;
+    char wal[WAL_LONG_HEADER_SIZE + WAL_RECORD_HEADER_SIZE];
+    lsn_t lsn = end->mark.end;
+    uint32_t timeline = wal_history_file_timeline(&server->history, geometry, lsn);
+    lsn_t last = min_u64(server->end, wal_history_find(&server->history, timeline)->end);
+    size_t size = min_u64(sizeof(wal), max_u64(last, lsn) - lsn);
+    struct wal_checker checker =
+        wal_checker_at(geometry, timeline, wal_cursor_at_mark(geometry, end->mark));
+    if (size == 0 || !survey_wal(&receiver->link, timeline, lsn, wal, size, err))
+        return size == 0 || err->kind == ERROR_ABSENT;
+    if (!wal_check(&checker, wal, size, err)) {
+        error_set_hint(err, UNLINKED_HINT);
+        return join_refuse(&receiver->link, setback);
+    }
+    *linked = size == sizeof(wal) || checker.cursor.mark.end > lsn;
+    return true;
+}
+
+/* As a server does that was recovered from the store. */
 static bool forks_at_end(const struct server_facts *server, const struct store_end *end)
 {
     const struct wal_branch *branch = wal_history_find(&server->history, end->timeline);
@@ -139,15 +162,20 @@ static bool check_history(struct receiver *receiver, const struct store_end *end
     struct store *store = receiver->daemon->store;
     struct control cleared = {0};
     struct store_status status;
+    bool linked = false;
     if (!avoid_padding(store, end, &start->server, plan, &setback->err))
         return set_back(setback, RECEIVER_STALLED);
     if (plan->overlap_to > 0 && !compare_overlap(receiver, end, plan, &start->matched, setback))
+        return false;
+    bool changes_timeline = wal_history_tip(&start->server.history)->timeline != end->timeline;
+    if (!start->matched && changes_timeline && plan->start >= end->mark.end &&
+        end->mark.record_start != 0 && !check_link(receiver, end, &start->server, &linked, setback))
         return false;
     if (!store_status(store, &status, &setback->err))
         return set_back(setback, RECEIVER_STALLED);
     if (!status.control.diverged[0])
         return true;
-    if (start->matched || forks_at_end(&start->server, end))
+    if (start->matched || (linked && forks_at_end(&start->server, end)))
         return store_record(store, diverged, cleared.diverged, &setback->err) ||
                set_back(setback, RECEIVER_STALLED);
     fail_as(&setback->err, ERROR_CONFLICT, "as was seen earlier, %s", status.control.diverged);

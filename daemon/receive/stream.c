@@ -152,8 +152,7 @@ static bool reject(struct stream *s)
                             "pg_wal with pg_waldump.");
         return set_back(s->setback, RECEIVER_STALLED);
     }
-    error_set_hint(err,
-                   "Its WAL does not link to the last stored record, so it may have diverged.");
+    error_set_hint(err, UNLINKED_HINT);
     return set_back(s->setback, RECEIVER_REFUSED);
 }
 

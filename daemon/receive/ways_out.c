@@ -62,8 +62,8 @@ static bool skip_to_oldest(struct receiver *receiver, lsn_t *from, lsn_t *to, st
          !survey_past_hole(&link, &server, end.resume, to, err)))
         return false;
     if (end.timeline == 0 || *to <= end.resume)
-        return fail(err, "there is no gap to skip: %s has all the WAL that pmwal needs",
-                    link.server);
+        return fail_as(err, ERROR_ABSENT,
+                       "there is no gap to skip: %s has all the WAL that pmwal needs", link.server);
     return store_skip_gap(store, wal_history_file_timeline(&server.history, &server.geometry, *to),
                           *to, err);
 }
@@ -80,7 +80,8 @@ static bool skip(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error
         return false;
     *from = end.mark.end;
     *to = end.owed;
-    return end.owed != 0 ? store_skip_gap(store, 0, 0, err) : fail(err, "there is no gap to skip");
+    return end.owed != 0 ? store_skip_gap(store, 0, 0, err)
+                         : fail_as(err, ERROR_ABSENT, "there is no gap to skip");
 }
 
 bool receiver_skip_gap(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error *err)
@@ -88,7 +89,7 @@ bool receiver_skip_gap(struct receiver *receiver, lsn_t *from, lsn_t *to, struct
     struct receiver_status status;
     receiver_status(receiver, &status);
     if (status.state == RECEIVER_STREAMING)
-        return fail(err, "there is no gap to skip: pmwal is streaming");
+        return fail_as(err, ERROR_ABSENT, "there is no gap to skip: pmwal is streaming");
     receiver_pause(receiver);
     bool skipped = skip(receiver, from, to, err);
     receiver_resume(receiver);

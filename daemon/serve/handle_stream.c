@@ -41,53 +41,47 @@ static bool skip_gap_offline(const struct call *call, Pmwal__Gap *gap, struct er
         return store_skip_gap(call->store, 0, 0, err);
     if (status.control.ring_copies == 0 && status.control.owner.generation > 0)
         return true;
-    fail(err, "the ring is neither lost nor damaged");
+    fail_as(err, ERROR_ABSENT, "the ring is neither lost nor damaged");
     return with_hint(err, "To skip WAL that the primary has removed, start the daemon first.");
 }
 
+/* ERROR_ABSENT if there is none. */
 static bool skip_known_gap(const struct call *call, Pmwal__Gap *gap, struct error *err)
 {
     struct receiver *receiver = receiver_of(call);
     if (call->daemon && !receiver)
-        return fail(err, "with stream = off, no gap holds pmwal up");
+        return fail_as(err, ERROR_ABSENT, "with stream = off, no gap holds pmwal up");
     return receiver ? receiver_skip_gap(receiver, &gap->from_lsn, &gap->to_lsn, err)
                     : skip_gap_offline(call, gap, err);
-}
-
-static enum receiver_state state_of(const struct call *call)
-{
-    struct receiver_status live = {.state = RECEIVER_CONNECTING};
-    if (receiver_of(call))
-        receiver_status(receiver_of(call), &live);
-    return live.state;
 }
 
 /* Whether nothing is known to be missing, and no stream is about to settle the doubt. */
 static bool has_only_doubt(const struct call *call, const struct store_status *status)
 {
-    enum receiver_state state = state_of(call);
-    return status->control.end_in_doubt && status->ring.owed == 0 && state != RECEIVER_GAP &&
-           state != RECEIVER_STREAMING;
+    struct receiver_status live = {.state = RECEIVER_CONNECTING};
+    if (receiver_of(call))
+        receiver_status(receiver_of(call), &live);
+    return status->control.end_in_doubt && status->ring.owed == 0 && live.state != RECEIVER_GAP &&
+           live.state != RECEIVER_STREAMING;
 }
 
-/* Whether all that is missing belongs to a timeline that the ring has left. */
-static bool has_only_debt(const struct call *call, const struct store_status *status)
+/* With nothing else to skip, the damaged WAL of a timeline that the ring has left is given up. */
+static bool skip_debt(const struct call *call, const struct control *control, Pmwal__Gap *gap,
+                      struct error *err)
 {
-    enum receiver_state state = state_of(call);
-    return status->control.debt.timeline != 0 && status->ring.owed == 0 && state != RECEIVER_GAP;
-}
-
-static bool skip_debt(const struct call *call, struct wal_debt debt, struct error *err)
-{
-    Pmwal__Gap gap = PMWAL__GAP__INIT;
-    gap.from_lsn = debt.from;
-    gap.to_lsn = debt.to;
-    if (!store_forgive_debt(call->store, err))
+    const struct wal_debt *debt = control->debts;
+    while (debt->timeline == 0) {
+        if (++debt == control->debts + DEBTS_MAX)
+            return false;
+    }
+    gap->from_lsn = debt->from;
+    gap->to_lsn = debt->to;
+    if (!store_forgive_debt(call->store, debt->timeline, err))
         return false;
     if (call->daemon)
         log_message(LEVEL_WARNING, "gave up timeline %u from " LSN_FORMAT " to " LSN_FORMAT,
-                    debt.timeline, LSN_ARGS(debt.from), LSN_ARGS(debt.to));
-    return call_reply(call, REPLY(GAP, gap, &gap), err);
+                    debt->timeline, LSN_ARGS(debt->from), LSN_ARGS(debt->to));
+    return true;
 }
 
 bool handle_skip_gap(const struct call *call, struct error *err)
@@ -97,12 +91,12 @@ bool handle_skip_gap(const struct call *call, struct error *err)
     struct store_tip tip;
     if (!store_status(call->store, &status, err) || !store_tip(call->store, &tip, err))
         return false;
-    if (has_only_debt(call, &status))
-        return skip_debt(call, status.control.debt, err);
     gap.end_accepted = has_only_doubt(call, &status);
     gap.from_lsn = tip.end;
-    if ((!gap.end_accepted && !skip_known_gap(call, &gap, err)) ||
-        !store_trust_end(call->store, err))
+    if (!gap.end_accepted && !skip_known_gap(call, &gap, err))
+        return err->kind == ERROR_ABSENT && skip_debt(call, &status.control, &gap, err) &&
+               call_reply(call, REPLY(GAP, gap, &gap), err);
+    if (!store_trust_end(call->store, err))
         return false;
     if (call->daemon && gap.end_accepted)
         log_message(LEVEL_WARNING, "accepted " LSN_FORMAT " as the end of WAL", LSN_ARGS(tip.end));

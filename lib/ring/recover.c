@@ -82,17 +82,23 @@ static bool end_is_known(const struct surveyor *s, struct error *err)
     return false;
 }
 
-/* Writes s->good to a copy. What follows in the last block may be this copy's alone, and stays if
- * it can be read. A disk mends a bad sector only when all of it is written. */
+/* Writes s->good to a copy. What follows in the last block may be this copy's alone, and stays.
+ * But a disk mends a bad sector only when all of it is written. So the rest may be given up if the
+ * other copy ends there too, and two tries have failed to read it, as in a scan. */
 static bool patch(struct surveyor *s, struct medium *medium, uint64_t offset, size_t size,
-                  bool is_source, struct error *err)
+                  bool may_lose_rest, struct error *err)
 {
     size_t rest =
         medium->mapped ? 0 : align_up(offset + size, medium->block_size) - (offset + size);
-    if (rest > 0 && !medium->ops->read(medium, offset + size, s->good + size, rest, err)) {
-        if (is_source || errno != EIO)
+    for (int tries = 1;
+         rest > 0 && !medium->ops->read(medium, offset + size, s->good + size, rest, err);
+         tries++) {
+        if (!may_lose_rest || errno != EIO)
             return false;
-        memset(s->good + size, 0, rest);
+        if (tries == 2) {
+            memset(s->good + size, 0, rest);
+            break;
+        }
     }
     return medium->ops->write(medium, offset, s->good, size + rest, err);
 }
@@ -125,7 +131,7 @@ static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, stru
             if (differs && !note_repair(s, err))
                 return false;
             if ((differs || recorded < size || s->state.repairing) &&
-                !patch(s, medium, offset, size, i == source, err))
+                !patch(s, medium, offset, size, i != source && to >= s->state.mark.end, err))
                 return false;
             s->survey->repaired += differs ? recorded : 0;
         }

@@ -26,6 +26,15 @@ bool control_new(struct control *control, struct error *err)
            fail_errno(err, "could not make an identifier for the store");
 }
 
+struct wal_debt *control_debt(struct control *control, uint32_t timeline)
+{
+    for (size_t i = 0; i < DEBTS_MAX; i++) {
+        if (control->debts[i].timeline == timeline)
+            return &control->debts[i];
+    }
+    return NULL;
+}
+
 static bool is_sound(const struct control *control)
 {
     const struct wal_geometry *geometry = &control->owner.geometry;

@@ -17,6 +17,8 @@ struct former_end {
     struct wal_mark mark;
 };
 
+#define DEBTS_MAX 8
+
 /* Acknowledged WAL that was damaged, and still missing when the ring left its timeline. */
 struct wal_debt {
     uint32_t timeline; /* 0 for none */
@@ -46,9 +48,9 @@ struct control {
     struct shutdown_count shutdowns[RING_COPIES_MAX];
     uint64_t end_in_doubt; /* see store/health.h */
     struct former_end former_end;
-    struct wal_debt debt;
     struct prune_holds holds;
-    uint8_t spare[1344];
+    struct wal_debt debts[DEBTS_MAX]; /* at most one for each timeline */
+    uint8_t spare[1176];
     uint64_t checksum;
 };
 _Static_assert(sizeof(struct control) == 4096, "the control file's size is fixed");
@@ -58,6 +60,8 @@ struct path control_path(const char *directory);
 struct path default_ring_path(const char *directory);
 /* A control with a fresh store identifier. */
 bool control_new(struct control *control, struct error *err);
+/* This timeline's debt, or NULL. Timeline 0 finds an unused one. */
+struct wal_debt *control_debt(struct control *control, uint32_t timeline);
 /* ERROR_ABSENT if the directory has no control file. */
 bool control_read(const char *directory, struct control *control, struct error *err);
 bool control_write(const char *directory, struct control *control, struct error *err);

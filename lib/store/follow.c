@@ -72,8 +72,18 @@ bool store_end(struct store *store, struct store_end *end, struct error *err)
 static bool remember_debt(struct store *store, uint32_t next_timeline, struct error *err)
 {
     struct ring_view view = ring_view(store->ring);
-    struct wal_debt debt = {.timeline = view.timeline, .from = view.end, .to = view.owed};
-    return view.owed == 0 || view.timeline == next_timeline || store_record(store, debt, debt, err);
+    if (view.owed == 0 || view.timeline == next_timeline)
+        return true;
+    HOLD(&store->amending);
+    struct control control = store_control(store);
+    struct wal_debt *debt = control_debt(&control, view.timeline);
+    if (!debt && !(debt = control_debt(&control, 0))) {
+        fail(err, "%d earlier timelines already lack damaged WAL", DEBTS_MAX);
+        return with_hint(err,
+                         "Give those up with \"pmwal skip-gap\", and replace the ring's device.");
+    }
+    *debt = (struct wal_debt){.timeline = view.timeline, .from = view.end, .to = view.owed};
+    return store_replace_control(store, &control, err);
 }
 
 /* The lineage is that of the files which hold the WAL before the position. */
@@ -167,10 +177,14 @@ static bool record_gap(struct store *store, uint32_t timeline, lsn_t from, lsn_t
     return catalog_put(store->archive.catalog, &entry, 1, err);
 }
 
-bool store_forgive_debt(struct store *store, struct error *err)
+bool store_forgive_debt(struct store *store, uint32_t timeline, struct error *err)
 {
-    struct wal_debt none = {0};
-    return store_record(store, debt, none, err);
+    HOLD(&store->amending);
+    struct control control = store_control(store);
+    struct wal_debt *debt = control_debt(&control, timeline);
+    if (debt)
+        *debt = (struct wal_debt){0};
+    return !debt || store_replace_control(store, &control, err);
 }
 
 bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct error *err)
@@ -191,7 +205,7 @@ bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct er
     return store_history(store, timeline, &history, err) &&
            (lsn <= end.resume || record_gap(store, end.timeline, end.resume, lsn, err)) &&
            move_ring(store, &history, timeline, lsn, 0, err) &&
-           (store_control(store).debt.timeline != end.timeline || store_forgive_debt(store, err));
+           store_forgive_debt(store, end.timeline, err);
 }
 
 bool store_retire(struct store *store, struct error *err)

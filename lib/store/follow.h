@@ -50,6 +50,6 @@ bool store_skip_archived(struct store *store, const struct wal_history *history,
  * With timeline 0 it only gives up what is owed, and stays where it is. */
 bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct error *err);
 /* Lets restores of a timeline that the ring has left end where its WAL was damaged. */
-bool store_forgive_debt(struct store *store, struct error *err);
+bool store_forgive_debt(struct store *store, uint32_t timeline, struct error *err);
 /* Moves everything to the archive, and takes no WAL from then on. */
 bool store_retire(struct store *store, struct error *err);

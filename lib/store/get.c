@@ -60,11 +60,12 @@ static bool locate_complete(struct store *store, struct wal_name name, struct st
     if (later.epoch != view.epoch)
         return fail_as(err, ERROR_MOVED, "the ring changed while \"%s\" was being looked up",
                        wal_name_format(name).text);
-    struct wal_debt debt = store_control(store).debt;
+    struct control control = store_control(store);
+    const struct wal_debt *recorded = control_debt(&control, name.timeline);
+    struct wal_debt debt = recorded ? *recorded : (struct wal_debt){0};
     if (view.timeline == name.timeline && view.owed != 0)
         debt = (struct wal_debt){.timeline = view.timeline, .from = view.end, .to = view.owed};
-    if (debt.timeline != name.timeline || held >= debt.to ||
-        start + geometry.segment_size <= debt.from)
+    if (held >= debt.to || start + geometry.segment_size <= debt.from)
         return found;
     fail_as(err, ERROR_DAMAGE,
             "acknowledged WAL from " LSN_FORMAT " to " LSN_FORMAT " was damaged in the ring",

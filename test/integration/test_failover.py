@@ -279,3 +279,21 @@ def test_promote_refuses_while_pmwal_has_yet_to_reach_its_primarys_timeline(prim
     assert pmwal.start().wait_for_state("gap")["timeline"] == 1
 
     assert_refused(promote(pmwal, standby, check=False), "later timeline", standby)
+
+
+def test_promote_finds_the_last_record_in_the_file_of_the_standbys_target(primary, pmwal):
+    """A first promotion came to nothing, but for its history file."""
+    lagging, failed = primary.standby("lagging"), primary.standby("failed")
+    primary.commit("acknowledged")
+    lagging.wait_for_replay(primary.flush_lsn())
+    lagging.stop()
+    primary.commit("the last")
+    failed.wait_for_replay(catch_up(pmwal, primary))
+    primary.kill()
+    pmwal.wait_for_state("connecting")
+    pmwal.push(failed.promote().wal_file("00000002.history"))
+    failed.kill()
+
+    lagging.start_standby(primary_conninfo="", restore_command=pmwal.restore_command())
+    assert "compared" not in promote(pmwal, lagging).stdout
+    assert lagging.notes() == ["acknowledged", "the last"]

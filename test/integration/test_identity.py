@@ -114,7 +114,8 @@ def test_a_primary_without_the_overlap_is_followed_if_its_records_link_up(primar
     assert restored_notes(backup, pmwal) == ["before", "after"]
 
 
-def test_a_primary_without_the_overlap_is_refused_if_its_records_do_not(primary, pmwal):
+@pytest.mark.parametrize("promoted", [False, True])
+def test_a_primary_without_the_overlap_is_refused_if_its_records_do_not(primary, pmwal, promoted):
     primary.switch_wal()
     snapshot = take_snapshot(primary)
     primary.commit("acknowledged")
@@ -124,11 +125,15 @@ def test_a_primary_without_the_overlap_is_refused_if_its_records_do_not(primary,
     primary.kill()
 
     assert snapshot.start().switch_wal() == last
+    if promoted:
+        snapshot.stop()
+        snapshot.start_standby().promote()
     forget_wal_before(snapshot, boundary)
     commit = snapshot.begin_commit()
     pmwal.start().wait_for_problem("follows|diverged")
     assert_waits(commit)
     assert pmwal.lsn("durable") == boundary
+    assert pmwal.try_get("00000002.history").returncode == 1
 
 
 def test_a_server_recovered_from_the_store_ends_a_divergence_even_without_the_overlap(

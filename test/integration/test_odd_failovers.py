@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import MIB, system
+from harness import MIB, format_lsn, parse_lsn, system
 from harness.checks import assert_waits, flip_bit, restored_notes
 from harness.ring import offset_of, scribble
 
@@ -168,3 +168,28 @@ def test_damage_on_a_timeline_that_pmwal_has_left_stops_its_restore(primary, pmw
     assert refusal.returncode == 200 and "was damaged" in refusal.stderr
     pmwal.command("skip-gap")
     assert restored_notes(backup, pmwal, recovery_target_timeline=1) == ["shared"]
+
+
+def test_no_acknowledgement_passes_the_point_where_the_server_leaves_a_timeline(
+    lab, primary, pmwal
+):
+    """Recovery stops before its target timeline began, yet the parent is sent up to there."""
+    backup = primary.base_backup()
+    pmwal.stop()
+    primary.require_standby("")
+    primary.write_wal(2 * MIB)
+    primary.switch_wal()
+    fork = parse_lsn(primary.value("SELECT pg_create_restore_point('fork')"))
+    primary.write_wal(MIB * 3 // 4)
+    promote_again(primary).stop()
+    backup.restore(
+        f"cp {primary.wal_file('%f')} %p", recovery_target_name="fork", wal_keep_size="1GB"
+    )
+    assert backup.timeline() == 3
+
+    slow = lab.proxy(backup)
+    slow.bytes_per_second = 4 * MIB
+    pmwal.configure(primary_conninfo=slow.conninfo).start("-E", format_lsn(fork + 1), wait=False)
+    assert pmwal.wait_for_exit() == 0 and pmwal.status()["timeline"] == 1
+    backup.wait_for("SELECT NOT active FROM pg_replication_slots")
+    assert parse_lsn(backup.value("SELECT restart_lsn FROM pg_replication_slots")) <= fork

@@ -198,11 +198,14 @@ static void damage_is_still_refused_once_the_ring_has_left_its_timeline(void **s
     rig_open(rig);
 
     assert_succeeds(store_put_history(rig->store, 2, history.text, strlen(history.text), &err));
-    assert_succeeds(store_resume(rig->store, 2, fork, 0, &err));
+    assert_succeeds(store_resume(rig->store, 2, fork, rig->wal.end, &err));
+    history = path_format("%s2\t" LSN_FORMAT "\n", history.text, LSN_ARGS(fork));
+    assert_succeeds(store_put_history(rig->store, 3, history.text, strlen(history.text), &err));
+    assert_succeeds(store_resume(rig->store, 3, fork, 0, &err));
     AUTO_STORE struct store *reader = rig_reader(rig);
-    assert_serves(rig, reader, 2, fork);
+    assert_serves(rig, reader, 3, fork);
     assert_fails(store_get(reader, rig_name(rig, 1, fork), &file, &err), ERROR_DAMAGE, "damaged");
-    assert_succeeds(store_forgive_debt(rig->store, &err));
+    assert_succeeds(store_forgive_debt(rig->store, 1, &err));
     assert_serves(rig, rig->store, 1, fork);
 }
 

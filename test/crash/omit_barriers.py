@@ -42,15 +42,22 @@ HELPERS = {
     "ring_store_state",
     "ring_write",
     "sync_path",
+    "write_part",
 }
 
 TEMPORARY_DIRECTORY = "barrier: archive_open > directory_create > directory_sync"
+NOTE_OF_REPAIR = "only a kill needs the note: after a cut, a survey sees what is durable"
+MIRRORED_STATE = "the other copy keeps a sound state until this copy's next one is durable"
 # Sites that no cut can miss.
 HARMLESS = {
     TEMPORARY_DIRECTORY: "nothing in pmwal/tmp has to last",
     "barrier: create_on_device": "the next fence also comes before the magic number",
     "barrier: ring_restart > ring_erase > ring_barrier": "write_prefix's barrier follows",
     "barrier: cut_off > ring_barrier #1": "it only empties the direct medium's buffer",
+    "barrier: note_repair > ring_store_state > ring_put_state": NOTE_OF_REPAIR,
+    "flush: note_repair > ring_store_state > ring_put_state > write_part": NOTE_OF_REPAIR,
+    "barrier: ring_put_header > ring_put_state": MIRRORED_STATE,
+    "flush: ring_put_header > ring_put_state > write_part": MIRRORED_STATE,
     "barrier: survey_and_repair > ring_barrier": "it only empties the direct medium's buffer",
 }
 # Sites whose work another happens to do as well, so the two are left out together.

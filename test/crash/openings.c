@@ -115,6 +115,13 @@ static bool ruin_mirror(void)
     return true;
 }
 
+static bool spoil_mirror(void)
+{
+    spoil(story.options.mirror_path, first_record());
+    spoil(story.options.mirror_path, (1 + draw(2)) * MEDIUM_BLOCK_MAX);
+    return true;
+}
+
 static bool doom_repair_of_header(void)
 {
     return doom(CALL_FENCE, 1);
@@ -171,6 +178,10 @@ static const struct opening openings[] = {
      {FIRST_COMMIT, STEP(stop_cleanly), STEP(ruin_ring), STEP(doom_repair_of_header),
       STEP(step_open), STEP(doom_repair_of_wal), STEP(step_open), STEP(step_open),
       STEP(connect_to_primary), STEP(stop_cleanly), STEP(ruin_mirror), STEP(step_open)}},
+    /* Two disks fail in turn, the second with bad sectors under the last record and a state. */
+    {{SIM_DISK "/ring", SIM_DISK "/mirror"},
+     {FIRST_COMMIT, STEP(stop_cleanly), STEP(ruin_ring), STEP(step_open), STEP(connect_to_primary),
+      STEP(stop_cleanly), STEP(ruin_mirror), STEP(spoil_mirror), STEP(step_open)}},
 };
 
 const struct opening *opening_for(uint64_t seed)

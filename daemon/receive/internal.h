@@ -21,7 +21,7 @@ struct receiver {
     struct ring *ring;
     struct feedback relayed;
     bool backlog_failed; /* the last try came to nothing, so the ring has the next */
-    bool met_gap;        /* since it last streamed; another host may have been tried after that */
+    bool met_gap;        /* since it last streamed */
 
     /* Only the thread writes the numbers in it, with COUNT and PUBLISH; the rest is under mutex. */
     struct receiver_status status;

@@ -74,10 +74,11 @@ static bool skip(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error
     struct receiver_status status;
     struct store_end end;
     receiver_status(receiver, &status);
-    if (status.state == RECEIVER_GAP || (status.state == RECEIVER_REFUSED && receiver->met_gap))
-        return skip_to_oldest(receiver, from, to, err);
     if (!store_end(store, &end, err))
         return false;
+    /* Among several hosts, the state may be that of one which was tried after the gap was met. */
+    if (status.state == RECEIVER_GAP || (receiver->met_gap && end.owed == 0))
+        return skip_to_oldest(receiver, from, to, err);
     *from = end.mark.end;
     *to = end.owed;
     return end.owed != 0 ? store_skip_gap(store, 0, 0, err)

@@ -181,7 +181,8 @@ def test_the_ways_out_pass_over_a_deposed_primary_that_still_answers(primary, pm
     pmwal.command("promote", "--standby", successor.conninfo)
     pmwal.stop()
     lose_wal(successor, "dropped")
-    pmwal.configure(primary_conninfo=hosts).start().wait_for_state("gap")
+    pmwal.configure(primary_conninfo=hosts).start().wait_for_log("gap in the WAL")
+    pmwal.wait_for_state("fenced")
 
     pmwal.command("skip-gap")
     pmwal.wait_for_streaming(timeline=2)

@@ -36,8 +36,7 @@ const struct command fence_command = {
         "acknowledgement, across restarts too. It prints the final position: no acknowledged "
         "commit lies beyond it. Restores and standbys are still served, and a primary on a later "
         "timeline is acknowledged as usual. If an unsafe shutdown has put that position in doubt, "
-        "it "
-        "fences and then exits 1.\n"
+        "it fences and then exits 1.\n"
         "Fence before you restore or promote, unless the old primary is certainly dead. `pmwal "
         "promote` does so itself. With `-D` or `-c` it also works while the daemon is down.",
     .example = "pmwal fence\n"

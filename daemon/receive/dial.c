@@ -123,11 +123,12 @@ bool link_find_role(struct link *link, struct error *err)
 {
     AUTO_RESULT PGresult *result = NULL;
     const char *standby = PQparameterStatus(link->connection, "in_hot_standby");
-    /* PostgreSQL 13 does not report it. WRITABLE leaves recovery as the only cause of this. */
-    if (!standby && !link_run(link, &result, err, "SHOW transaction_read_only"))
-        return false;
-    if (!standby)
+    /* PostgreSQL 13 does not report it. With WRITABLE, only recovery makes a session read-only. */
+    if (!standby) {
+        if (!link_run(link, &result, err, "SHOW transaction_read_only"))
+            return false;
         standby = PQntuples(result) == 1 ? PQgetvalue(result, 0, 0) : "";
+    }
     link->standby = strcmp(standby, "on") == 0;
     return true;
 }

@@ -108,7 +108,10 @@ bool survey_oldest(struct link *link, const struct server_facts *facts, lsn_t *o
         bool has;
         if (!has_segment(link, facts, number * geometry->segment_size, &has, err))
             return false;
-        *(has ? &present : &absent) = number;
+        if (has)
+            present = number;
+        else
+            absent = number;
         step = min_u64(step, present);
     }
     *oldest = present * geometry->segment_size;

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import MIB
-from harness.checks import assert_waits, catch_up, finish_segment, restored_notes
+from harness.checks import assert_waits, catch_up, finish_segment, reported_flush, restored_notes
 
 
 def take_snapshot(primary):
@@ -24,6 +24,7 @@ def assert_refuses(pmwal, impostor):
     (problem,) = pmwal.wait_for_state("refused")["problems"]
     assert "retire" in problem
     assert_waits(commit)
+    assert not reported_flush(impostor)
     assert impostor.sql("SELECT restart_lsn FROM pg_replication_slots") == slots
     return problem
 

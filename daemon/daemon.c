@@ -3,8 +3,6 @@
 
 #include <malloc.h>
 
-#include <openssl/crypto.h>
-
 #include "metrics/metrics.h"
 #include "owner.h"
 #include "redirect.h"
@@ -125,8 +123,6 @@ int daemon_run(const struct settings_source *source, const struct settings *sett
     };
     struct error err;
     int code = EXIT_FAILURE;
-    /* An abandoned connection attempt may still be inside OpenSSL when the process exits. */
-    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     keep_buffers_off_the_heaps();
     log_set_level(settings->log_level);
     bool interrupted = false;

@@ -180,5 +180,6 @@ void log_stop(void)
         pthread_cond_signal(&logger.changed);
     }
     struct timespec deadline = {.tv_sec = time(NULL) + STOP_PATIENCE_S};
-    pthread_timedjoin_np(logger.writer, NULL, &deadline);
+    if (pthread_timedjoin_np(logger.writer, NULL, &deadline) != 0)
+        pthread_detach(logger.writer);
 }

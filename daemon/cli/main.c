@@ -2,7 +2,12 @@
 #include <fcntl.h>
 #include <signal.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 #include "cli/commands.h"
+#include "receive/link.h"
 #include "text.h"
 
 /* How many of the words spell the command's name: all of its own, or none. */
@@ -77,6 +82,18 @@ static void occupy_standard_streams(void)
             abort();
 }
 
+/* exit() would tear down Kerberos and OpenSSL under a thread that is still inside them. */
+static int finish(int code)
+{
+    if (!link_has_abandoned_thread())
+        return code;
+    fflush(NULL);
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_do_leak_check();
+#endif
+    _exit(code);
+}
+
 int main(int argc, char **argv)
 {
     occupy_standard_streams();
@@ -94,7 +111,7 @@ int main(int argc, char **argv)
     for (const struct command *const *row = command_table; *row; row++) {
         int matched = words_matched(*row, words);
         if (matched && !help)
-            return command_invoke(*row, argc - matched, argv + matched);
+            return finish(command_invoke(*row, argc - matched, argv + matched));
         if (matched) {
             print_command_help(stdout, *row);
             return EXIT_OK;

@@ -25,6 +25,13 @@ static void add(struct parameters *parameters, const char *keyword, const char *
     parameters->values[parameters->count++] = value ? value : "";
 }
 
+static atomic_bool any_abandoned;
+
+bool link_has_abandoned_thread(void)
+{
+    return any_abandoned;
+}
+
 /* Owned by the caller and the thread together; the last to leave frees it. */
 struct attempt {
     struct parameters parameters; /* with its own copies of the values */
@@ -82,6 +89,7 @@ static bool connect_once(struct link *link, const struct parameters *parameters,
     struct pollfd fds[] = {{attempt->done_fd, POLLIN, 0}, {link->interrupt_fd, POLLIN, 0}};
     TEMP_FAILURE_RETRY(poll(fds, 2, 4 * 1000 * seconds));
     if (!attempt->done) {
+        any_abandoned = true;
         pthread_detach(thread);
         return fail_as(err, ERROR_UNREACHABLE, "could not connect to the primary: %s",
                        fds[1].revents ? "interrupted" : "timed out");

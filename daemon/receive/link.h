@@ -43,6 +43,8 @@ struct link {
 bool link_open(struct link *link, const struct settings *settings,
                const struct link_overrides *overrides, const char *database, struct error *err);
 void link_close(struct link *link);
+/* Whether link_open has ever given up on an attempt, whose thread may still be running. */
+bool link_has_abandoned_thread(void);
 /* Sets link->standby, which a promotion outdates. */
 bool link_find_role(struct link *link, struct error *err);
 /* Runs a command, and gives its first result: rows, a completion, or the start of COPY. */

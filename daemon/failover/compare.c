@@ -1,10 +1,13 @@
 /* A timeline's number and a position do not name one history: two promotions may choose the same
  * number, and a server may have been rolled back. So the daemon's last record is looked up on the
  * server too. */
+#include <poll.h>
+
 #include "failover/failover.h"
 #include "wal/check.h"
 
 #define SAMPLE_MAX (4 * KIB)
+#define MISMATCH_PATIENCE (2 * NS_PER_S)
 
 /* The bytes before the end of a segment's last record. A switch's padding would prove nothing. */
 struct sampler {
@@ -60,6 +63,21 @@ static bool fetch_sample(const struct failover *failover, const struct failover_
            (sampler->size > 0 || fail(err, "no record ends in its last segment"));
 }
 
+/* Each time recovery restores a segment again, it first removes the file. So on a standby, only a
+ * mismatch that lasts is one. */
+static bool look_up(struct standby *standby, const struct sampler *sampler, bool *differs,
+                    struct error *err)
+{
+    uint64_t offset = sampler->lsn % sampler->geometry.segment_size;
+    for (int64_t until = monotonic_ns() + MISMATCH_PATIENCE;; poll(NULL, 0, FAILOVER_POLL_MS)) {
+        bool compared = standby_differs(standby, sampler->name, offset, sampler->bytes,
+                                        sampler->size, differs, err);
+        bool mismatch = compared ? *differs : err->kind == ERROR_ABSENT;
+        if (!mismatch || !standby->in_recovery || monotonic_ns() > until)
+            return compared;
+    }
+}
+
 bool failover_compare(struct failover *failover, const struct failover_daemon *daemon,
                       struct error *err)
 {
@@ -69,10 +87,8 @@ bool failover_compare(struct failover *failover, const struct failover_daemon *d
         return false;
     bool differs = !standby->in_recovery && standby->flushed < daemon->end;
     /* A daemon that has died, or whose user may not read, must not bar a failover. */
-    if (!differs &&
-        (!fetch_sample(failover, daemon, &sampler, err) ||
-         !standby_differs(standby, sampler.name, sampler.lsn % sampler.geometry.segment_size,
-                          sampler.bytes, sampler.size, &differs, err)))
+    if (!differs && (!fetch_sample(failover, daemon, &sampler, err) ||
+                     !look_up(standby, &sampler, &differs, err)))
         say("Warning: the server's WAL could not be compared with that of %s: %s", daemon->label,
             err->message);
     if (!differs)

@@ -149,16 +149,14 @@ static bool check_standby(struct failover *failover, struct error *err)
 {
     struct standby *standby = &failover->standby;
     const struct failover_daemon *best = most_advanced(failover);
-    bool paused = false;
     if (best->timeline == 0)
         return fail(err, "pmwal has no WAL, so it has acknowledged nothing");
     if (!standby->in_recovery && standby->timeline == 1)
         return fail(err, "the server is not a standby, and never was promoted");
     if (!standby_descends(standby, best->timeline, best->end, err) ||
-        !(standby->in_recovery ? standby_is_paused(standby, &paused, err)
-                               : check_primary(failover, best, err)))
+        (!standby->in_recovery && !check_primary(failover, best, err)))
         return false;
-    if (!paused)
+    if (!standby->paused)
         return true;
     fail(err, "promotion would lose commits: the standby's replay is paused");
     return with_hint(err, "Run SELECT pg_wal_replay_resume() on it.");
@@ -330,6 +328,8 @@ bool failover_run(struct failover *failover, struct error *err)
     for (size_t i = 0; i < failover->count; i++)
         if (!survey(failover, &failover->daemons[i], err))
             return false;
-    return check_quorum(failover, err) && check_standby(failover, err) &&
-           fence_all(failover, err) && promote(failover, err) && follow(failover, err);
+    /* Again: a daemon may have followed a promotion since, whose timeline must not be fenced. */
+    return standby_look(&failover->standby, err) && check_quorum(failover, err) &&
+           check_standby(failover, err) && fence_all(failover, err) && promote(failover, err) &&
+           follow(failover, err);
 }

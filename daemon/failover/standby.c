@@ -78,7 +78,7 @@ void standby_close(struct standby *standby)
 
 /* The timeline is read after the state, so that a server out of recovery never shows its old one.
  */
-bool standby_look(struct standby *standby, struct error *err)
+static bool read_positions(struct standby *standby, struct error *err)
 {
     AUTO_RESULT PGresult *state = NULL;
     AUTO_RESULT PGresult *identity = NULL;
@@ -97,13 +97,21 @@ bool standby_look(struct standby *standby, struct error *err)
            fail(err, "the standby gave an invalid position");
 }
 
-bool standby_is_paused(struct standby *standby, bool *paused, struct error *err)
+/* This fails once recovery has ended, so a server in recovery never shows its new timeline. */
+static bool read_pause(struct standby *standby, struct error *err)
 {
     AUTO_RESULT PGresult *result = NULL;
-    if (!run(standby, &result, err, "SELECT pg_is_wal_replay_paused()"))
+    if (standby->in_recovery && !run(standby, &result, err, "SELECT pg_is_wal_replay_paused()"))
         return false;
-    *paused = *PQgetvalue(result, 0, 0) == 't';
+    standby->paused = result && *PQgetvalue(result, 0, 0) == 't';
     return true;
+}
+
+/* A promotion that is under way may end between two queries, but only once. */
+bool standby_look(struct standby *standby, struct error *err)
+{
+    return read_positions(standby, err) &&
+           (read_pause(standby, err) || (read_positions(standby, err) && read_pause(standby, err)));
 }
 
 bool standby_setting(struct standby *standby, const char *name, char **value, struct error *err)

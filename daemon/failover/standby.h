@@ -16,6 +16,7 @@ struct standby {
     /* As of the latest look. */
     struct short_text system_id;
     bool in_recovery;
+    bool paused;
     uint32_t timeline; /* of what it has replayed, or now writes */
     lsn_t received;
     lsn_t replayed;
@@ -26,7 +27,6 @@ struct standby {
 bool standby_open(const char *conninfo, struct standby *standby, struct error *err);
 void standby_close(struct standby *standby);
 bool standby_look(struct standby *standby, struct error *err);
-bool standby_is_paused(struct standby *standby, bool *paused, struct error *err);
 /* The caller frees the value. */
 bool standby_setting(struct standby *standby, const char *name, char **value, struct error *err);
 /* The name under which it replicates. The caller frees it. */

@@ -21,12 +21,18 @@ class Proxy:
         self._allowance: int | None = None
         self._replies_stalled = False
         self._marker = b""
+        self._trigger = b""
+        self._triggers_to_skip = 0
         self._listener = socket.create_server(("127.0.0.1", self.port))
         threading.Thread(target=self._accept, daemon=True).start()
 
     @property
     def conninfo(self) -> str:
         return f"host=127.0.0.1 port={self.port} user=postgres"
+
+    @property
+    def stalled(self) -> bool:
+        return self._replies_stalled
 
     def stall(self) -> None:
         """Goes silent in both directions, closing nothing. New connections hang too."""
@@ -38,6 +44,10 @@ class Proxy:
         with self._changed:
             self._allowance = size
             self._changed.notify_all()
+
+    def stall_before(self, trigger: bytes, skip: int = 0) -> None:
+        """Stalls once, before the server gets a message with these bytes."""
+        self._trigger, self._triggers_to_skip = trigger, skip
 
     def resume(self) -> None:
         with self._changed:
@@ -90,6 +100,11 @@ class Proxy:
     def _to_server(self, client: socket.socket, server: socket.socket) -> None:
         with contextlib.suppress(OSError):
             while data := client.recv(65536):
+                if self._trigger and self._trigger in data:
+                    self._triggers_to_skip -= 1
+                    if self._triggers_to_skip < 0:
+                        self._trigger = b""
+                        self.stall()
                 with self._changed:
                     self._changed.wait_for(
                         lambda: not self._replies_stalled or client not in self._sockets
@@ -99,8 +114,10 @@ class Proxy:
             server.shutdown(socket.SHUT_RDWR)
 
     def _to_client(self, server: socket.socket, client: socket.socket) -> None:
+        previous = b""
         with contextlib.suppress(OSError):
-            while data := self._spoil(server.recv(65536)):
+            while received := server.recv(65536):
+                data, previous = self._spoil(previous, received), received
                 while data:
                     size = self._admit(client, len(data))
                     client.sendall(data[:size])
@@ -123,8 +140,11 @@ class Proxy:
                 self._allowance -= size
             return size
 
-    def _spoil(self, data: bytes) -> bytes:
+    def _spoil(self, previous: bytes, data: bytes) -> bytes:
+        """Changes a marker's last byte, since its first may have gone out with the read before."""
         if not (marker := self._marker):
             return data
-        self.corrupted += data.count(marker)
-        return data.replace(marker, bytes([marker[0] ^ 1]) + marker[1:])
+        sent = previous[max(len(previous) - len(marker) + 1, 0) :]
+        both = sent + data
+        self.corrupted += both.count(marker)
+        return both.replace(marker, marker[:-1] + bytes([marker[-1] ^ 1]))[len(sent) :]

@@ -150,6 +150,27 @@ def test_an_interrupted_promote_is_finished_by_the_next(lab, primary, pmwal, poi
     assert standby.notes() == ["only in pmwal", "acknowledged"]
 
 
+@pytest.mark.versions
+@pytest.mark.parametrize("query", ["IDENTIFY_SYSTEM", "replay_paused", "synchronous_standby_names"])
+def test_an_earlier_promotion_may_end_between_any_two_queries(lab, primary, pmwal, query):
+    standby = primary.standby(primary_conninfo=pmwal.conninfo, synchronous_standby_names="pmwal")
+    primary.commit("old")
+    primary.kill()
+    pmwal.wait_for_state("connecting")
+    standby.wait_for_replay(pmwal.lsn("durable"))
+    link = lab.proxy(standby)
+    link.stall_before(query.encode())
+    arguments = ["promote", "-c", pmwal.config_path, "--standby", link.conninfo, "--timeout", "20"]
+    command = lab.spawn("promote", pmwal.program, *arguments)
+    wait_until(lambda: link.stalled, query)
+
+    standby.promote()
+    link.resume()
+    assert command.wait() == 0
+    assert pmwal.status()["fenced_timeline"] == 1
+    standby.commit("new")
+
+
 def test_promote_refuses_the_wrong_server_before_it_fences(lab, primary, pmwal):
     foreign = lab.postgres("foreign", new_cluster=True)
     paused = primary.standby("paused")
@@ -188,7 +209,7 @@ def test_a_quorum_outlives_one_daemon_and_promote_uses_the_most_advanced(lab, pr
 
 def test_a_daemon_that_missed_the_failover_joins_when_promote_runs_again(primary, trio):
     a, _, c = trio
-    standby = primary.standby(synchronous_standby_names=QUORUM)
+    standby = primary.standby(synchronous_standby_names=QUORUM, wal_keep_size="1GB")
     c.kill()
     primary.commit("without c")
     promote_with(trio, standby)
@@ -236,7 +257,7 @@ def test_promote_refuses_unless_it_can_deny_the_old_primary_its_quorum(primary, 
 
 def test_promote_refuses_a_server_that_a_quorum_has_left_behind(primary, trio):
     a = trio[0]
-    standby = primary.standby(synchronous_standby_names=QUORUM)
+    standby = primary.standby(synchronous_standby_names=QUORUM, wal_keep_size="1GB")
     a.stop()
     standby.wait_for_replay(primary.flush_lsn())
     standby.promote()
@@ -279,6 +300,25 @@ def test_promote_refuses_while_pmwal_has_yet_to_reach_its_primarys_timeline(prim
     assert pmwal.start().wait_for_state("gap")["timeline"] == 1
 
     assert_refused(promote(pmwal, standby, check=False), "later timeline", standby)
+
+
+def test_promote_waits_out_a_segment_that_the_standby_is_replacing(lab, primary, pmwal):
+    standby = primary.standby(primary_conninfo=pmwal.conninfo, synchronous_standby_names="pmwal")
+    primary.commit()
+    segment = standby.wal_file(primary.segment_name(primary.flush_lsn()))
+    primary.kill()
+    pmwal.wait_for_state("connecting")
+    standby.wait_for_replay(pmwal.lsn("durable"))
+    link = lab.proxy(standby)
+    link.stall_before(b"pg_ls_waldir", skip=1)
+    away = segment.rename(segment.with_name("away"))
+    arguments = ["promote", "-c", pmwal.config_path, "--standby", link.conninfo]
+    command = lab.spawn("promote", pmwal.program, *arguments)
+    wait_until(lambda: link.stalled or command.poll() is not None, "a second look")
+
+    away.rename(segment)
+    link.resume()
+    assert command.wait() == 0 and "compared" not in lab.logs()["promote.log"]
 
 
 def test_promote_finds_the_last_record_in_the_file_of_the_standbys_target(primary, pmwal):

@@ -66,7 +66,7 @@ static bool step(struct forwarder *forwarder, int64_t *retry_after)
     forwarder->reloaded = false;
     daemon_settings(daemon, &settings);
     bool enabled = settings.forward_command[0] != '\0';
-    if (!enabled || (store_outbox(daemon->store, &outbox, &err) &&
+    if (!enabled || (store_outbox_settled(daemon->store, &outbox, &err) &&
                      (outbox.files == 0 || forward(forwarder, &settings, &outbox.next, &err)))) {
         problem_clear(daemon->problems, TOPIC_FORWARD);
         *retry_after = RETRY_FIRST;

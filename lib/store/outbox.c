@@ -52,6 +52,12 @@ bool store_outbox(struct store *store, struct outbox *outbox, struct error *err)
     return true;
 }
 
+bool store_outbox_settled(struct store *store, struct outbox *outbox, struct error *err)
+{
+    HOLD(&store->archive.changing);
+    return store_outbox(store, outbox, err);
+}
+
 static struct path export_directory(const struct store *store)
 {
     return path_format("%s/pmwal/forward", store->directory.text);

@@ -11,6 +11,8 @@ struct outbox {
 };
 
 bool store_outbox(struct store *store, struct outbox *outbox, struct error *err);
+/* The same, but waits out a file's replacement, during which the next would take its turn. */
+bool store_outbox_settled(struct store *store, struct outbox *outbox, struct error *err);
 /* Writes a checked, uncompressed copy under the file's PostgreSQL name. The path holds only that
  * copy until store_clear_export. One thread at a time may export. */
 bool store_export(struct store *store, const struct catalog_entry *entry, struct path *path,

@@ -155,7 +155,7 @@ class Pmwal(system.Service):
         return json.loads(self.command("status", "--json", check=False).stdout or "{}")
 
     def lsn(self, which: str = "acked") -> int:
-        """The received, durable or acked position."""
+        """The received, durable, acked or drained position."""
         return parse_lsn(self.status()[f"{which}_lsn"])
 
     # Waiting

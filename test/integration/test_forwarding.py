@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+import time
 
 import pytest
 
@@ -151,7 +152,11 @@ def test_a_damaged_file_is_not_forwarded_nor_skipped(lab, primary, destination):
     archive.wait_for_problem(f"{files[0].name}.*damaged")
     assert destination.names() == []
 
-    archive.push(files[0])
+    push = lab.spawn("push", archive.program, "archive-push", "-c", archive.config_path, files[0])
+    while push.poll() is None:
+        archive.process.send_signal(signal.SIGHUP)  # each has the forwarder try again at once
+        time.sleep(0.002)
+    assert push.returncode == 0
     wait_until_forwarded(archive)
     assert destination.names() == [file.name for file in files]
 
@@ -170,7 +175,9 @@ def restore_elsewhere(lab, primary, forward_command, restore_command):
     primary.commit("first")
     primary.write_wal(2 * MIB)
     primary.commit("second")
-    pmwal.wait_for_archived(primary.switch_wal())
+    end = primary.flush_lsn()
+    primary.switch_wal()
+    wait_until(lambda: pmwal.lsn("drained") >= end, "the last commit to leave the ring")
     wait_until_forwarded(pmwal)
     primary.kill()
     pmwal.stop()

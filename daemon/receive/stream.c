@@ -254,11 +254,13 @@ static bool check_progress(struct stream *s, int64_t now)
         fail(err, "the record at " LSN_FORMAT " never ended", LSN_ARGS(ring_mark(s->ring).end));
         return reject(s);
     }
-    if (now - s->heard_at > settings->primary_timeout)
+    if (s->pinged && now - s->heard_at > settings->primary_timeout)
         return fail_as(err, ERROR_UNREACHABLE, "%s has been silent for primary_timeout",
                        s->link->server);
     if (s->pinged || now - s->heard_at < settings->primary_timeout / 2)
         return true;
+    /* A ping that our own stall has made late still gets half the timeout for its answer. */
+    s->heard_at = monotonic_ns() - settings->primary_timeout / 2;
     s->pinged = true;
     return reply(s, true, now);
 }

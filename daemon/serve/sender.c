@@ -139,6 +139,9 @@ static bool produce(struct sender *sender, bool *produced, struct error *err)
     size_t size = 0;
     *produced = true;
     if (!sender->got_done && (ping || sender->owes_keepalive)) {
+        /* A ping that our own stall has made late still gets half the timeout for its answer. */
+        if (ping)
+            sender->heard = monotonic_ns() - timeout / 2;
         queue_keepalive(sender, ping);
         return true;
     }
@@ -168,7 +171,8 @@ static bool wait_for(struct sender *sender, short events, struct error *err)
     if (poll(fds, COUNT_OF(fds), (int)limit) > 0 && fds[1].revents)
         eventfd_read(sender->state.wake_fd, &(eventfd_t){0});
     sender->armed = false;
-    if (timeout && !fds[0].revents && monotonic_ns() - sender->heard > timeout)
+    bool owes_ping = !sender->pinged && !sender->sent_done && !(events & POLLOUT);
+    if (timeout && !fds[0].revents && !owes_ping && monotonic_ns() - sender->heard > timeout)
         return fail_as(err, ERROR_UNREACHABLE, "the client exceeded client_timeout");
     return true;
 }

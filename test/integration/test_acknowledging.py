@@ -1,6 +1,7 @@
 """When pmwal acknowledges, when it does not, and that it never holds up the primary for nothing."""
 
 import re
+import signal
 
 import pytest
 
@@ -130,13 +131,31 @@ def test_a_link_that_goes_silent_at_any_step_of_the_handshake_is_dialled_again(l
     primary.commit()
 
 
-def test_an_idle_link_stays_up_on_pings(lab, primary):
+def test_a_stop_in_the_middle_of_a_dial_tears_no_library_down_under_it(lab, primary):
+    link = lab.proxy(primary)
+    link.stall()
+    pmwal = lab.pmwal(link, start=False)
+    pmwal.env["LD_DEBUG"] = "files"  # the loader then logs each destructor that it calls
+    # A request for the status would hide the race from ThreadSanitizer.
+    pmwal.start(wait=False)
+    wait_until(lambda: link.connections, "a dial")
+
+    pmwal.stop()
+    assert "calling init" in pmwal.log and "calling fini" not in pmwal.log
+
+
+@pytest.mark.parametrize("meanwhile", [signal.SIGCONT, signal.SIGSTOP], ids=["running", "frozen"])
+def test_an_idle_link_stays_up_on_pings(lab, primary, meanwhile):
     link = lab.proxy(primary)
     primary.configure(wal_sender_timeout=0)
-    lab.synchronous_pmwal(primary, via=link, primary_timeout="2s")
+    pmwal = lab.synchronous_pmwal(primary, via=link, primary_timeout="4s")
+    catch_up(pmwal, primary)
     connections = link.connections
 
-    primary.sql("SELECT pg_sleep(3)")
+    pmwal.process.send_signal(meanwhile)
+    primary.sql("SELECT pg_sleep(5)")
+    pmwal.process.send_signal(signal.SIGCONT)
+    primary.sql("SELECT pg_sleep(1)")
     assert link.connections == connections
 
 
@@ -145,8 +164,8 @@ def test_a_short_wal_sender_timeout_survives_a_long_catch_up(lab, primary):
     pmwal = lab.synchronous_pmwal(primary, via=link, status_interval="10s")
     pmwal.stop()
     end = primary.write_wal(30 * MIB, record_size=10 * MIB)
-    primary.configure(wal_sender_timeout="1s")
-    link.bytes_per_second = 12 * MIB
+    primary.configure(wal_sender_timeout="4s")
+    link.bytes_per_second = 3 * MIB
 
     pmwal.start().wait_for_ack(end)
     assert "due to replication timeout" not in primary.log

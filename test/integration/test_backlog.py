@@ -127,10 +127,10 @@ def test_a_primary_that_shuts_down_during_a_backlog_delivers_all_its_wal(primary
 
 
 def test_a_slow_backlog_does_not_run_into_wal_sender_timeout(primary, stopped, proxy):
-    primary.configure(wal_sender_timeout="2s").restart()
+    primary.configure(wal_sender_timeout="4s").restart()
     start = primary.flush_lsn()
     primary.write_wal(12 * MIB)
-    proxy.bytes_per_second = 2 * MIB
+    proxy.bytes_per_second = MIB
     assert_same_wal(stopped.start(), primary, start)
     assert stopped.log.count(BYPASS) == 1 and "replication timeout" not in primary.log
 

@@ -162,7 +162,9 @@ def test_a_standby_with_archive_mode_always_does_no_harm(primary, pmwal):
     standby.wait_for("SELECT last_archived_wal = %s FROM pg_stat_archiver", name)
 
     primary.commit("late")
-    assert standby.value("SELECT failed_count FROM pg_stat_archiver") == 0
+    # Each time it restores the segment again, the server removes the file for a moment.
+    failures = standby.value("SELECT failed_count FROM pg_stat_archiver")
+    assert failures <= standby.log.count(f'could not open "pg_wal/{name}": No such file')
     assert restored_notes(backup, pmwal) == ["early", "late"]
 
 

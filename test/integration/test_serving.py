@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import struct
 from pathlib import Path
 
@@ -272,6 +273,7 @@ def test_the_oldest_xmin_of_all_consumers_reaches_the_primary(primary, pmwal):
     third = Wire(pmwal).login()
     third.row("CREATE_REPLICATION_SLOT held PHYSICAL")
     third.start(f"SLOT held {start}").feedback(newest - 1)
+    wait_for_xmin(newest - 1)
     first.feedback(newest - 2)
     wait_for_xmin(newest - 2)
     pmwal.restart()
@@ -322,7 +324,8 @@ def test_a_consumer_that_stops_reading_holds_nothing_up(primary, pmwal):
         position += len(data)
 
 
-def test_an_idle_consumer_is_answered_pinged_and_at_last_dropped(lab, primary):
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_idle_consumer_is_answered_pinged_and_at_last_dropped(lab, primary, frozen):
     pmwal = lab.synchronous_pmwal(primary, client_timeout="2s")
     end = catch_up(pmwal, primary)
     client = Wire(pmwal).login().start(format_lsn(end)).report(end, wants_reply=True)
@@ -332,6 +335,10 @@ def test_an_idle_consumer_is_answered_pinged_and_at_last_dropped(lab, primary):
             body = client.receive()[1]
             if body[:1] == b"k":
                 wants_reply.append(struct.unpack("!cQq?", body)[3])
+            if frozen and wants_reply == [False]:
+                pmwal.process.send_signal(signal.SIGSTOP)
+                primary.sql("SELECT pg_sleep(2.5)")
+                pmwal.process.send_signal(signal.SIGCONT)
     assert wants_reply == [False, True]
 
 

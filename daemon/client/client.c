@@ -61,7 +61,7 @@ static bool open_and_call(const struct request_type *type, struct call call, str
     AUTO_STORE struct store *store = NULL;
     struct store_options options = settings_store_options(
         call.settings, type->offline == OFFLINE_READ_ONLY ? STORE_READ_ONLY : STORE_MODIFY);
-    options.abandon_lost_ring = type->offline == OFFLINE_SALVAGE;
+    options.salvage = type->offline == OFFLINE_SALVAGE;
     if (!store_open(&options, &store, err)) {
         /* A missing part of the store says nothing about the object of the request. */
         err->kind = err->kind == ERROR_ABSENT ? ERROR_DAMAGE : err->kind;

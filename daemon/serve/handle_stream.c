@@ -28,7 +28,7 @@ static void resume(struct receiver **receiver)
 #define PAUSE_RECEIVER(call)                                                                       \
     CLEANUP(resume) __attribute__((unused)) struct receiver *pause = paused(receiver_of(call))
 
-/* Opening the store for this request has already given up a lost ring. */
+/* Opening the store for this request has already given up a lost ring, or its bad sectors. */
 static bool skip_gap_offline(const struct call *call, Pmwal__Gap *gap, struct error *err)
 {
     struct store_status status;
@@ -39,7 +39,8 @@ static bool skip_gap_offline(const struct call *call, Pmwal__Gap *gap, struct er
     gap->to_lsn = end.owed;
     if (end.owed)
         return store_skip_gap(call->store, 0, 0, err);
-    if (status.control.ring_copies == 0 && status.control.owner.generation > 0)
+    gap->end_accepted = status.salvaged;
+    if (status.salvaged || (status.control.ring_copies == 0 && status.control.owner.generation > 0))
         return true;
     fail_as(err, ERROR_ABSENT, "the ring is neither lost nor damaged");
     return with_hint(err, "To skip WAL that the primary has removed, start the daemon first.");

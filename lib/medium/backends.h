@@ -10,3 +10,7 @@ struct medium *mapped_open_read_only(const struct medium *base, struct error *er
 /* Fails with ERROR_ABSENT where the file system has no direct I/O. */
 struct medium *direct_open(const struct medium *base, bool writable, struct error *err);
 struct medium *buffered_open(const struct medium *base, struct error *err);
+
+/* The read of the back ends that have no mapping. */
+bool medium_read_file(struct medium *medium, int fd, uint64_t offset, void *data, size_t size,
+                      struct error *err);

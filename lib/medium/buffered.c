@@ -15,7 +15,7 @@ static bool buffered_barrier(struct medium *medium, struct error *err)
 static bool buffered_read(struct medium *medium, uint64_t offset, void *data, size_t size,
                           struct error *err)
 {
-    return file_read(medium->fd, medium->path.text, offset, data, size, err);
+    return medium_read_file(medium, medium->fd, offset, data, size, err);
 }
 
 struct medium *buffered_open(const struct medium *base, struct error *err)

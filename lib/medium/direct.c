@@ -82,14 +82,14 @@ static bool direct_read(struct medium *medium, uint64_t offset, void *data, size
     uint64_t start = align_down(offset, medium->block_size);
     size_t span = align_up(offset + size, medium->block_size) - start;
     if (span == size && (uintptr_t)data % medium->block_size == 0)
-        return file_read(direct->fd, medium->path.text, offset, data, size, err);
+        return medium_read_file(medium, direct->fd, offset, data, size, err);
 
     /* Aligned by hand: glibc's aligned_alloc leaves holes in the heap that it never uses again. */
     AUTO_FREE uint8_t *room = malloc(span + medium->block_size);
     if (!room)
         return fail_memory(err);
     uint8_t *bounce = room + (align_up((uintptr_t)room, medium->block_size) - (uintptr_t)room);
-    if (!file_read(direct->fd, medium->path.text, start, bounce, span, err))
+    if (!medium_read_file(medium, direct->fd, start, bounce, span, err))
         return false;
     memcpy(data, bounce + (offset - start), size);
     return true;
@@ -109,7 +109,9 @@ static bool find_block_size(int fd, void *buffer, struct medium *medium, struct 
     if (fstat(fd, &status) == 0 && (uint64_t)status.st_blksize <= MEDIUM_BLOCK_MAX)
         medium->block_size = max_u64(medium->block_size, (uint64_t)status.st_blksize);
     for (; medium->block_size <= MEDIUM_BLOCK_MAX; medium->block_size *= 2) {
-        if (file_read(fd, medium->path.text, 0, buffer, medium->block_size, err))
+        /* A read that fails on the device has passed the check of its size. */
+        if (file_read(fd, medium->path.text, 0, buffer, medium->block_size, err) ||
+            (err->kind != ERROR_DAMAGE && errno == EIO))
             return true;
         if (errno != EINVAL)
             return false;

@@ -131,6 +131,24 @@ void medium_close(struct medium **medium)
     free(TAKE(*medium));
 }
 
+bool medium_read_file(struct medium *medium, int fd, uint64_t offset, void *data, size_t size,
+                      struct error *err)
+{
+    /* One failure may be passing, so nothing is given up on the strength of it. */
+    for (int tries = medium->salvaging ? 2 : 1; tries > 0; tries--) {
+        if (file_read(fd, medium->path.text, offset, data, size, err))
+            return true;
+        if (err->kind == ERROR_DAMAGE || errno != EIO)
+            return false;
+    }
+    if (!medium->salvaging)
+        return with_hint(err, "Look for device errors in the kernel's log. If the sector is lost "
+                              "for good, stop pmwal: \"pmwal skip-gap\" then gives it up.");
+    medium->unreadable = true;
+    err->kind = ERROR_DAMAGE;
+    return false;
+}
+
 void medium_forget_cache(struct medium *medium)
 {
     if (medium->persist == PERSIST_FDATASYNC)

@@ -29,7 +29,7 @@ struct medium_ops {
     /* May also zero the rest of the last block that it touches. */
     bool (*write)(struct medium *, uint64_t offset, const void *, size_t, struct error *);
     bool (*barrier)(struct medium *, struct error *);
-    /* Poisoned memory is ERROR_DAMAGE. */
+    /* Poisoned memory is ERROR_DAMAGE. An I/O error is not, unless salvaging is set. */
     bool (*read)(struct medium *, uint64_t offset, void *, size_t, struct error *);
     void (*close)(struct medium *);
     /* Takes the write faults of the first bytes now, so that no commit does. May be NULL. */
@@ -47,6 +47,8 @@ struct medium {
     struct path path;
     atomic_bool poisoned; /* an access has raised SIGBUS; see health.h */
     _Atomic uint64_t cleared_blocks;
+    bool salvaging;         /* the operator has given up whatever cannot be read */
+    atomic_bool unreadable; /* while salvaging, a read has failed */
 };
 
 #define AUTO_MEDIUM CLEANUP(medium_close)

@@ -178,8 +178,9 @@ bool ring_refresh(struct ring *ring, struct error *err)
 }
 
 bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, enum persist persist,
-               bool writable, struct ring **opened, struct error *err)
+               enum ring_access access, struct ring **opened, struct error *err)
 {
+    bool writable = access != RING_READ;
     AUTO_RING struct ring *ring = calloc(1, sizeof(*ring));
     if (!ring)
         return fail_memory(err);
@@ -193,6 +194,7 @@ bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, e
                        : medium_open_read_only(path, medium, err)))
             return false;
         ring->mapped &= (*medium)->mapped;
+        (*medium)->salvaging = access == RING_SALVAGE;
     }
     if (!read_identities(ring, owner, err) || !ring_refresh(ring, err))
         return false;

@@ -11,14 +11,20 @@
  * mends a record which has lost one block in this copy and another in that. */
 #define OVERLAY RING_COPIES_MAX
 
+enum stop {
+    STOP_INVALID, /* the bytes are not the next WAL */
+    STOP_LOST,    /* they are poisoned, or were given up */
+    STOP_IO_ERROR,
+};
+
 struct surveyor {
     struct ring *ring;
     struct ring_state state;
     struct ring_survey *survey;
     uint8_t *good; /* these two have room for a chunk and a block */
     uint8_t *other;
-    bool unread[OVERLAY + 1]; /* the last scan of this source stopped at an I/O error... */
-    struct error read_error;  /* ...such as this */
+    enum stop stop[OVERLAY + 1]; /* of the last scan of each source */
+    struct error read_error;     /* of a scan that stopped at an I/O error */
 };
 
 /* Fills s->good. */
@@ -51,7 +57,7 @@ static struct wal_mark scan_source(struct surveyor *s, size_t source, struct wal
         bound = min_u64(bound, s->state.mark.end);
 
     fail_as(&s->survey->cause, ERROR_DAMAGE, "a record has no end");
-    s->unread[source] = false;
+    s->stop[source] = STOP_INVALID;
     while (checker.cursor.position < bound) {
         lsn_t lsn = checker.cursor.position;
         size_t size = min_u64(step - lsn % step, bound - lsn);
@@ -61,25 +67,32 @@ static struct wal_mark scan_source(struct surveyor *s, size_t source, struct wal
         } else if (step > PAGE) {
             step = PAGE;
         } else {
-            s->unread[source] = err.kind != ERROR_DAMAGE;
-            *(s->unread[source] ? &s->read_error : &s->survey->cause) = err;
+            s->stop[source] = err.kind == ERROR_DAMAGE ? STOP_LOST : STOP_IO_ERROR;
+            *(err.kind == ERROR_DAMAGE ? &s->survey->cause : &s->read_error) = err;
             break;
         }
     }
     return checker.cursor.mark;
 }
 
+static size_t copies_stopped_by(const struct surveyor *s, enum stop stop)
+{
+    size_t count = 0;
+    for (size_t copy = 0; copy < s->ring->copies; copy++)
+        count += s->stop[copy] == stop;
+    return count;
+}
+
 /* An I/O error is no end of WAL, and no proof of damage: the next try may get past it. Only another
  * copy that is sound to its own end makes up for it. */
 static bool end_is_known(const struct surveyor *s, struct error *err)
 {
-    size_t unread = 0;
-    for (size_t copy = 0; copy < s->ring->copies; copy++)
-        unread += s->unread[copy];
+    size_t unread = copies_stopped_by(s, STOP_IO_ERROR);
     if (unread == 0 || (unread < s->ring->copies && s->survey->mark.end >= s->state.mark.end))
         return true;
     *err = s->read_error;
-    return false;
+    return with_context(err, "the ring's WAL cannot be followed past " LSN_FORMAT,
+                        LSN_ARGS(s->survey->mark.end));
 }
 
 /* Writes s->good to a copy. What follows in the last block may be this copy's alone, and stays.
@@ -93,7 +106,7 @@ static bool patch(struct surveyor *s, struct medium *medium, uint64_t offset, si
     for (int tries = 1;
          rest > 0 && !medium->ops->read(medium, offset + size, s->good + size, rest, err);
          tries++) {
-        if (!may_lose_rest || errno != EIO)
+        if (!(may_lose_rest || medium->salvaging) || errno != EIO)
             return false;
         if (tries == 2) {
             memset(s->good + size, 0, rest);
@@ -188,6 +201,20 @@ static bool survey_read_only(struct surveyor *s, struct error *err)
     return end_is_known(s, err);
 }
 
+static void judge(const struct surveyor *s)
+{
+    const struct ring *ring = s->ring;
+    struct ring_survey *survey = s->survey;
+    bool below = survey->mark.end < s->state.mark.end;
+    /* A disk records its end late, so acknowledged WAL may follow a sector beyond that. */
+    survey->damaged = below || (!ring->mapped && copies_stopped_by(s, STOP_LOST) == ring->copies);
+    survey->cause.kind = ERROR_DAMAGE;
+    error_add_context(
+        &survey->cause, "ring \"%s\" is damaged after " LSN_FORMAT ", %s end " LSN_FORMAT,
+        ring->copy[0]->path.text, LSN_ARGS(survey->mark.end),
+        below ? "below its durable" : "at or beyond its recorded", LSN_ARGS(s->state.mark.end));
+}
+
 static struct ring_state surveyed_state(struct ring *ring, const struct ring_survey *survey)
 {
     struct ring_state state = ring_current_state(ring);
@@ -215,12 +242,7 @@ bool ring_survey(struct ring *ring, struct ring_survey *survey, struct error *er
     if (!(ring->writable ? survey_and_repair : survey_read_only)(&surveyor, err))
         return false;
 
-    survey->damaged = survey->mark.end < state.mark.end;
-    survey->cause.kind = ERROR_DAMAGE;
-    error_add_context(
-        &survey->cause,
-        "ring \"%s\" is damaged after " LSN_FORMAT ", below its durable end " LSN_FORMAT,
-        ring->copy[0]->path.text, LSN_ARGS(survey->mark.end), LSN_ARGS(state.mark.end));
+    judge(&surveyor);
     if (!ring->writable) {
         state = surveyed_state(ring, survey);
         ring_assume(ring, &state);

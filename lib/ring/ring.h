@@ -44,6 +44,12 @@ struct ring_view {
     lsn_t owed; /* above the end: WAL up to here was acknowledged, and then found damaged */
 };
 
+enum ring_access {
+    RING_READ,
+    RING_WRITE,
+    RING_SALVAGE, /* writes, and takes a sector that cannot be read for damage */
+};
+
 struct ring;
 #define AUTO_RING CLEANUP(ring_close)
 
@@ -60,7 +66,7 @@ bool ring_create(const struct ring_paths *paths, const struct ring_owner *owner,
                  enum persist persist, struct error *err);
 /* Reads the recorded state. The true end is known only after ring_survey. */
 bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, enum persist persist,
-               bool writable, struct ring **ring, struct error *err);
+               enum ring_access access, struct ring **ring, struct error *err);
 void ring_close(struct ring **ring);
 
 uint64_t ring_capacity(const struct ring *ring);
@@ -118,7 +124,7 @@ bool ring_rewind(struct ring *ring, struct error *err);
 
 struct ring_survey {
     struct wal_mark mark; /* where valid WAL ends */
-    bool damaged;         /* that is below the recorded end */
+    bool damaged;         /* that is below the recorded end, or at a sector that was given up */
     struct error cause;
     uint64_t repaired; /* bytes that one copy took from the other */
 };

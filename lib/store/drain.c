@@ -162,7 +162,7 @@ bool store_drain(struct store *store, bool *progress, struct error *err)
     HOLD(&store->draining);
     struct ring *ring = store->ring;
     *progress = false;
-    if (!ring)
+    if (!ring || store->end_unknown)
         return true;
     struct ring_view view = ring_view(ring);
     if (view.vacant)

@@ -21,7 +21,9 @@ struct store {
     enum persist probed_persist;
     const char *probed_caveat;
     atomic_bool ring_suspect;
-    bool surveyed; /* read-only: the ring's true end is known */
+    bool surveyed;            /* read-only: the ring's true end is known */
+    atomic_bool end_unknown;  /* the ring has not been recovered since the store was opened... */
+    struct error unrecovered; /* ...and this is why the first try failed */
 
     pthread_mutex_t draining; /* one drain, move or recovery at a time */
     lsn_t verified;           /* under draining: the ring's records were re-read up to here */

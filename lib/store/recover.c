@@ -47,6 +47,7 @@ static bool repair(struct store *store, struct error *err)
         (survey.damaged && !salvage_segments(store, survey.mark.end, err)) ||
         !ring_recover(store->ring, &survey, err))
         return false;
+    store->end_unknown = false;
     if (survey.damaged) {
         error_set_hint(&survey.cause, "What followed is in pmwal/set-aside. pmwal fetches it again "
                                       "if the primary still has it.");

@@ -107,8 +107,10 @@ static bool open_copies(struct store *store, const struct ring_paths *paths, str
     if ((leaving || store->options.mode == STORE_MODIFY) && persist == PERSIST_AUTO &&
         !medium_is_device(paths->copy[0].text) && path_is_volatile(paths->copy[0].text))
         persist = PERSIST_FDATASYNC;
-    if (!ring_open(paths, &control.owner, persist, store->options.mode != STORE_READ_ONLY, &ring,
-                   err) ||
+    enum ring_access access = store->options.salvage ? RING_SALVAGE : RING_WRITE;
+    if (store->options.mode == STORE_READ_ONLY)
+        access = RING_READ;
+    if (!ring_open(paths, &control.owner, persist, access, &ring, err) ||
         !store_compare_shutdowns(store, ring, err))
         return false;
     store->ring = TAKE(ring);
@@ -133,8 +135,8 @@ static bool opens_alone(struct store *store, const struct path *path)
     AUTO_RING struct ring *ring = NULL;
     struct control control = store_control(store);
     struct error ignored;
-    return ring_open(&(struct ring_paths){{*path}, 1}, &control.owner, PERSIST_AUTO, false, &ring,
-                     &ignored);
+    return ring_open(&(struct ring_paths){{*path}, 1}, &control.owner, PERSIST_AUTO, RING_READ,
+                     &ring, &ignored);
 }
 
 /* Of two copies that do not open together, the one to go on with. It holds all that was
@@ -169,7 +171,7 @@ static bool give_up_or_refuse(struct store *store, struct error *err)
 {
     if (err->kind != ERROR_DAMAGE || store->options.mode == STORE_READ_ONLY)
         return false;
-    return store->options.abandon_lost_ring
+    return store->options.salvage
                ? abandon_ring(store, err)
                : with_hint(err, "Restore it from a copy. If it is lost for good, \"pmwal "
                                 "skip-gap\" gives it up; then move the file away.");
@@ -182,7 +184,7 @@ bool store_open_ring(struct store *store, struct error *err)
     if (store->control.ring_copies == 0)
         return true;
     if (!find_copies(store, &paths, err))
-        return store->options.abandon_lost_ring && paths.count == 0 && abandon_ring(store, err);
+        return store->options.salvage && paths.count == 0 && abandon_ring(store, err);
     if (!open_copies(store, &paths, err)) {
         const struct path *survivor = survivor_of(store, &paths);
         if (!survivor)
@@ -273,16 +275,27 @@ static bool recover_or_keep_for_reading(struct store *store, struct error *err)
     return true;
 }
 
+/* The fault may pass, so the daemon stays up, and its receiver tries again. */
+static bool postpone_recovery(struct store *store, const struct error *cause)
+{
+    store->unrecovered = *cause;
+    store->end_unknown = ring_view(store->ring).timeline != 0;
+    return store->end_unknown;
+}
+
 bool store_prepare_ring(struct store *store, struct error *err)
 {
     bool as_wanted = true;
-    if (store->ring && !recover_or_keep_for_reading(store, err))
+    bool streams =
+        store->options.mode == STORE_CREATE && store->options.stream && !store->control.retired;
+    if (store->ring && !recover_or_keep_for_reading(store, err) &&
+        !(streams && postpone_recovery(store, err)))
         return false;
-    if (store->options.mode != STORE_CREATE || !store->options.stream || store->control.retired)
+    if (!streams)
         return true;
     if (store->ring && !is_as_wanted(store, &as_wanted, err))
         return false;
-    if (!as_wanted && ring_view(store->ring).owed != 0) {
+    if (!as_wanted && (store->end_unknown || ring_view(store->ring).owed != 0)) {
         error_set(err, ERROR_OTHER, "the ring keeps its size and place until it is repaired");
         store_notify(store, err);
         return true;

@@ -198,6 +198,11 @@ bool store_view(struct store *store, struct ring_view *view, struct error *err)
 {
     struct ring *ring = store->ring;
     *view = (struct ring_view){.vacant = true};
+    if (store->end_unknown) {
+        *err = store->unrecovered;
+        err->kind = ERROR_OTHER; /* whatever was absent, it is not what the caller looks for */
+        return false;
+    }
     for (int tries = 0;
          ring && store->options.mode == STORE_READ_ONLY && !survey_once(store, err);) {
         if (!store_should_retry(store, &tries, err))
@@ -228,10 +233,14 @@ bool store_status(struct store *store, struct store_status *status, struct error
             status->persist = medium->persist;
         if (medium->caveat)
             status->caveat = medium->caveat;
+        status->salvaged |= medium->unreadable;
     }
     if (!status->caveat && store->archive_is_volatile)
         status->caveat = "the archive's file system is in RAM";
-    return store_view(store, &status->ring, err);
+    if (!store->end_unknown)
+        return store_view(store, &status->ring, err);
+    status->ring = ring_view(ring);
+    return true;
 }
 
 void store_suspect_ring(struct store *store)

@@ -26,8 +26,8 @@ struct store_options {
     uint64_t ring_size;
     enum persist persist;
     struct compression compression;
-    /* Open although the ring is missing, and give up what it held. Only for skip-gap. */
-    bool abandon_lost_ring;
+    /* Give up a ring that is lost, and sectors of it that cannot be read. Only for skip-gap. */
+    bool salvage;
     /* Told of what the store did unasked and the operator should know. May be NULL. */
     void (*notice)(const struct error *what);
 };
@@ -39,16 +39,20 @@ struct store_status {
     struct ring_paths ring_paths;
     enum persist persist; /* PERSIST_AUTO if no medium is open for writing */
     const char *caveat;   /* why acknowledged WAL would not survive a power cut, or NULL */
+    bool salvaged;        /* a sector that could not be read was given up */
     struct catalog_totals archive;
 };
 
 struct store;
 #define AUTO_STORE CLEANUP(store_close)
 
+/* If a streaming daemon's ring cannot be recovered, its store opens all the same. Until
+ * store_attach has recovered the ring, all that depends on the end of WAL then fails. */
 bool store_open(const struct store_options *options, struct store **store, struct error *err);
 void store_close(struct store **store);
 
-/* Only a read-only store does I/O for this, and can fail. */
+/* Only a read-only store does I/O for this, and can fail. A ring that has yet to be recovered shows
+ * its recorded end, which may be short of the true one. */
 bool store_status(struct store *store, struct store_status *status, struct error *err);
 /* The segment size is 0 until the first WAL arrives. */
 struct wal_geometry store_geometry(struct store *store);

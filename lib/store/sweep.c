@@ -148,6 +148,8 @@ bool store_move_in(struct store *store, const struct progress *progress,
     if (geometry.segment_size == 0)
         return take_over(store, progress, result, err) ||
                with_context(err, "could not take over \"%s\"", store->directory.text);
+    if (store->end_unknown && !catalog_totals(store->archive.catalog).damaged)
+        return true;
     if (!store_view(store, &view, err))
         return false;
     if (view.timeline == 0)

@@ -187,7 +187,7 @@ static bool check_ring_copy(const struct path *path, const struct ring_owner *ow
 {
     AUTO_RING struct ring *ring = NULL;
     struct ring_survey survey;
-    if (!ring_open(&(struct ring_paths){{*path}, 1}, owner, PERSIST_AUTO, false, &ring, err))
+    if (!ring_open(&(struct ring_paths){{*path}, 1}, owner, PERSIST_AUTO, RING_READ, &ring, err))
         return false;
     for (int tries = 1; !ring_survey(ring, &survey, err); tries++) {
         if (err->kind != ERROR_MOVED || tries == SURVEY_TRIES || !ring_refresh(ring, err))

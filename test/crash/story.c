@@ -5,6 +5,7 @@
 
 #include "crash/arena.h"
 #include "store/follow.h"
+#include "store/internal.h"
 #include "store/sweep.h"
 #include "unit/support.h"
 
@@ -104,13 +105,26 @@ void story_begin(uint64_t seed, const struct opening *opening)
         leave_old_wal_on_device();
 }
 
+/* A store that could not recover its ring must say nothing false, until a second try works. */
+static bool recover_late(void)
+{
+    struct wal_geometry geometry = store_geometry(story.store);
+    struct ring *ring;
+    if (!story.store->end_unknown)
+        return true;
+    if (!machine->faulted)
+        violation("the ring does not recover: %s", story.store->unrecovered.message);
+    ledger_check(&story.ledger, story.store);
+    return store_attach(story.store, &geometry, &ring, &story.err);
+}
+
 bool step_open(void)
 {
     struct sweep_result swept;
     if (!store_open(&story.options, &story.store, &story.err))
         return false;
     story.ledger.created |= is_heard(true);
-    if (store_move_in(story.store, NULL, &swept, &story.err))
+    if (store_move_in(story.store, NULL, &swept, &story.err) && recover_late())
         return draw(2) || store_sweep(story.store, NULL, &swept, &story.err);
     store_close(&story.store);
     return false;

@@ -1,4 +1,4 @@
-"""A ring's file: where things lie in it, how to damage it, and a fake NVDIMM under it."""
+"""A ring's file: where things lie in it, how to damage it, and fake devices under it."""
 
 import os
 from pathlib import Path
@@ -23,6 +23,14 @@ def scribble(ring: Path, offset: int, size: int = 4) -> None:
     with ring.open("r+b") as file:
         os.pwrite(file.fileno(), b"\xa5" * size, offset)
         os.fsync(file.fileno())
+
+
+def spoil(ring: Path, offset: int) -> Path:
+    """A bad sector for test/nvdimm/bad_sectors.c. It lasts as long as the returned file."""
+    directory = Path(f"{ring}.bad")
+    if not directory.exists():
+        system.make_directory(directory)
+    return system.write_file(directory / str(offset - offset % MEMORY_PAGE), "")
 
 
 class FakeNvdimm:

@@ -28,7 +28,7 @@ static uint64_t fences_per_commit(const char *directory, size_t copies, int reco
     for (size_t i = 0; i < copies; i++)
         paths.copy[i] = path_format("%s/ring-%zu-%d-%zu", directory, copies, records_a_commit, i);
     assert_succeeds(ring_create(&paths, &owner, RING_SEGMENTS_MIN * MIB, PERSIST_EMULATE, &err));
-    assert_succeeds(ring_open(&paths, &owner, PERSIST_EMULATE, true, &ring, &err));
+    assert_succeeds(ring_open(&paths, &owner, PERSIST_EMULATE, RING_WRITE, &ring, &err));
     assert_succeeds(
         ring_restart(ring, 1, wal_cursor_at_segment(MIB), &(struct byte_source){0}, 0, &err));
 

@@ -1,0 +1,152 @@
+"""A ring on a disk with a sector that cannot be read, for a while or for good."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import MIB, system
+from harness.checks import (
+    assert_explains,
+    assert_restore_stops,
+    assert_same_wal,
+    assert_waits,
+    catch_up,
+    finish_segment,
+    restored_notes,
+)
+from harness.ring import IDENTITY, STATE_SLOTS, offset_of, spoil
+
+BUILD = Path(os.environ.get("PMWAL", system.REPOSITORY / "build" / "pmwal")).resolve().parent
+NOTES = ["before", "victim", "later"]
+
+
+@pytest.fixture(params=["direct", "fdatasync"])
+def pmwal(lab, primary, request):
+    pmwal = lab.pmwal(primary, start=False, persist=request.param, ring_path=lab.root / "ring")
+    pmwal.program = system.runnable_copy(BUILD / "test" / "nvdimm" / "pmwal_on_bad_sectors")
+    pmwal.start().wait_for_streaming()
+    primary.make_synchronous()
+    return pmwal
+
+
+def commit_notes(primary):
+    """Each on a page of its own."""
+    for note in NOTES:
+        primary.write_wal(20_000)
+        primary.commit(note)
+
+
+def spoil_victim(pmwal):
+    return spoil(pmwal.ring_path, offset_of(pmwal.ring_path, "victim"))
+
+
+def test_pmwal_stays_up_vouches_for_no_end_and_resumes_when_the_sector_is_back(primary, pmwal):
+    archived = finish_segment(pmwal, primary)
+    primary.write_wal(9 * MIB)  # a lap, so the ring has recorded that the segment has left
+    backup = primary.base_backup()
+    commit_notes(primary)
+    pmwal.kill()
+    sector = spoil_victim(pmwal)
+    commit = primary.begin_commit("waited")
+
+    pmwal.start().wait_for_state("stalled")
+    pmwal.wait_for_problem("past 0/.*Input/output error.*skip-gap")
+    assert_waits(commit)
+    assert pmwal.command("check", check=False).returncode == 2
+    assert len(pmwal.get(archived)) == MIB
+    assert_restore_stops(backup, pmwal)
+    for command in ("fence", "skip-gap", "retire"):
+        refusal = pmwal.command(command, check=False)
+        assert refusal.returncode == 1
+        assert_explains(refusal.stderr, "Input/output error")
+
+    sector.unlink()
+    commit.result()
+    assert restored_notes(backup, pmwal) == [*NOTES, "waited"]
+    assert not pmwal.set_aside()
+
+
+@pytest.mark.parametrize("end", ["recorded", "not recorded"])
+def test_skip_gap_gives_up_a_lost_sector_and_keeps_what_follows(primary, pmwal, end):
+    backup = primary.base_backup()
+    primary.commit("first")
+    pmwal.stop()
+    old_header = pmwal.ring_path.read_bytes()[:MIB]
+    pmwal.start()
+    commit_notes(primary)
+    primary.stop()
+    pmwal.stop()
+    if end == "not recorded":
+        with pmwal.ring_path.open("r+b") as ring:
+            ring.write(old_header)
+            os.fsync(ring.fileno())
+    sector = spoil_victim(pmwal)
+    assert_restore_stops(backup, pmwal)
+
+    output = pmwal.command("skip-gap").stdout
+    assert ("Skipped" if end == "recorded" else "Accepted") in output
+    assert not sector.exists()
+    assert any(b"later" in path.read_bytes() for path in pmwal.set_aside())
+    assert restored_notes(backup, pmwal) == ["first", "before"]
+
+    pmwal.start()
+    primary.start().commit("fetched again")
+    assert restored_notes(backup, pmwal) == ["first", *NOTES, "fetched again"]
+    pmwal.command("verify")
+
+
+def test_a_sector_that_fails_under_a_running_daemon_holds_up_only_the_archive(primary, pmwal):
+    commit_notes(primary)
+    start = primary.flush_lsn()
+    spoil_victim(pmwal)
+    primary.switch_wal()
+    pmwal.wait_for_problem("could not archive.*Input/output error.*skip-gap")
+    primary.commit("acknowledged")
+
+    pmwal.stop()
+    pmwal.command("skip-gap")
+    assert_same_wal(pmwal.start(), primary, start)
+
+
+@pytest.mark.parametrize("slot", STATE_SLOTS)
+def test_a_lost_record_of_the_state_costs_no_commit(primary, pmwal, slot):
+    backup = primary.base_backup()
+    commit_notes(primary)
+    pmwal.kill()
+    primary.kill()
+    sector = spoil(pmwal.ring_path, slot)
+    assert_explains(pmwal.command("run", check=False).stderr, "Input/output error")
+
+    pmwal.command("skip-gap")
+    assert not sector.exists()
+    assert restored_notes(backup, pmwal.start()) == NOTES
+
+
+def test_a_ring_whose_first_page_is_lost_is_given_up_but_not_changed(lab, primary, pmwal):
+    backup = primary.base_backup()
+    commit_notes(primary)
+    pmwal.stop()
+    sector = spoil(pmwal.ring_path, IDENTITY)
+    content = pmwal.ring_path.read_bytes()
+    assert_explains(pmwal.command("run", check=False).stderr, "Input/output error")
+
+    assert "Gave up the ring" in pmwal.command("skip-gap").stdout
+    unchanged = pmwal.ring_path.rename(lab.root / "lost").read_bytes() == content
+    assert unchanged
+    sector.unlink()
+    catch_up(pmwal.start(), primary)
+    assert restored_notes(backup, pmwal) == NOTES
+
+
+def test_skip_gap_mends_a_first_page_from_the_mirror(lab, primary, pmwal):
+    pmwal.restart(mirror_ring_path=lab.root / "mirror")
+    backup = primary.base_backup()
+    commit_notes(primary)
+    pmwal.kill()
+    primary.kill()
+    sector = spoil(pmwal.ring_path, IDENTITY)
+
+    pmwal.command("skip-gap")
+    assert not sector.exists()
+    assert restored_notes(backup, pmwal.start()) == NOTES

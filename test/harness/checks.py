@@ -6,7 +6,7 @@ from .pmwal import Pmwal
 from .postgres import Postgres
 from .session import Session
 from .system import wait_until
-from .wal import parse_lsn
+from .wal import parse_lsn, segment_start
 
 
 def catch_up(pmwal: Pmwal, primary: Postgres) -> int:
@@ -20,6 +20,9 @@ def finish_segment(pmwal: Pmwal, primary: Postgres) -> str:
     """Switches to a new segment, and returns the old one's name once it is in the archive."""
     name = primary.switch_wal()
     pmwal.wait_for_archived(name)
+    # A file is named first, then listed, and only then released from the ring.
+    end = segment_start(name, primary.segment_size) + primary.segment_size
+    pmwal.wait_for_status(lambda status: parse_lsn(status["drained_lsn"]) >= end, "the drain")
     return name
 
 

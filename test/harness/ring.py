@@ -49,7 +49,9 @@ class FakeNvdimm:
             if value is None:
                 (self.directory / name).unlink()
             else:
-                system.write_file(self.directory / name, str(value))
+                # Whole or not at all: the daemon may read it, or remove it, at once.
+                draft = system.write_file(self.directory / "draft", str(value))
+                draft.replace(self.directory / name)
 
     def list_as_bad(self, offset: int) -> None:
         """The page can still be read."""

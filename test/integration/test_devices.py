@@ -257,7 +257,7 @@ def test_a_block_that_cannot_be_cleared_stops_acks_until_the_ring_is_moved(
 # Unsafe shutdowns
 
 
-def lose_the_last_commit(primary, pmwal, nvdimm):
+def lose_the_last_commit(primary, pmwal, nvdimm, standby=None):
     """The ring is left sound in every way, but as it was one acknowledged commit earlier."""
     primary.commit("kept")
     pmwal.stop()
@@ -265,6 +265,8 @@ def lose_the_last_commit(primary, pmwal, nvdimm):
     pmwal.start()
     primary.commit("lost")
     pmwal.kill()
+    if standby:
+        standby.wait_for_replay(primary.flush_lsn())
     primary.kill()
     nvdimm.ring.write_bytes(earlier)
     nvdimm.set(shutdowns=8)
@@ -304,7 +306,7 @@ def test_skip_gap_accepts_an_end_that_is_in_doubt(primary, pmwal, nvdimm, when):
 
 def test_a_standby_is_no_witness_and_is_not_promoted_on_a_doubtful_end(primary, pmwal, nvdimm):
     standby = primary.standby()
-    lose_the_last_commit(primary, pmwal, nvdimm)
+    lose_the_last_commit(primary, pmwal, nvdimm, standby)
     pmwal.configure(primary_conninfo=standby.conninfo).start().wait_for_streaming()
 
     refusal = pmwal.command("promote", "--standby", standby.conninfo, check=False)

@@ -13,7 +13,7 @@ import subprocess
 import pytest
 
 from harness import MIB, free_port, system, wait_until
-from harness.checks import finish_segment
+from harness.checks import catch_up, finish_segment
 from harness.wire import GSS_REQUEST, SSL_REQUEST, ServerError, Wire, startup_packet
 
 PASSWORD = "pass word \u2168"  # SASLprep turns the last character into "IX"
@@ -245,6 +245,7 @@ def test_a_malformed_message_ends_only_its_own_session(lab, primary, pmwal):
         return Wire(pmwal).login().start(pmwal.status()["durable_lsn"])
 
     name = primary.switch_wal()
+    catch_up(pmwal, primary)  # or the padding could fill the socket, and crowd out the error
     unknown = name[:-2] + "F0"
     push = b"Q\x08\x80\x80\x40\x22\x1a\x0a\x18" + unknown.encode()  # announces 1 MB
     for client, cause in [

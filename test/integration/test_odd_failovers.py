@@ -3,7 +3,7 @@
 import pytest
 
 from harness import MIB, format_lsn, parse_lsn, system
-from harness.checks import assert_waits, flip_bit, restored_notes
+from harness.checks import assert_waits, catch_up, flip_bit, restored_notes
 from harness.ring import offset_of, scribble
 
 pytestmark = pytest.mark.versions
@@ -17,10 +17,11 @@ def promote_again(server, **settings):
 def standby_with_recycled_segments(primary, conninfo):
     """Its next segments still have old WAL in them."""
     standby = primary.standby(primary_conninfo=conninfo)
-    primary.write_wal(6 * MIB)
-    primary.sql("CHECKPOINT")
-    standby.wait_for_replay(primary.flush_lsn())
-    standby.sql("CHECKPOINT")
+    for size in (1000, 6 * MIB):  # the first round uses up the backup's nearly empty segment
+        primary.write_wal(size)
+        primary.sql("CHECKPOINT")
+        standby.wait_for_replay(primary.flush_lsn())
+        standby.sql("CHECKPOINT")
     standby.configure(wal_keep_size="1GB")
     primary.switch_wal()
     standby.wait_for_replay(primary.flush_lsn())
@@ -32,6 +33,7 @@ def test_a_standby_that_got_a_switch_without_its_padding_has_not_diverged(lab, p
     link = lab.proxy(primary)
     standby = standby_with_recycled_segments(primary, link.conninfo)
     primary.commit("shared")
+    standby.wait_for_replay(primary.flush_lsn())
     link.stall_after(MIB // 2)
     name = primary.switch_wal()
     standby.wait_for_replay(primary.flush_lsn() // MIB * MIB)
@@ -175,6 +177,7 @@ def test_no_acknowledgement_passes_the_point_where_the_server_leaves_a_timeline(
 ):
     """Recovery stops before its target timeline began, yet the parent is sent up to there."""
     backup = primary.base_backup()
+    catch_up(pmwal, primary)
     pmwal.stop()
     primary.require_standby("")
     primary.write_wal(2 * MIB)

@@ -248,10 +248,11 @@ def test_pg_rewind_fetches_what_the_old_primary_has_recycled(lab):
 @pytest.mark.parametrize("reader", ["through the daemon", "from the files"])
 def test_readers_get_the_right_bytes_while_segments_leave_the_ring(lab, primary, reader):
     pmwal = lab.synchronous_pmwal(primary, ring_size="4MB", socket_dir=lab.root)
+    acknowledged = [catch_up(pmwal, primary)]
     if reader == "from the files":
+        (pmwal.directory / "pmwal" / "socket").unlink()  # or the reader would find the daemon
         pmwal = lab.pmwal(start=False, archive_dir=pmwal.directory)
     reads = []
-    acknowledged = [primary.flush_lsn()]
 
     def write():
         for _ in range(30):

@@ -21,7 +21,7 @@ def lose_wal(primary, how):
     if how == "dropped":
         primary.sql("SELECT pg_drop_replication_slot('pmwal')")
     primary.configure(wal_keep_size=0, max_slot_wal_keep_size="1MB")
-    needed = primary.segment_name(primary.flush_lsn())
+    needed = primary.segment_name(primary.flush_lsn(), primary.timeline())
     primary.write_wal(4 * MIB)
     last = primary.switch_wal()
     if primary.settings.get("archive_mode"):
@@ -41,8 +41,9 @@ def test_a_slot_that_is_held_is_waited_for_and_its_holder_named(lab, primary):
     pmwal.wait_for_problem(rf"\b{holder}\b")
     assert primary.value("SELECT active_pid FROM pg_replication_slots") == holder
     assert not primary.value(
-        "SELECT true FROM pg_stat_replication WHERE pid <> %s AND state <> 'startup'", holder
+        "SELECT true FROM pg_stat_replication WHERE pid <> %s AND flush_lsn IS NOT NULL", holder
     )
+    assert pmwal.status()["counters"]["received_bytes"] == 0
 
     rival.kill()
     pmwal.wait_for_streaming()

@@ -63,8 +63,9 @@ def test_a_timeline_can_fork_anywhere(lab, primary, where):
     primary.commit("before")
 
     if where == "inside a record":
+        standby.configure(wal_receiver_status_interval="1s")  # only a reply wakes its walsender
         record = UnfinishedRecord(primary)
-        standby.wait_for("SELECT pg_last_wal_receive_lsn() - '0/0' >= %s", record.start)
+        standby.wait_for("SELECT pg_last_wal_receive_lsn() - '0/0' >= %s", record.flushed)
         pmwal.wait_for_received(record.flushed)
         standby.wait_for_replay(record.start)
         primary.kill()

@@ -4,6 +4,10 @@
 static void show_gap(const Pmwal__Reply *reply)
 {
     const Pmwal__Gap *gap = reply->gap;
+    if (gap->mended) {
+        puts("Mended the ring's bad sectors. No WAL was lost.");
+        return;
+    }
     if (gap->end_accepted) {
         printf("Accepted " LSN_FORMAT " as the end of WAL. Commits after it, if any, are lost.\n",
                LSN_ARGS(gap->from_lsn));

@@ -99,12 +99,19 @@ static bool call_locally(struct client *client, const struct request_type *type,
     const struct settings *settings = client->settings;
     AUTO_LOCAL_SOCKET struct local_socket local =
         local_socket_at(settings->socket_dir, settings->port);
+    int64_t began = monotonic_ns();
     bool connected = channel_open_local(&local, &client->connection, err);
+    bool dead = !connected && local_socket_is_dead(&local);
+    /* The daemon may have begun to listen just after the refusal. A timeout is not tried again. */
+    if (!connected && !dead && monotonic_ns() - began < NS_PER_S) {
+        channel_close(&client->connection);
+        connected = channel_open_local(&local, &client->connection, err);
+    }
     if (connected && !reaches_another_store(client))
         return channel_call(&client->connection, call.request, call.exchange, err);
     channel_close(&client->connection);
 
-    bool down = connected || local_socket_is_dead(&local);
+    bool down = connected || dead;
     /* Reading is safe beside a daemon that is only too busy, but it must not be called stopped. */
     bool reads = type->offline == OFFLINE_READ_ONLY && type->kind != PMWAL__REQUEST__KIND_STATUS;
     if (reads || (down && type->offline != OFFLINE_NEVER))

@@ -54,6 +54,11 @@ static bool survey(struct failover *failover, struct failover_daemon *daemon, st
     const Pmwal__Status *status = daemon->status->status;
     if (!*status->application_name)
         return fail(err, "%s has stream = off, so it acknowledges nothing", daemon->label);
+    if (status->end_unknown) {
+        error_set(err, ERROR_UNREACHABLE, "its ring is not recovered, so its end is unknown");
+        error_set_hint(err, "\"pmwal status\" says why.");
+        return leave_out(failover, daemon, err);
+    }
     snprintf(daemon->label, sizeof(daemon->label), "daemon \"%s\"", status->application_name);
     if (*status->system_id && strcmp(status->system_id, failover->standby.system_id.text) != 0)
         return fail(err, "the standby is of cluster %s, and %s of cluster %s",

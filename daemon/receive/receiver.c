@@ -123,7 +123,8 @@ static bool pass_missing_wal(struct receiver *receiver, const struct stream_star
 
 static bool has_reached_goal(const struct receiver *receiver)
 {
-    return receiver->ring && ring_mark(receiver->ring).end >= receiver_goal(receiver);
+    return receiver->ring && !ring_has_failed(receiver->ring) &&
+           ring_mark(receiver->ring).end >= receiver_goal(receiver);
 }
 
 /* Streams one timeline. True if the connection is fit for the next. */

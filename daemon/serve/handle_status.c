@@ -94,6 +94,7 @@ static bool describe_store(const struct call *call, struct report *report, struc
         report->system_id = format_number(store->control.owner.geometry.system_id);
     status->system_id = report->system_id.text;
     status->segment_size = store->control.owner.geometry.segment_size;
+    status->end_unknown = store->end_unknown;
     status->fenced_timeline = store->control.fenced_timeline;
     status->timeline = ring->timeline ? ring->timeline : tip.timeline;
     status->durable_lsn = ring->timeline ? ring->end : tip.end;

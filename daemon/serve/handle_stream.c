@@ -39,7 +39,8 @@ static bool skip_gap_offline(const struct call *call, Pmwal__Gap *gap, struct er
     gap->to_lsn = end.owed;
     if (end.owed)
         return store_skip_gap(call->store, 0, 0, err);
-    gap->end_accepted = status.salvaged;
+    gap->end_accepted = status.salvaged && status.cut_short;
+    gap->mended = status.salvaged && !status.cut_short;
     if (status.salvaged || (status.control.ring_copies == 0 && status.control.owner.generation > 0))
         return true;
     fail_as(err, ERROR_ABSENT, "the ring is neither lost nor damaged");

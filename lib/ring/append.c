@@ -49,8 +49,9 @@ bool ring_erase(struct ring *ring, lsn_t from, lsn_t to, struct error *err)
         ring->failed = true;
         return fail_memory(err);
     }
-    for (lsn_t lsn = from; lsn < to; lsn += CHUNK_SIZE) {
-        if (!ring_write(ring, lsn, zeros, min_u64(CHUNK_SIZE, to - lsn), err))
+    /* No page is written in two parts, which would fail on a bad sector. */
+    for (lsn_t lsn = from; lsn < to; lsn = align_down(lsn, CHUNK_SIZE) + CHUNK_SIZE) {
+        if (!ring_write(ring, lsn, zeros, min_u64(CHUNK_SIZE - lsn % CHUNK_SIZE, to - lsn), err))
             return false;
     }
     return ring_barrier(ring, err);
@@ -82,7 +83,13 @@ static bool record_progress(struct ring *ring, lsn_t needed, struct error *err)
     struct ring_state state = ring_current_state(ring);
     lsn_t wanted = align_up(needed + LIMIT_LEAD, MEDIUM_BLOCK_MAX);
     state.limit = max_u64(state.limit, min_u64(wanted, state.base.position + ring_capacity(ring)));
-    return ring_store_state(ring, state, err);
+    /* Twice, if damage to one slot would otherwise bring back a base that has been overwritten. */
+    bool overtakes = state.limit > ring->recorded.base.position + ring_capacity(ring);
+    for (int times = overtakes ? 2 : 1; times > 0; times--) {
+        if (!ring_store_state(ring, state, err))
+            return false;
+    }
+    return true;
 }
 
 struct wal_cursor ring_cursor(const struct ring *ring)

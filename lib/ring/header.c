@@ -180,11 +180,12 @@ bool ring_refresh(struct ring *ring, struct error *err)
 bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, enum persist persist,
                enum ring_access access, struct ring **opened, struct error *err)
 {
-    bool writable = access != RING_READ;
+    bool writable = access & RING_WRITE;
     AUTO_RING struct ring *ring = calloc(1, sizeof(*ring));
     if (!ring)
         return fail_memory(err);
     pthread_mutex_init(&ring->mutex, NULL);
+    pthread_cond_init(&ring->cleared, NULL);
     ring->writable = writable;
     ring->mapped = true;
     for (; ring->copies < paths->count; ring->copies++) {
@@ -194,7 +195,7 @@ bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, e
                        : medium_open_read_only(path, medium, err)))
             return false;
         ring->mapped &= (*medium)->mapped;
-        (*medium)->salvaging = access == RING_SALVAGE;
+        (*medium)->salvaging = access & RING_SALVAGE;
     }
     if (!read_identities(ring, owner, err) || !ring_refresh(ring, err))
         return false;
@@ -219,6 +220,7 @@ void ring_close(struct ring **ring)
         return;
     for (size_t i = 0; i < RING_COPIES_MAX; i++)
         medium_close(&(*ring)->copy[i]);
+    pthread_cond_destroy(&(*ring)->cleared);
     pthread_mutex_destroy(&(*ring)->mutex);
     free(TAKE(*ring));
 }

@@ -62,6 +62,7 @@ struct ring {
     struct ring_view shown;
     _Atomic lsn_t base, end, stored;
     uint32_t clearings; /* under the mutex */
+    pthread_cond_t cleared;
 };
 
 static inline uint64_t ring_offset(const struct ring *ring, lsn_t lsn)

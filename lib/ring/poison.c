@@ -46,6 +46,7 @@ static void tell_readers(struct ring *ring)
 {
     HOLD(&ring->mutex);
     ring->clearings++;
+    pthread_cond_broadcast(&ring->cleared);
 }
 
 bool ring_clear_unreadable(struct ring *ring, struct error *err)

@@ -43,8 +43,11 @@ static bool is_still_there(struct ring *ring, const struct ring_view *view, lsn_
     if (ring->writable) {
         /* The mutex orders these after the reads of the bytes. */
         HOLD(&ring->mutex);
+        /* A reader that started over at once would use up its tries within one clearing. */
+        while (ring->clearings % 2 != 0)
+            pthread_cond_wait(&ring->cleared, &ring->mutex);
         if (ring->shown.epoch == view->epoch && lsn >= ring->base &&
-            ring->clearings == view->clearings && ring->clearings % 2 == 0)
+            ring->clearings == view->clearings)
             return true;
     } else if (!ring_load_state(ring->copy, ring->copies, &ring->identity, &state, err)) {
         return false;

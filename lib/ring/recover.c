@@ -27,20 +27,42 @@ struct surveyor {
     struct error read_error;     /* of a scan that stopped at an I/O error */
 };
 
+/* A page that only one copy can read is that copy's. */
+static bool read_overlay(struct surveyor *s, uint64_t offset, size_t size, struct error *err)
+{
+    struct medium *const *copy = s->ring->copy;
+    for (size_t done = 0, run; done < size; done += run) {
+        run = min_u64(size - done, PAGE - (offset + done) % PAGE);
+        bool first = copy[0]->ops->read(copy[0], offset + done, s->good + done, run, err);
+        bool second = copy[1]->ops->read(copy[1], offset + done, s->other, run, err);
+        if (!first && !second)
+            return false;
+        for (size_t i = 0; second && i < run; i++)
+            s->good[done + i] = s->other[i] | (first ? s->good[done + i] : 0);
+    }
+    return true;
+}
+
 /* Fills s->good. */
 static bool read_source(struct surveyor *s, size_t source, lsn_t lsn, size_t size,
                         struct error *err)
 {
-    struct medium *const *copy = s->ring->copy;
     uint64_t offset = ring_offset(s->ring, lsn);
-    if (source != OVERLAY)
-        return copy[source]->ops->read(copy[source], offset, s->good, size, err);
-    if (!copy[0]->ops->read(copy[0], offset, s->good, size, err) ||
-        !copy[1]->ops->read(copy[1], offset, s->other, size, err))
+    if (source == OVERLAY)
+        return read_overlay(s, offset, size, err);
+    struct medium *medium = s->ring->copy[source];
+    return medium->ops->read(medium, offset, s->good, size, err);
+}
+
+/* A page of a switch's padding that is given up held nothing, so the WAL after it still counts. */
+static bool replace_padding(struct surveyor *s, size_t source, const struct wal_cursor *cursor,
+                            size_t size, struct error *err)
+{
+    if (source == OVERLAY || !s->ring->writable || !s->ring->copy[source]->salvaging ||
+        err->kind != ERROR_DAMAGE || cursor->phase != WAL_SWITCHING || size != PAGE)
         return false;
-    for (size_t i = 0; i < size; i++)
-        s->good[i] |= s->other[i];
-    return true;
+    memset(s->good, 0, size);
+    return ring_write(s->ring, cursor->position, s->good, size, err) && ring_barrier(s->ring, err);
 }
 
 /* Follows valid WAL in one source. Why it ends goes to survey->cause. */
@@ -61,7 +83,8 @@ static struct wal_mark scan_source(struct surveyor *s, size_t source, struct wal
     while (checker.cursor.position < bound) {
         lsn_t lsn = checker.cursor.position;
         size_t size = min_u64(step - lsn % step, bound - lsn);
-        if (read_source(s, source, lsn, size, &err)) {
+        if (read_source(s, source, lsn, size, &err) ||
+            (step == PAGE && replace_padding(s, source, &checker.cursor, size, &err))) {
             if (!wal_check(&checker, s->good, size, &s->survey->cause))
                 break;
         } else if (step > PAGE) {
@@ -69,6 +92,8 @@ static struct wal_mark scan_source(struct surveyor *s, size_t source, struct wal
         } else {
             s->stop[source] = err.kind == ERROR_DAMAGE ? STOP_LOST : STOP_IO_ERROR;
             *(err.kind == ERROR_DAMAGE ? &s->survey->cause : &s->read_error) = err;
+            if (s->stop[source] == STOP_LOST && !s->ring->mapped)
+                s->survey->erase_to = max_u64(s->survey->erase_to, lsn + size);
             break;
         }
     }
@@ -96,22 +121,25 @@ static bool end_is_known(const struct surveyor *s, struct error *err)
 }
 
 /* Writes s->good to a copy. What follows in the last block may be this copy's alone, and stays.
- * But a disk mends a bad sector only when all of it is written. So the rest may be given up if the
- * other copy ends there too, and two tries have failed to read it, as in a scan. */
-static bool patch(struct surveyor *s, struct medium *medium, uint64_t offset, size_t size,
-                  bool may_lose_rest, struct error *err)
+ * But a disk mends a bad sector only when all of it is written. So the rest may be the source's if
+ * that has all the recorded WAL, and two tries have failed to read it, as in a scan. */
+static bool patch(struct surveyor *s, size_t source, struct medium *medium, uint64_t offset,
+                  size_t size, bool may_replace_rest, struct error *err)
 {
-    size_t rest =
-        medium->mapped ? 0 : align_up(offset + size, medium->block_size) - (offset + size);
-    for (int tries = 1;
-         rest > 0 && !medium->ops->read(medium, offset + size, s->good + size, rest, err);
+    struct medium *donor = source == OVERLAY ? NULL : s->ring->copy[source];
+    uint64_t end = offset + size;
+    size_t rest = medium->mapped ? 0 : align_up(end, medium->block_size) - end;
+    for (int tries = 1; rest > 0 && !medium->ops->read(medium, end, s->good + size, rest, err);
          tries++) {
-        if (!(may_lose_rest || medium->salvaging) || errno != EIO)
+        if (!(may_replace_rest || medium->salvaging) || errno != EIO)
             return false;
-        if (tries == 2) {
-            memset(s->good + size, 0, rest);
-            break;
-        }
+        if (tries < 2)
+            continue;
+        memset(s->good + size, 0, rest);
+        if (donor && !donor->ops->read(donor, end, s->good + size, rest, err) &&
+            err->kind != ERROR_DAMAGE)
+            return false;
+        break;
     }
     return medium->ops->write(medium, offset, s->good, size + rest, err);
 }
@@ -144,7 +172,8 @@ static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, stru
             if (differs && !note_repair(s, err))
                 return false;
             if ((differs || recorded < size || s->state.repairing) &&
-                !patch(s, medium, offset, size, i != source && to >= s->state.mark.end, err))
+                !patch(s, source, medium, offset, size, i != source && to >= s->state.mark.end,
+                       err))
                 return false;
             s->survey->repaired += differs ? recorded : 0;
         }
@@ -221,7 +250,8 @@ static struct ring_state surveyed_state(struct ring *ring, const struct ring_sur
     if (survey->damaged)
         state.owed = max_u64(state.owed, state.mark.end);
     state.mark = survey->mark;
-    state.limit = max_u64(state.limit, align_up(state.mark.end, MEDIUM_BLOCK_MAX));
+    lsn_t reach = max_u64(state.mark.end, survey->erase_to);
+    state.limit = max_u64(state.limit, align_up(reach, MEDIUM_BLOCK_MAX));
     return state;
 }
 

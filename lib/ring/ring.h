@@ -44,10 +44,11 @@ struct ring_view {
     lsn_t owed; /* above the end: WAL up to here was acknowledged, and then found damaged */
 };
 
+/* Flags. */
 enum ring_access {
-    RING_READ,
-    RING_WRITE,
-    RING_SALVAGE, /* writes, and takes a sector that cannot be read for damage */
+    RING_READ = 0,
+    RING_WRITE = 1,
+    RING_SALVAGE = 2, /* takes a sector that cannot be read for damage */
 };
 
 struct ring;
@@ -126,6 +127,7 @@ struct ring_survey {
     struct wal_mark mark; /* where valid WAL ends */
     bool damaged;         /* that is below the recorded end, or at a sector that was given up */
     struct error cause;
+    lsn_t erase_to;    /* the end of a sector that was given up, or 0 */
     uint64_t repaired; /* bytes that one copy took from the other */
 };
 

@@ -172,10 +172,13 @@ static bool locate_for_restore(struct store *store, struct wal_name name, struct
                                struct error *err)
 {
     struct wal_geometry geometry = store_geometry(store);
-    if (name.kind == WAL_PARTIAL &&
-        store_locate(store, wal_name_as(name, WAL_SEGMENT), place, err) && !place->info.finished &&
-        place->file.entry.name.kind != WAL_PARTIAL)
-        return true; /* the tail before a gap may not have left the ring */
+    /* The tail before a gap may not have left the ring. */
+    if (name.kind == WAL_PARTIAL) {
+        bool located = store_locate(store, wal_name_as(name, WAL_SEGMENT), place, err);
+        if (located ? !place->info.finished && place->file.entry.name.kind != WAL_PARTIAL
+                    : err->kind != ERROR_ABSENT && err->kind != ERROR_DAMAGE)
+            return located;
+    }
     bool found = store_locate(store, name, place, err);
     if (found ? place->info.finished : err->kind != ERROR_ABSENT)
         return found;

@@ -8,6 +8,8 @@
 
 /* How often a reader starts over when WAL moves under it. */
 #define STORE_TRIES 8
+/* A busy daemon can move a small ring on during several surveys in a row. */
+#define SURVEY_TRIES 100
 
 struct store {
     struct path directory;
@@ -21,6 +23,7 @@ struct store {
     enum persist probed_persist;
     const char *probed_caveat;
     atomic_bool ring_suspect;
+    atomic_bool cut_short;
     bool surveyed;            /* read-only: the ring's true end is known */
     atomic_bool end_unknown;  /* the ring has not been recovered since the store was opened... */
     struct error unrecovered; /* ...and this is why the first try failed */

@@ -49,6 +49,7 @@ static bool repair(struct store *store, struct error *err)
         return false;
     store->end_unknown = false;
     if (survey.damaged) {
+        store->cut_short = true;
         error_set_hint(&survey.cause, "What followed is in pmwal/set-aside. pmwal fetches it again "
                                       "if the primary still has it.");
         store_notify(store, &survey.cause);

@@ -92,6 +92,11 @@ static bool find_copies(struct store *store, struct ring_paths *found, struct er
     return (found->count > 0 && !needed) || refuse_missing_ring(missing, found->count > 0, err);
 }
 
+static enum ring_access access_for(const struct store *store, bool writing)
+{
+    return (writing ? RING_WRITE : RING_READ) | (store->options.salvage ? RING_SALVAGE : 0);
+}
+
 static bool open_copies(struct store *store, const struct ring_paths *paths, struct error *err)
 {
     AUTO_RING struct ring *ring = NULL;
@@ -107,9 +112,7 @@ static bool open_copies(struct store *store, const struct ring_paths *paths, str
     if ((leaving || store->options.mode == STORE_MODIFY) && persist == PERSIST_AUTO &&
         !medium_is_device(paths->copy[0].text) && path_is_volatile(paths->copy[0].text))
         persist = PERSIST_FDATASYNC;
-    enum ring_access access = store->options.salvage ? RING_SALVAGE : RING_WRITE;
-    if (store->options.mode == STORE_READ_ONLY)
-        access = RING_READ;
+    enum ring_access access = access_for(store, store->options.mode != STORE_READ_ONLY);
     if (!ring_open(paths, &control.owner, persist, access, &ring, err) ||
         !store_compare_shutdowns(store, ring, err))
         return false;
@@ -135,8 +138,8 @@ static bool opens_alone(struct store *store, const struct path *path)
     AUTO_RING struct ring *ring = NULL;
     struct control control = store_control(store);
     struct error ignored;
-    return ring_open(&(struct ring_paths){{*path}, 1}, &control.owner, PERSIST_AUTO, RING_READ,
-                     &ring, &ignored);
+    return ring_open(&(struct ring_paths){{*path}, 1}, &control.owner, PERSIST_AUTO,
+                     access_for(store, false), &ring, &ignored);
 }
 
 /* Of two copies that do not open together, the one to go on with. It holds all that was

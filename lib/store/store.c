@@ -203,9 +203,9 @@ bool store_view(struct store *store, struct ring_view *view, struct error *err)
         err->kind = ERROR_OTHER; /* whatever was absent, it is not what the caller looks for */
         return false;
     }
-    for (int tries = 0;
-         ring && store->options.mode == STORE_READ_ONLY && !survey_once(store, err);) {
-        if (!store_should_retry(store, &tries, err))
+    for (int tries = 1; ring && store->options.mode == STORE_READ_ONLY && !survey_once(store, err);
+         tries++) {
+        if (err->kind != ERROR_MOVED || tries == SURVEY_TRIES || !store_refresh(store, err))
             return false;
     }
     if (ring)
@@ -222,6 +222,8 @@ bool store_status(struct store *store, struct store_status *status, struct error
 {
     struct ring *ring = store->ring;
     *status = (struct store_status){.control = store_control(store),
+                                    .end_unknown = store->end_unknown,
+                                    .cut_short = store->cut_short,
                                     .persist = store->probed_persist,
                                     .caveat = store->probed_caveat,
                                     .archive = catalog_totals(store->archive.catalog)};
@@ -237,7 +239,7 @@ bool store_status(struct store *store, struct store_status *status, struct error
     }
     if (!status->caveat && store->archive_is_volatile)
         status->caveat = "the archive's file system is in RAM";
-    if (!store->end_unknown)
+    if (!status->end_unknown)
         return store_view(store, &status->ring, err);
     status->ring = ring_view(ring);
     return true;

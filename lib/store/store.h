@@ -39,7 +39,9 @@ struct store_status {
     struct ring_paths ring_paths;
     enum persist persist; /* PERSIST_AUTO if no medium is open for writing */
     const char *caveat;   /* why acknowledged WAL would not survive a power cut, or NULL */
+    bool end_unknown;     /* the ring has yet to be recovered, and shows only its recorded end */
     bool salvaged;        /* a sector that could not be read was given up */
+    bool cut_short;       /* a recovery has ended the ring's WAL at damage */
     struct catalog_totals archive;
 };
 
@@ -51,8 +53,7 @@ struct store;
 bool store_open(const struct store_options *options, struct store **store, struct error *err);
 void store_close(struct store **store);
 
-/* Only a read-only store does I/O for this, and can fail. A ring that has yet to be recovered shows
- * its recorded end, which may be short of the true one. */
+/* Only a read-only store does I/O for this, and can fail. */
 bool store_status(struct store *store, struct store_status *status, struct error *err);
 /* The segment size is 0 until the first WAL arrives. */
 struct wal_geometry store_geometry(struct store *store);

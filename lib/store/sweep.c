@@ -61,14 +61,13 @@ bool store_sweep(struct store *store, const struct progress *progress, struct sw
                  struct error *err)
 {
     CLEANUP(sweeper_free)
-    struct sweeper sweeper = {.store = store,
-                              .geometry = store_geometry(store),
-                              .progress = progress,
-                              .mutex = PTHREAD_MUTEX_INITIALIZER,
-                              .result = result};
+    struct sweeper sweeper = {
+        .store = store, .progress = progress, .mutex = PTHREAD_MUTEX_INITIALIZER, .result = result};
     *result = (struct sweep_result){0};
     if (!archive_unlisted(&store->archive, &sweeper.files, err))
         return false;
+    /* After the listing: a new store may have met its cluster, and named a file, just before. */
+    sweeper.geometry = store_geometry(store);
     for (; sweeper.first < sweeper.files.count; sweeper.first += BATCH_FILES) {
         size_t count = min_u64(BATCH_FILES, sweeper.files.count - sweeper.first);
         if (!examine(&sweeper, count, err) ||

@@ -7,9 +7,6 @@
 #include "store/inventory.h"
 #include "util/digest.h"
 
-/* A busy daemon can move a small ring on during several surveys in a row. */
-#define SURVEY_TRIES 100
-
 const char *const fault_names[] = {"damaged", "missing", "unreadable", "gap"};
 
 struct target {

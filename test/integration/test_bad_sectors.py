@@ -15,7 +15,7 @@ from harness.checks import (
     finish_segment,
     restored_notes,
 )
-from harness.ring import IDENTITY, STATE_SLOTS, offset_of, spoil
+from harness.ring import IDENTITY, MEMORY_PAGE, STATE_SLOTS, WAL_START, offset_of, spoil
 
 BUILD = Path(os.environ.get("PMWAL", system.REPOSITORY / "build" / "pmwal")).resolve().parent
 NOTES = ["before", "victim", "later"]
@@ -56,6 +56,7 @@ def test_pmwal_stays_up_vouches_for_no_end_and_resumes_when_the_sector_is_back(p
     assert pmwal.command("check", check=False).returncode == 2
     assert len(pmwal.get(archived)) == MIB
     assert_restore_stops(backup, pmwal)
+    assert pmwal.try_get(primary.segment_name(pmwal.lsn("durable")) + ".partial").returncode == 200
     for command in ("fence", "skip-gap", "retire"):
         refusal = pmwal.command(command, check=False)
         assert refusal.returncode == 1
@@ -118,7 +119,7 @@ def test_a_lost_record_of_the_state_costs_no_commit(primary, pmwal, slot):
     sector = spoil(pmwal.ring_path, slot)
     assert_explains(pmwal.command("run", check=False).stderr, "Input/output error")
 
-    pmwal.command("skip-gap")
+    assert "No WAL was lost" in pmwal.command("skip-gap").stdout
     assert not sector.exists()
     assert restored_notes(backup, pmwal.start()) == NOTES
 
@@ -150,3 +151,84 @@ def test_skip_gap_mends_a_first_page_from_the_mirror(lab, primary, pmwal):
     pmwal.command("skip-gap")
     assert not sector.exists()
     assert restored_notes(backup, pmwal.start()) == NOTES
+
+
+def test_skip_gap_keeps_a_copy_with_a_bad_sector_when_the_other_is_ruined(lab, primary, pmwal):
+    pmwal.restart(mirror_ring_path=lab.root / "mirror")
+    backup = primary.base_backup()
+    commit_notes(primary)
+    pmwal.kill()
+    primary.kill()
+    os.truncate(lab.root / "mirror", MIB)
+    spoil(pmwal.ring_path, STATE_SLOTS[0])
+
+    pmwal.configure(mirror_ring_path=None).command("skip-gap")
+    assert restored_notes(backup, pmwal) == NOTES
+
+
+@pytest.mark.parametrize("apart", [1, 2])
+def test_a_record_with_a_bad_sector_in_each_copy_is_pieced_together(lab, primary, pmwal, apart):
+    pmwal.restart(mirror_ring_path=lab.root / "mirror")
+    backup = primary.base_backup()
+    commit_notes(primary)  # a long record follows the victim
+    primary.stop()
+    pmwal.stop()
+    spoil_victim(pmwal)
+    spoil(lab.root / "mirror", offset_of(pmwal.ring_path, "victim") + apart * MEMORY_PAGE)
+
+    assert "No WAL was lost" in pmwal.command("skip-gap").stdout
+    assert restored_notes(backup, pmwal) == NOTES
+
+
+def test_a_bad_sector_in_a_switchs_padding_costs_no_commit(primary, pmwal):
+    backup = primary.base_backup()
+    primary.commit("early")
+    pmwal.directory.chmod(0o500)  # keeps the segment in the ring
+    primary.switch_wal()
+    commit_notes(primary)
+    primary.kill()
+    pmwal.kill()
+    pmwal.directory.chmod(0o700)
+    spoil(pmwal.ring_path, offset_of(pmwal.ring_path, "early") // MIB * MIB + MIB - 1)
+
+    assert "No WAL was lost" in pmwal.command("skip-gap").stdout
+    assert restored_notes(backup, pmwal) == ["early", *NOTES]
+
+
+def test_bad_sectors_beyond_the_end_of_wal_are_overwritten_unasked(primary, pmwal):
+    primary.stop()
+    pmwal.stop()
+    start = pmwal.lsn("durable") + 2 * MEMORY_PAGE
+    pages = range(start, start + 300_000, MEMORY_PAGE)
+    sectors = [spoil(pmwal.ring_path, WAL_START + lsn % (8 * MIB)) for lsn in pages]
+
+    assert not pmwal.start().status()["end_unknown"]
+    assert not any(sector.exists() for sector in sectors)
+
+
+def test_an_end_position_is_not_reached_in_a_ring_that_cannot_be_read(primary, pmwal):
+    commit_notes(primary)
+    pmwal.stop()
+    spoil_victim(pmwal)
+    result = pmwal.command("run", "--no-loop", "--endpos", "0/1", check=False)
+    assert result.returncode == 1 and "Input/output error" in result.stderr
+
+
+def test_promote_leaves_out_a_daemon_that_does_not_know_its_end(lab, primary, pmwal):
+    others = [lab.pmwal(primary, name, slot=name, application_name=name) for name in "bc"]
+    quorum = "ANY 2 (pmwal, b, c)"
+    primary.require_standby(quorum)
+    standby = primary.standby(synchronous_standby_names=quorum, wal_keep_size="1GB")
+    commit_notes(primary)
+    for daemon in (pmwal, *others):
+        catch_up(daemon, primary)
+    pmwal.stop()
+    spoil_victim(pmwal)
+    pmwal.start()
+    primary.kill()
+
+    alone = pmwal.command("promote", "--standby", standby.conninfo, check=False)
+    assert alone.returncode == 1 and "end is unknown" in alone.stderr
+    servers = [word for daemon in (pmwal, *others) for word in ("--server", daemon.conninfo)]
+    assert "Leaving out" in pmwal.run("promote", "--standby", standby.conninfo, *servers).stdout
+    assert standby.notes() == NOTES

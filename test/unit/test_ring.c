@@ -202,6 +202,23 @@ static void either_state_slot_is_enough(void **state)
     }
 }
 
+static void either_state_slot_is_enough_just_after_room_is_reused(void **state)
+{
+    for (size_t slot = 1; slot <= 2; slot++) {
+        AUTO_RIG struct rig *rig = rig_in(state, slot, PERSIST_FDATASYNC, false);
+        rig_stream(rig, write_record(&rig->wal, 100));
+        while (rig->wal.end < RIG_START + 3 * MIB + MIB / 2)
+            stream_records(rig);
+        rig_drain(rig);
+        while (rig->wal.end < RIG_START + 4 * MIB + MIB / 2)
+            stream_records(rig);
+        store_close(&rig->store); /* as if killed: the end is not recorded */
+        flip_byte(rig->ring_path[0].text, slot * MEDIUM_BLOCK_MAX + 30);
+        rig_open(rig);
+        assert_serves(rig, rig->store, 1, rig->wal.end);
+    }
+}
+
 static void a_ring_without_a_state_is_refused(void **state)
 {
     AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_FDATASYNC, false);
@@ -283,6 +300,7 @@ int main(void)
         test_in_directory(a_record_with_a_cleared_block_in_each_copy_is_repaired),
         test_in_directory(damage_to_both_copies_is_reported),
         test_in_directory(either_state_slot_is_enough),
+        test_in_directory(either_state_slot_is_enough_just_after_room_is_reused),
         test_in_directory(a_ring_without_a_state_is_refused),
         test_in_directory(poison_in_a_read_is_damage),
         test_in_directory(a_mirror_is_read_in_place_of_poison),

@@ -5,7 +5,8 @@ static void show_gap(const Pmwal__Reply *reply)
 {
     const Pmwal__Gap *gap = reply->gap;
     if (gap->mended) {
-        puts("Mended the ring's bad sectors. No WAL was lost.");
+        printf("Mended the ring's bad sectors. The store's WAL ends at " LSN_FORMAT ".\n",
+               LSN_ARGS(gap->from_lsn));
         return;
     }
     if (gap->end_accepted) {

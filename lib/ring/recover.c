@@ -27,31 +27,20 @@ struct surveyor {
     struct error read_error;     /* of a scan that stopped at an I/O error */
 };
 
-/* A page that only one copy can read is that copy's. */
-static bool read_overlay(struct surveyor *s, uint64_t offset, size_t size, struct error *err)
-{
-    struct medium *const *copy = s->ring->copy;
-    for (size_t done = 0, run; done < size; done += run) {
-        run = min_u64(size - done, PAGE - (offset + done) % PAGE);
-        bool first = copy[0]->ops->read(copy[0], offset + done, s->good + done, run, err);
-        bool second = copy[1]->ops->read(copy[1], offset + done, s->other, run, err);
-        if (!first && !second)
-            return false;
-        for (size_t i = 0; second && i < run; i++)
-            s->good[done + i] = s->other[i] | (first ? s->good[done + i] : 0);
-    }
-    return true;
-}
-
 /* Fills s->good. */
 static bool read_source(struct surveyor *s, size_t source, lsn_t lsn, size_t size,
                         struct error *err)
 {
+    struct medium *const *copy = s->ring->copy;
     uint64_t offset = ring_offset(s->ring, lsn);
-    if (source == OVERLAY)
-        return read_overlay(s, offset, size, err);
-    struct medium *medium = s->ring->copy[source];
-    return medium->ops->read(medium, offset, s->good, size, err);
+    if (source != OVERLAY)
+        return copy[source]->ops->read(copy[source], offset, s->good, size, err);
+    if (!copy[0]->ops->read(copy[0], offset, s->good, size, err) ||
+        !copy[1]->ops->read(copy[1], offset, s->other, size, err))
+        return false;
+    for (size_t i = 0; i < size; i++)
+        s->good[i] |= s->other[i];
+    return true;
 }
 
 /* A page of a switch's padding that is given up held nothing, so the WAL after it still counts. */
@@ -92,7 +81,7 @@ static struct wal_mark scan_source(struct surveyor *s, size_t source, struct wal
         } else {
             s->stop[source] = err.kind == ERROR_DAMAGE ? STOP_LOST : STOP_IO_ERROR;
             *(err.kind == ERROR_DAMAGE ? &s->survey->cause : &s->read_error) = err;
-            if (s->stop[source] == STOP_LOST && !s->ring->mapped)
+            if (s->stop[source] == STOP_LOST && s->ring->copy[0]->salvaging)
                 s->survey->erase_to = max_u64(s->survey->erase_to, lsn + size);
             break;
         }
@@ -121,12 +110,13 @@ static bool end_is_known(const struct surveyor *s, struct error *err)
 }
 
 /* Writes s->good to a copy. What follows in the last block may be this copy's alone, and stays.
- * But a disk mends a bad sector only when all of it is written. So the rest may be the source's if
- * that has all the recorded WAL, and two tries have failed to read it, as in a scan. */
-static bool patch(struct surveyor *s, size_t source, struct medium *medium, uint64_t offset,
-                  size_t size, bool may_replace_rest, struct error *err)
+ * But a disk mends a bad sector only when all of it is written. So the rest may be the other copy's
+ * if that has all the recorded WAL, and two tries have failed to read it, as in a scan. */
+static bool patch(struct surveyor *s, size_t copy, uint64_t offset, size_t size,
+                  bool may_replace_rest, struct error *err)
 {
-    struct medium *donor = source == OVERLAY ? NULL : s->ring->copy[source];
+    struct medium *medium = s->ring->copy[copy];
+    struct medium *donor = ring_medium(s->ring, 1 - copy);
     uint64_t end = offset + size;
     size_t rest = medium->mapped ? 0 : align_up(end, medium->block_size) - end;
     for (int tries = 1; rest > 0 && !medium->ops->read(medium, end, s->good + size, rest, err);
@@ -172,8 +162,7 @@ static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, stru
             if (differs && !note_repair(s, err))
                 return false;
             if ((differs || recorded < size || s->state.repairing) &&
-                !patch(s, source, medium, offset, size, i != source && to >= s->state.mark.end,
-                       err))
+                !patch(s, i, offset, size, i != source && to >= s->state.mark.end, err))
                 return false;
             s->survey->repaired += differs ? recorded : 0;
         }
@@ -236,7 +225,8 @@ static void judge(const struct surveyor *s)
     struct ring_survey *survey = s->survey;
     bool below = survey->mark.end < s->state.mark.end;
     /* A disk records its end late, so acknowledged WAL may follow a sector beyond that. */
-    survey->damaged = below || (!ring->mapped && copies_stopped_by(s, STOP_LOST) == ring->copies);
+    survey->damaged =
+        below || (!ring->mapped && ring->copy[0]->salvaging && copies_stopped_by(s, STOP_LOST) > 0);
     survey->cause.kind = ERROR_DAMAGE;
     error_add_context(
         &survey->cause, "ring \"%s\" is damaged after " LSN_FORMAT ", %s end " LSN_FORMAT,

@@ -173,7 +173,7 @@ static bool locate_for_restore(struct store *store, struct wal_name name, struct
 {
     struct wal_geometry geometry = store_geometry(store);
     /* The tail before a gap may not have left the ring. */
-    if (name.kind == WAL_PARTIAL) {
+    if (name.kind == WAL_PARTIAL && store_may_be_streamed(store, name)) {
         bool located = store_locate(store, wal_name_as(name, WAL_SEGMENT), place, err);
         if (located ? !place->info.finished && place->file.entry.name.kind != WAL_PARTIAL
                     : err->kind != ERROR_ABSENT && err->kind != ERROR_DAMAGE)

@@ -85,6 +85,8 @@ struct store_place store_place_of(const struct wal_geometry *geometry,
 /* The segment's checked bytes in the ring or in a provisional file, if it has any. */
 bool store_locate_streamed(struct store *store, const struct ring_view *view, struct wal_name name,
                            struct store_place *place);
+/* Whether the ring or a provisional file may have part of the segment. It reads nothing. */
+bool store_may_be_streamed(struct store *store, struct wal_name name);
 /* The best copy, without regard to gaps. */
 bool store_locate(struct store *store, struct wal_name name, struct store_place *place,
                   struct error *err);

@@ -47,17 +47,23 @@ static bool locate_archived(struct store *store, struct wal_name name, struct st
     return true;
 }
 
-/* A listed segment that the ring has left behind needs no look at the ring's end. */
-static bool locate_settled(struct store *store, struct wal_name name, struct store_place *place)
+bool store_may_be_streamed(struct store *store, struct wal_name name)
 {
     struct wal_geometry geometry = store_geometry(store);
     struct ring *ring = store->ring;
     struct ring_view view = ring ? ring_view(ring) : (struct ring_view){.vacant = true};
     struct catalog_entry entry;
-    if ((!view.vacant && view.timeline == name.timeline &&
-         wal_name_start(&geometry, name) >= view.base.position) ||
-        catalog_find(store->archive.catalog, wal_name_as(name, WAL_PROVISIONAL), &entry) ||
-        !catalog_find(store->archive.catalog, name, &entry))
+    return (!view.vacant && view.timeline == name.timeline &&
+            wal_name_start(&geometry, name) >= view.base.position) ||
+           catalog_find(store->archive.catalog, wal_name_as(name, WAL_PROVISIONAL), &entry);
+}
+
+/* A listed segment that the ring has left behind needs no look at the ring's end. */
+static bool locate_settled(struct store *store, struct wal_name name, struct store_place *place)
+{
+    struct wal_geometry geometry = store_geometry(store);
+    struct catalog_entry entry;
+    if (store_may_be_streamed(store, name) || !catalog_find(store->archive.catalog, name, &entry))
         return false;
     struct archive_file file = archive_listed(&store->archive, entry);
     *place = store_place_of(&geometry, &file);

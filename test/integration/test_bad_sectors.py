@@ -119,7 +119,7 @@ def test_a_lost_record_of_the_state_costs_no_commit(primary, pmwal, slot):
     sector = spoil(pmwal.ring_path, slot)
     assert_explains(pmwal.command("run", check=False).stderr, "Input/output error")
 
-    assert "No WAL was lost" in pmwal.command("skip-gap").stdout
+    assert "Mended" in pmwal.command("skip-gap").stdout
     assert not sector.exists()
     assert restored_notes(backup, pmwal.start()) == NOTES
 
@@ -176,8 +176,24 @@ def test_a_record_with_a_bad_sector_in_each_copy_is_pieced_together(lab, primary
     spoil_victim(pmwal)
     spoil(lab.root / "mirror", offset_of(pmwal.ring_path, "victim") + apart * MEMORY_PAGE)
 
-    assert "No WAL was lost" in pmwal.command("skip-gap").stdout
+    assert "Mended" in pmwal.command("skip-gap").stdout
     assert restored_notes(backup, pmwal) == NOTES
+
+
+def test_a_record_that_neither_copy_can_finish_is_set_aside_whole(lab, primary, pmwal):
+    pmwal.restart(mirror_ring_path=lab.root / "mirror")
+    commit_notes(primary)
+    name = primary.segment_name(primary.flush_lsn())
+    primary.stop()
+    pmwal.stop()
+    wal = pmwal.get(name)
+    victim = offset_of(pmwal.ring_path, "victim")
+    spoil(pmwal.ring_path, victim + 2 * MEMORY_PAGE)
+    spoil(lab.root / "mirror", victim + 3 * MEMORY_PAGE)
+
+    assert "Skipped" in pmwal.command("skip-gap").stdout
+    kept = any(path.read_bytes() == wal for path in pmwal.set_aside())
+    assert kept
 
 
 def test_a_bad_sector_in_a_switchs_padding_costs_no_commit(primary, pmwal):
@@ -191,7 +207,7 @@ def test_a_bad_sector_in_a_switchs_padding_costs_no_commit(primary, pmwal):
     pmwal.directory.chmod(0o700)
     spoil(pmwal.ring_path, offset_of(pmwal.ring_path, "early") // MIB * MIB + MIB - 1)
 
-    assert "No WAL was lost" in pmwal.command("skip-gap").stdout
+    assert "Mended" in pmwal.command("skip-gap").stdout
     assert restored_notes(backup, pmwal) == ["early", *NOTES]
 
 

@@ -72,6 +72,7 @@ def main() -> None:
         sys.exit("The benchmarks need room in /dev/shm: about 6 GB for the largest.")
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{describe_machine()}. tmpfs stands in for persistent memory.")
+    arguments.output.mkdir(parents=True, exist_ok=True)
     options = Options(arguments.rounds, arguments.output)
     for name in arguments.names or BENCHMARKS:
         with Lab() as lab:

@@ -38,8 +38,7 @@ const struct command skip_gap_command = {
         "gap, so take a new one.\n"
         "While the daemon is down, it gives up a lost ring, or the part of one that is damaged or "
         "cannot be read, with any commits that were only there. With nothing else to skip, it "
-        "gives up damaged WAL of a "
-        "timeline that pmwal has since left.\n"
+        "gives up damaged WAL of a timeline that pmwal has since left.\n"
         "After an unsafe shutdown of the ring's device, it accepts the WAL that is left as all "
         "there is, so that a restore can finish without the primary.",
     .example = "pmwal skip-gap",

@@ -23,14 +23,15 @@ if TYPE_CHECKING:
 Status = dict[str, Any]
 Result = subprocess.CompletedProcess[str]
 
+BUILT_PROGRAM = Path(os.environ.get("PMWAL", system.REPOSITORY / "build" / "pmwal")).resolve()
+BUILD = BUILT_PROGRAM.parent
 CRASH_SIGNALS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE}
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
 
 
 def program() -> Path:
     """The program under test: $PMWAL, else build/pmwal."""
-    built = Path(os.environ.get("PMWAL", system.REPOSITORY / "build" / "pmwal"))
-    return system.runnable_copy(built.resolve())
+    return system.runnable_copy(BUILT_PROGRAM)
 
 
 class Pmwal(system.Service):

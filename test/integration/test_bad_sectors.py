@@ -1,7 +1,6 @@
 """A ring on a disk with a sector that cannot be read, for a while or for good."""
 
 import os
-from pathlib import Path
 
 import pytest
 
@@ -15,9 +14,9 @@ from harness.checks import (
     finish_segment,
     restored_notes,
 )
+from harness.pmwal import BUILD
 from harness.ring import IDENTITY, MEMORY_PAGE, STATE_SLOTS, WAL_START, offset_of, spoil
 
-BUILD = Path(os.environ.get("PMWAL", system.REPOSITORY / "build" / "pmwal")).resolve().parent
 NOTES = ["before", "victim", "later"]
 
 

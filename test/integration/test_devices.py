@@ -1,7 +1,6 @@
 """Persistent memory as it fails: bad blocks, poison and unsafe shutdowns, on a fake NVDIMM."""
 
 import json
-import os
 import re
 import shutil
 import urllib.request
@@ -17,9 +16,8 @@ from harness.checks import (
     catch_up,
     restored_notes,
 )
+from harness.pmwal import BUILD
 from harness.ring import IDENTITY, STATE_SLOTS, WAL_START, FakeNvdimm, offset_of
-
-BUILD = Path(os.environ.get("PMWAL", system.REPOSITORY / "build" / "pmwal")).resolve().parent
 
 
 @pytest.fixture

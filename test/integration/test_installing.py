@@ -2,13 +2,10 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness import system
-
-BUILD = Path(os.environ.get("PMWAL", system.REPOSITORY / "build" / "pmwal")).parent
+from harness.pmwal import BUILD
 
 pytestmark = pytest.mark.skipif(
     not (BUILD / "cmake_install.cmake").exists(), reason="PMWAL is not in a build directory"

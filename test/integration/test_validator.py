@@ -1,20 +1,17 @@
 """The validator and pg_waldump agree on WAL that real servers wrote, wherever it is cut."""
 
-import os
 import random
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness import MIB, PAGE, parse_lsn, system
 from harness.boundaries import UnfinishedRecord, end_wal_at
 from harness.checks import flip_bit
+from harness.pmwal import BUILD
 
 pytestmark = pytest.mark.versions
-
-BUILD = Path(os.environ.get("PMWAL", system.REPOSITORY / "build" / "pmwal")).parent
 
 
 class Sample:

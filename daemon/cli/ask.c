@@ -2,8 +2,8 @@
 
 #include <stdarg.h>
 
-#include "client/message_json.h"
-#include "text.h"
+#include "base/text.h"
+#include "cli/client/message_json.h"
 
 int ask_and_keep(const struct invocation *call, const Pmwal__Request *request,
                  Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply),

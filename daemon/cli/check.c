@@ -1,10 +1,10 @@
 /* pmwal check. */
-#include "check/check.h"
+#include "cli/check/check.h"
 
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/password.h"
 #include "config/conninfo.h"
-#include "text.h"
 
 /* The exit codes are those of monitoring plugins. */
 static const struct {
@@ -37,7 +37,7 @@ static void choose_primary(const struct invocation *call, struct checkup *checku
     if (strcmp(status->state, "stopped") == 0)
         return;
     AUTO_FREE char *own =
-        conninfo_without_secrets(settings->primary_conninfo, &(struct link_overrides){0});
+        conninfo_without_secrets(settings->primary_conninfo, &(struct conninfo_overrides){0});
     if (!option_given(call, "dbname") && own && strcmp(own, status->primary_conninfo) != 0)
         snprintf(settings->primary_conninfo, SETTING_TEXT_MAX, "%s", status->primary_conninfo);
     struct error ignored;
@@ -67,7 +67,7 @@ static void examine(const struct invocation *call, struct checkup *checkup)
     check_store(checkup);
     if (checkup->settings.stream)
         check_primary(checkup);
-    link_close(&checkup->primary);
+    connection_close(&checkup->primary);
 }
 
 static void print_findings(const struct findings *findings, enum severity worst,
@@ -102,7 +102,7 @@ static json_t *findings_json(const struct findings *findings)
 static int check(const struct invocation *call)
 {
     struct checkup checkup = {
-        .local = !call->server, .settings = call->settings, .primary = LINK_INIT};
+        .local = !call->server, .settings = call->settings, .primary = CONNECTION_INIT};
     examine(call, &checkup);
     CLEANUP(findings_free) struct findings findings = checkup.findings;
     enum severity worst = findings.worst == SEVERITY_NOTE ? SEVERITY_OK : findings.worst;

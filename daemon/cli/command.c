@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <stdarg.h>
 
-#include "text.h"
+#include "base/text.h"
 
 const char *option_value(const struct invocation *call, const char *name)
 {

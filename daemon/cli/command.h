@@ -7,8 +7,8 @@
 
 #include <stdio.h>
 
+#include "base/json.h"
 #include "config/load.h"
-#include "json.h"
 #include "store/store.h"
 
 enum exit_code {

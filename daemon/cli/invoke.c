@@ -2,10 +2,10 @@
 #include <assert.h>
 #include <getopt.h>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "config/conninfo.h"
-#include "socket_link.h"
-#include "text.h"
+#include "main/socket_link.h"
 
 /* getopt's code for an option without a letter is this plus the option's index. */
 #define LONG_ONLY 256

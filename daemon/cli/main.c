@@ -6,9 +6,9 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
+#include "base/text.h"
 #include "cli/commands.h"
-#include "receive/link.h"
-#include "text.h"
+#include "walreceiver/connection.h"
 
 /* How many of the words spell the command's name: all of its own, or none. */
 static int words_matched(const struct command *command, char **words)
@@ -85,7 +85,7 @@ static void occupy_standard_streams(void)
 /* exit() would tear down Kerberos and OpenSSL under a thread that is still inside them. */
 static int finish(int code)
 {
-    if (!link_has_abandoned_thread())
+    if (!connection_has_abandoned_thread())
         return code;
     fflush(NULL);
 #ifdef __SANITIZE_ADDRESS__

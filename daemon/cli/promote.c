@@ -1,7 +1,7 @@
 /* pmwal promote. */
 #include "cli/ask.h"
+#include "cli/failover/failover.h"
 #include "config/conninfo.h"
-#include "failover/failover.h"
 
 #define DEFAULT_TIMEOUT_S 60
 

@@ -1,7 +1,7 @@
 /* pmwal retire. */
+#include "base/text.h"
 #include "cli/ask.h"
 #include "cli/password.h"
-#include "text.h"
 
 static void show_retirement(const Pmwal__Reply *reply)
 {

@@ -3,7 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/password.h"
-#include "daemon.h"
+#include "main/daemon.h"
 
 static bool check_flags(const struct invocation *call, struct receiver_options *options,
                         struct error *err)
@@ -33,7 +33,7 @@ static bool has_terminal(void)
 
 /* The last of -w and -W decides. With neither, the primary does, if there is someone to ask. */
 static bool should_ask_password(const struct invocation *call,
-                                const struct link_overrides *overrides)
+                                const struct conninfo_overrides *overrides)
 {
     for (size_t i = call->option_count; i-- > 0;) {
         char letter = call->options[i].option->letter;
@@ -42,21 +42,22 @@ static bool should_ask_password(const struct invocation *call,
     }
     if (!call->settings.stream || !has_terminal())
         return false;
-    AUTO_LINK struct link trial = LINK_INIT;
+    AUTO_CONNECTION struct connection trial = CONNECTION_INIT;
     struct error ignored;
-    return !link_open(&trial, &call->settings, overrides, NULL, &ignored) && trial.needs_password;
+    return !connection_open(&trial, &call->settings, overrides, NULL, &ignored) &&
+           trial.needs_password;
 }
 
-static bool change_slot(const struct invocation *call, const struct link_overrides *overrides,
+static bool change_slot(const struct invocation *call, const struct conninfo_overrides *overrides,
                         struct error *err)
 {
-    AUTO_LINK struct link link = LINK_INIT;
+    AUTO_CONNECTION struct connection conn = CONNECTION_INIT;
     const char *slot = call->settings.slot;
-    if (!link_open(&link, &call->settings, overrides, NULL, err))
+    if (!connection_open(&conn, &call->settings, overrides, NULL, err))
         return false;
     if (option_given(call, "drop-slot"))
-        return link_drop_slot(&link, slot, false, err);
-    return link_create_slot(&link, slot, option_given(call, "if-not-exists"), err);
+        return connection_drop_slot(&conn, slot, false, err);
+    return connection_create_slot(&conn, slot, option_given(call, "if-not-exists"), err);
 }
 
 static int run(const struct invocation *call)

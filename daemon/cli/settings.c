@@ -8,7 +8,7 @@ static json_t *shown_value(const struct setting *setting, const struct settings 
     setting_format(setting, settings, text);
     if (setting->check != conninfo_check)
         return json_text(text);
-    AUTO_FREE char *harmless = conninfo_without_secrets(text, &(struct link_overrides){0});
+    AUTO_FREE char *harmless = conninfo_without_secrets(text, &(struct conninfo_overrides){0});
     return json_text(harmless);
 }
 

@@ -1,6 +1,6 @@
 /* pmwal slot list and drop. */
+#include "base/text.h"
 #include "cli/ask.h"
-#include "text.h"
 
 static void show_slots(const Pmwal__Reply *reply)
 {

@@ -1,10 +1,10 @@
 /* pmwal status. */
 #include <stdarg.h>
 
+#include "base/text.h"
+#include "cli/client/message_json.h"
+#include "cli/client/status.h"
 #include "cli/command.h"
-#include "client/message_json.h"
-#include "client/status.h"
-#include "text.h"
 
 #define WATCH_INTERVAL_S 1
 #define CLEAR_SCREEN "\033[H\033[J"

@@ -1,8 +1,8 @@
 /* pmwal user add, remove and list. */
 #include <libpq-fe.h>
 
+#include "base/text.h"
 #include "cli/ask.h"
-#include "text.h"
 
 /* libpq normalises the password as its clients will. It wants a connection object for that, but no
  * connection: one made from an invalid string never dials. */

@@ -35,7 +35,7 @@ static void write_pair(FILE *out, const char *keyword, const char *value)
     fputs(quote, out);
 }
 
-static char *rewrite(const char *text, const struct link_overrides *overrides, bool secrets)
+static char *rewrite(const char *text, const struct conninfo_overrides *overrides, bool secrets)
 {
     char *result = NULL;
     size_t size;
@@ -62,14 +62,14 @@ static char *rewrite(const char *text, const struct link_overrides *overrides, b
     return result;
 }
 
-char *conninfo_without_secrets(const char *text, const struct link_overrides *overrides)
+char *conninfo_without_secrets(const char *text, const struct conninfo_overrides *overrides)
 {
     return rewrite(text, overrides, false);
 }
 
 char *conninfo_moved(const char *text, const char *host, const char *port)
 {
-    return rewrite(text, &(struct link_overrides){.host = host, .port = port}, true);
+    return rewrite(text, &(struct conninfo_overrides){.host = host, .port = port}, true);
 }
 
 char *conninfo_value(const char *text, const char *keyword)

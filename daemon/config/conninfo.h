@@ -1,13 +1,13 @@
 /* libpq connection strings, handled so that no password shows. */
 #pragma once
 
-#include "receive/link.h"
+#include "walreceiver/connection.h"
 
 bool conninfo_check(const char *text, struct error *err);
 /* Whether the text, valid or not, may hold a password. */
 bool conninfo_may_be_secret(const char *text);
 /* The same connection as keywords and values, without its secrets. The caller frees it. */
-char *conninfo_without_secrets(const char *text, const struct link_overrides *overrides);
+char *conninfo_without_secrets(const char *text, const struct conninfo_overrides *overrides);
 /* The same with its secrets, and another host or port; either may be NULL. The caller frees it. */
 char *conninfo_moved(const char *text, const char *host, const char *port);
 /* NULL if the text does not set it. The caller frees it. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "archive/codec.h"
-#include "log.h"
+#include "base/log.h"
 #include "medium/medium.h"
 
 #define SETTING_TEXT_MAX 4096

@@ -4,7 +4,7 @@
 
 #include "config/address.h"
 #include "config/conninfo.h"
-#include "serve/accounts.h"
+#include "server/accounts.h"
 
 #define SETTING(field, kind)                                                                       \
     .name = #field, .offset = offsetof(struct settings, field),                                    \

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/text.h"
 #include "config/table.h"
-#include "text.h"
 
 struct unit {
     const char *name;

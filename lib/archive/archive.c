@@ -59,7 +59,7 @@ struct archive_file archive_listed(const struct archive *archive, struct catalog
                                                      codec_suffix(entry.codec))};
 }
 
-bool archive_find(struct archive *archive, const struct wal_geometry *geometry,
+bool archive_find(struct archive *archive, const struct cluster_identity *cluster,
                   struct wal_name name, struct archive_file *file, struct error *err)
 {
     struct catalog_entry entry;
@@ -70,7 +70,7 @@ bool archive_find(struct archive *archive, const struct wal_geometry *geometry,
     for (enum codec codec = 0; codec < CODEC_COUNT; codec++) {
         *file = archive_listed(archive, (struct catalog_entry){.name = name, .codec = codec});
         file->listed = false;
-        if (archive_examine(geometry, file, err))
+        if (archive_examine(cluster, file, err))
             return true;
         if (err->kind != ERROR_ABSENT)
             return false;

@@ -39,11 +39,11 @@ void archive_close(struct archive *archive);
 bool archive_parse_name(const char *text, struct wal_name *name, enum codec *codec);
 struct archive_file archive_listed(const struct archive *archive, struct catalog_entry entry);
 /* Judges a file that the catalog does not list by its content, and describes it. */
-bool archive_examine(const struct wal_geometry *geometry, struct archive_file *file,
+bool archive_examine(const struct cluster_identity *cluster, struct archive_file *file,
                      struct error *err);
 /* Finds a listed file, else examines an unlisted one of that name, else is ERROR_ABSENT.
  * With ERROR_DAMAGE, the file's name and path are set. */
-bool archive_find(struct archive *archive, const struct wal_geometry *geometry,
+bool archive_find(struct archive *archive, const struct cluster_identity *cluster,
                   struct wal_name name, struct archive_file *file, struct error *err);
 
 /* A fresh path for a temporary file on the archive's file system. */

@@ -36,7 +36,7 @@ static struct catalog_header new_header(bool damaged)
 {
     struct catalog_header header = {.version = CATALOG_VERSION, .damaged = damaged};
     memcpy(header.magic, CATALOG_MAGIC, sizeof(header.magic));
-    SEAL(&header);
+    SET_CHECKSUM(&header);
     return header;
 }
 
@@ -69,7 +69,7 @@ static size_t sift(struct catalog_entry *entries, size_t count, struct catalog_t
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         struct catalog_entry entry = entries[i];
-        if (IS_SEALED(&entry) && entry.codec < CODEC_COUNT && entry.name.timeline != 0 &&
+        if (CHECKSUM_MATCHES(&entry) && entry.codec < CODEC_COUNT && entry.name.timeline != 0 &&
             entry.name.kind >= WAL_HISTORY && entry.name.kind <= WAL_SKIPPED) {
             entry.checksum = i;
             entries[sound++] = entry;
@@ -83,7 +83,7 @@ static size_t sift(struct catalog_entry *entries, size_t count, struct catalog_t
             (entries[i].flags & ENTRY_REMOVED))
             continue;
         entries[kept] = entries[i];
-        SEAL(&entries[kept]);
+        SET_CHECKSUM(&entries[kept]);
         tally(totals, &entries[kept++], 1);
     }
     return kept;
@@ -112,7 +112,8 @@ bool catalog_reload(struct catalog *catalog, struct error *err)
     AUTO_FREE struct catalog_entry *entries = NULL;
     if (!read_file(catalog, &header, &entries, err))
         return false;
-    bool sound = IS_SEALED(&header) && !memcmp(header.magic, CATALOG_MAGIC, sizeof(header.magic));
+    bool sound =
+        CHECKSUM_MATCHES(&header) && !memcmp(header.magic, CATALOG_MAGIC, sizeof(header.magic));
     if (sound && header.version != CATALOG_VERSION) {
         fail(err, "\"%s\" has format version %u", catalog->path.text, header.version);
         return with_hint(err, "A later pmwal wrote it. Use that version.");
@@ -240,12 +241,12 @@ bool catalog_put(struct catalog *catalog, const struct catalog_entry *entries, s
                  struct error *err)
 {
     const char *path = catalog->path.text;
-    AUTO_FREE struct catalog_entry *sealed = calloc(count + 1, ENTRY_SIZE);
-    if (!sealed)
+    AUTO_FREE struct catalog_entry *intact = calloc(count + 1, ENTRY_SIZE);
+    if (!intact)
         return fail_memory(err);
     for (size_t i = 0; i < count; i++) {
-        sealed[i] = entries[i];
-        SEAL(&sealed[i]);
+        intact[i] = entries[i];
+        SET_CHECKSUM(&intact[i]);
     }
     if (catalog->recorded > 3 * catalog->count + 1024)
         catalog->unsure = true;
@@ -254,7 +255,7 @@ bool catalog_put(struct catalog *catalog, const struct catalog_entry *entries, s
 
     AUTO_CLOSE int fd = file_open(path, O_WRONLY, err);
     if (fd < 0 ||
-        !file_write(fd, path, (1 + catalog->recorded) * ENTRY_SIZE, sealed, count * ENTRY_SIZE,
+        !file_write(fd, path, (1 + catalog->recorded) * ENTRY_SIZE, intact, count * ENTRY_SIZE,
                     err) ||
         !file_sync(fd, path, err)) {
         catalog->unsure = true;
@@ -262,7 +263,7 @@ bool catalog_put(struct catalog *catalog, const struct catalog_entry *entries, s
         return false;
     }
     catalog->recorded += count;
-    apply(catalog, sealed, count);
+    apply(catalog, intact, count);
     return true;
 }
 

@@ -90,24 +90,24 @@ static bool examine_text(struct archive_reader *reader, struct catalog_entry *en
     return true;
 }
 
-static bool examine_wal(struct archive_reader *reader, const struct wal_geometry *geometry,
+static bool examine_wal(struct archive_reader *reader, const struct cluster_identity *cluster,
                         struct catalog_entry *entry, struct error *err)
 {
     const char *path = reader->path.text;
     struct wal_scan scan;
-    if (geometry->segment_size == 0)
+    if (cluster->segment_size == 0)
         return fail(err, "\"%s\" has not been taken into the store yet", path);
-    if (!wal_name_fits(geometry, entry->name))
+    if (!wal_name_fits(cluster, entry->name))
         return damaged(path, "misnamed for this cluster's segment size", err);
     AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
     if (!chunk)
         return fail_memory(err);
-    wal_scan_begin(&scan, geometry, entry->name.timeline,
-                   wal_cursor_at_segment(wal_name_start(geometry, entry->name)));
+    wal_scan_begin(&scan, cluster, entry->name.timeline,
+                   decoder_at_segment(wal_name_start(cluster, entry->name)));
     for (size_t got = CHUNK_SIZE; got == CHUNK_SIZE;) {
         if (!decoder_read(reader->decoder, chunk, CHUNK_SIZE, &got, err))
             return false;
-        if (scan.size + got > geometry->segment_size)
+        if (scan.size + got > cluster->segment_size)
             return damaged(path, "longer than a segment", err);
         wal_scan_add(&scan, chunk, got);
     }
@@ -115,14 +115,14 @@ static bool examine_wal(struct archive_reader *reader, const struct wal_geometry
         *err = scan.stop;
         return with_context(err, "could not use \"%s\"", path);
     }
-    if (scan.size < geometry->segment_size)
+    if (scan.size < cluster->segment_size)
         return damaged(path, "truncated", err);
     entry->length = wal_scan_length(&scan);
     entry->content_digest = wal_scan_digest(&scan);
     return true;
 }
 
-bool archive_examine(const struct wal_geometry *geometry, struct archive_file *file,
+bool archive_examine(const struct cluster_identity *cluster, struct archive_file *file,
                      struct error *err)
 {
     struct catalog_entry *entry = &file->entry;
@@ -133,6 +133,6 @@ bool archive_examine(const struct wal_geometry *geometry, struct archive_file *f
         return false;
     entry->stored_size = (uint32_t)size;
     entry->time = fstat(reader->fd, &status) == 0 ? status.st_mtime : time(NULL);
-    return wal_name_holds_wal(entry->name) ? examine_wal(reader, geometry, entry, err)
+    return wal_name_holds_wal(entry->name) ? examine_wal(reader, cluster, entry, err)
                                            : examine_text(reader, entry, err);
 }

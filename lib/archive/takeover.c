@@ -94,47 +94,47 @@ static bool padded_read(void *context, void *data, size_t size, struct error *er
 }
 
 /* An unfinished file may not have reached its header, and then says nothing. */
-static bool read_geometry(const struct archive *archive, const struct found_file *file,
-                          struct wal_geometry *geometry, struct error *err)
+static bool read_cluster(const struct archive *archive, const struct found_file *file,
+                         struct cluster_identity *cluster, struct error *err)
 {
     CLEANUP(padded_close) struct padded padded = {.fd = -1};
     uint8_t header[WAL_LONG_HEADER_SIZE];
-    *geometry = (struct wal_geometry){0};
+    *cluster = (struct cluster_identity){0};
     if (!padded_open(archive, file, &padded, err) ||
         !padded_read(&padded, header, sizeof(header), err))
         return false;
     if (file->cut_off && (padded.ended || all_zero(header, sizeof(header))))
         return true;
-    return wal_read_geometry(header, geometry, err) ||
+    return wal_read_identity(header, cluster, err) ||
            with_context(err, "could not use \"%s\"", padded.path.text);
 }
 
-bool archive_learn_geometry(struct archive *archive, struct wal_geometry *geometry,
-                            struct error *err)
+bool archive_learn_cluster(struct archive *archive, struct cluster_identity *cluster,
+                           struct error *err)
 {
     AUTO_ARRAY struct found_files files = {0};
     bool sound = find_wal_files(archive, &files, err);
-    *geometry = (struct wal_geometry){0};
+    *cluster = (struct cluster_identity){0};
     FOR_EACH (file, &files) {
-        if (!read_geometry(archive, file, geometry, err))
+        if (!read_cluster(archive, file, cluster, err))
             sound = false;
-        else if (geometry->segment_size != 0)
+        else if (cluster->segment_size != 0)
             return true;
     }
     return sound;
 }
 
-static bool stage_padded(struct archive *archive, const struct wal_geometry *geometry,
+static bool stage_padded(struct archive *archive, const struct cluster_identity *cluster,
                          const struct found_file *file, struct padded *padded,
                          struct archive_file *staged, struct error *err)
 {
-    struct byte_source source = {padded_read, padded, geometry->segment_size};
+    struct byte_source source = {padded_read, padded, cluster->segment_size};
     struct wal_scan scan;
     char beyond;
-    if (!wal_name_fits(geometry, file->name))
+    if (!wal_name_fits(cluster, file->name))
         return fail_as(err, ERROR_DAMAGE, "its name does not fit the cluster's segment size");
-    wal_scan_begin(&scan, geometry, file->name.timeline,
-                   wal_cursor_at_segment(wal_name_start(geometry, file->name)));
+    wal_scan_begin(&scan, cluster, file->name.timeline,
+                   decoder_at_segment(wal_name_start(cluster, file->name)));
     if (!archive_stage(archive, file->name, (struct compression){.codec = CODEC_NONE}, &source,
                        &scan, staged, err) ||
         !padded_read(padded, &beyond, 1, err))
@@ -145,7 +145,7 @@ static bool stage_padded(struct archive *archive, const struct wal_geometry *geo
     return !scan.stopped || scan.stop.kind != ERROR_CONFLICT;
 }
 
-static bool complete(struct archive *archive, const struct wal_geometry *geometry,
+static bool complete(struct archive *archive, const struct cluster_identity *cluster,
                      const struct found_file *file, struct error *err)
 {
     CLEANUP(padded_close) struct padded padded = {.fd = -1};
@@ -155,16 +155,16 @@ static bool complete(struct archive *archive, const struct wal_geometry *geometr
     if (!padded_open(archive, file, &padded, err) ||
         !file_size(padded.fd, padded.path.text, &size, err))
         return false;
-    if (file->codec == CODEC_NONE && size >= geometry->segment_size)
+    if (file->codec == CODEC_NONE && size >= cluster->segment_size)
         return true;
-    if (!stage_padded(archive, geometry, file, &padded, &staged, err))
+    if (!stage_padded(archive, cluster, file, &padded, &staged, err))
         return with_context(err, "could not use \"%s\"", padded.path.text);
     if (file->codec == CODEC_NONE)
         return file_rename(staged.path.text, plain.path.text, err);
 
     /* An interrupted takeover, or a run with other compression, may have left a plain one too. */
     plain.listed = false;
-    bool has_plain = archive_examine(geometry, &plain, err);
+    bool has_plain = archive_examine(cluster, &plain, err);
     if (!has_plain && err->kind != ERROR_ABSENT)
         return false;
     if (!has_plain || plain.entry.length < staged.entry.length) {
@@ -178,7 +178,7 @@ static bool complete(struct archive *archive, const struct wal_geometry *geometr
     return archive_set_aside(archive, &original, err);
 }
 
-bool archive_complete_partials(struct archive *archive, const struct wal_geometry *geometry,
+bool archive_complete_partials(struct archive *archive, const struct cluster_identity *cluster,
                                struct error *err)
 {
     AUTO_ARRAY struct found_files files = {0};
@@ -186,7 +186,7 @@ bool archive_complete_partials(struct archive *archive, const struct wal_geometr
     if (!find_wal_files(archive, &files, err))
         return false;
     FOR_EACH (file, &files) {
-        if (file->cut_off && !complete(archive, geometry, file, err))
+        if (file->cut_off && !complete(archive, cluster, file, err))
             return false;
     }
     return true;

@@ -44,14 +44,14 @@ static uint64_t inode_of(const char *path)
     return stat(path, &status) == 0 ? status.st_ino : 0;
 }
 
-bool unlisted_examine(const struct archive *archive, const struct wal_geometry *geometry,
+bool unlisted_examine(const struct archive *archive, const struct cluster_identity *cluster,
                       struct unlisted_file *unlisted, struct error *err)
 {
     struct archive_file file = archive_listed(archive, unlisted->entry);
     unlisted->inode = inode_of(file.path.text);
     AUTO_CLOSE int fd = file_open(file.path.text, O_RDONLY | O_NONBLOCK, err);
     unlisted->sound =
-        fd >= 0 && archive_examine(geometry, &file, err) && file_sync(fd, file.path.text, err);
+        fd >= 0 && archive_examine(cluster, &file, err) && file_sync(fd, file.path.text, err);
     unlisted->entry = file.entry;
     return unlisted->sound;
 }

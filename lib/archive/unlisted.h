@@ -18,7 +18,7 @@ struct unlisted_files {
 /* Reads the directory, and passes over stray names. In the catalog's order, plain files first. */
 bool archive_unlisted(struct archive *archive, struct unlisted_files *files, struct error *err);
 /* Judges a file by its content, and syncs it. ERROR_ABSENT if it has gone. */
-bool unlisted_examine(const struct archive *archive, const struct wal_geometry *geometry,
+bool unlisted_examine(const struct archive *archive, const struct cluster_identity *cluster,
                       struct unlisted_file *file, struct error *err);
 /* Lists the sound files that are still there and still unlisted, and adds their number. */
 bool archive_adopt(struct archive *archive, const struct unlisted_file *files, size_t count,

@@ -155,11 +155,11 @@ struct medium *mapped_open(const struct medium *base, bool emulate, struct error
     }
     if (emulate) {
         mapped->medium.persist = PERSIST_EMULATE;
-        mapped->medium.caveat = "persist is set to emulate";
+        mapped->medium.warning = "persist is set to emulate";
     } else if (switched_on("PMEM_IS_PMEM_FORCE")) {
-        mapped->medium.caveat = "PMEM_IS_PMEM_FORCE is set";
+        mapped->medium.warning = "PMEM_IS_PMEM_FORCE is set";
     } else if (switched_on("PMEM_NO_FLUSH")) {
-        mapped->medium.caveat = "PMEM_NO_FLUSH is set";
+        mapped->medium.warning = "PMEM_NO_FLUSH is set";
     }
     return &TAKE(mapped)->medium;
 }

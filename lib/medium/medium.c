@@ -56,7 +56,7 @@ static struct medium *open_for_writing(const struct medium *base, struct error *
         fail(err, "device \"%s\" can only be used with persist = pmem", path);
         return NULL;
     }
-    if (automatic && base->caveat) {
+    if (automatic && base->warning) {
         fail(err, "\"%s\" is on a file system in RAM, which does not survive a power cut",
              path_parent(path).text);
         with_hint(err, "Put the ring on a disk or on persistent memory. For tests, set "
@@ -101,7 +101,7 @@ static bool open_medium(const char *path, enum persist persist, bool writable,
     if (base.size < MEDIUM_BLOCK_MAX)
         return fail_as(err, ERROR_DAMAGE, "\"%s\" is too short to be a ring", path);
     if (!device && path_is_volatile(path))
-        base.caveat = "its file system is in RAM";
+        base.warning = "its file system is in RAM";
 
     *medium = writable ? open_for_writing(&base, err) : open_for_reading(&base, err);
     if (*medium)

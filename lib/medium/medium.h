@@ -39,7 +39,7 @@ struct medium_ops {
 struct medium {
     const struct medium_ops *ops;
     enum persist persist; /* never PERSIST_AUTO */
-    const char *caveat;   /* why it does not survive a power cut, or NULL */
+    const char *warning;  /* why it does not survive a power cut, or NULL */
     bool mapped;          /* a barrier is a fence, not a trip to a device */
     uint64_t size;
     size_t block_size;

@@ -20,7 +20,7 @@ bool ring_write(struct ring *ring, lsn_t lsn, const void *data, size_t size, str
             struct medium *medium = ring->copy[i];
             if (!medium->ops->write(medium, ring_offset(ring, lsn + done),
                                     (const char *)data + done, run, err)) {
-                ring->failed = true;
+                ring_note(ring, RING_UNSOUND);
                 return false;
             }
         }
@@ -33,7 +33,7 @@ bool ring_barrier(struct ring *ring, struct error *err)
 {
     for (size_t i = 0; i < ring->copies; i++) {
         if (!ring->copy[i]->ops->barrier(ring->copy[i], err)) {
-            ring->failed = true;
+            ring_note(ring, RING_UNSOUND);
             return false;
         }
     }
@@ -46,7 +46,7 @@ bool ring_erase(struct ring *ring, lsn_t from, lsn_t to, struct error *err)
         return true;
     AUTO_FREE void *zeros = calloc(CHUNK_SIZE, 1);
     if (!zeros) {
-        ring->failed = true;
+        ring_note(ring, RING_UNSOUND);
         return fail_memory(err);
     }
     /* No page is written in two parts, which would fail on a bad sector. */
@@ -60,21 +60,18 @@ bool ring_erase(struct ring *ring, lsn_t from, lsn_t to, struct error *err)
 struct ring_state ring_current_state(struct ring *ring)
 {
     struct ring_state state = ring->recorded;
-    state.mark = ring->mark;
-    if (state.owed <= state.mark.end)
-        state.owed = 0;
-    if (state.base.position != ring->base) {
-        HOLD(&ring->mutex);
-        state.base = ring->shown.base;
-    }
+    state.last = ring->last;
+    if (state.lost_end <= state.last.end)
+        state.lost_end = 0;
+    state.base = *ring_base_slot(ring, ring->base);
     return state;
 }
 
-struct wal_cursor ring_resume_cursor(const struct ring *ring, const struct ring_state *state)
+struct decoder_state ring_resume_decoder(const struct ring *ring, const struct ring_state *state)
 {
-    if (state->mark.end <= state->base.position)
+    if (state->last.end <= state->base.position)
         return state->base;
-    return wal_cursor_at_mark(&ring->identity.owner.geometry, state->mark);
+    return decoder_after_record(&ring->identity.owner.cluster, state->last);
 }
 
 /* Only a recorded base frees room, so that recovery never starts in bytes that were overwritten. */
@@ -92,14 +89,14 @@ static bool record_progress(struct ring *ring, lsn_t needed, struct error *err)
     return true;
 }
 
-struct wal_cursor ring_cursor(const struct ring *ring)
+struct decoder_state ring_decoder(const struct ring *ring)
 {
-    return ring->checker.cursor;
+    return ring->checker.decoder;
 }
 
-struct wal_mark ring_mark(const struct ring *ring)
+struct last_record ring_last_record(const struct ring *ring)
 {
-    return ring->mark;
+    return ring->last;
 }
 
 lsn_t ring_limit(const struct ring *ring)
@@ -112,17 +109,12 @@ uint64_t ring_room(const struct ring *ring)
     return ring->base + ring_capacity(ring) - ring->written;
 }
 
-bool ring_has_failed(const struct ring *ring)
-{
-    return ring->failed;
-}
-
 /* No CRC covers a record that the primary abandoned, so recovery could not tell that it was torn.
  * It must be durable before the page that overwrites the rest of it. */
 static bool write_in_order(struct ring *ring, lsn_t lsn, const char *data, size_t size,
                            struct error *err)
 {
-    size_t page_size = ring->identity.owner.geometry.page_size;
+    size_t page_size = ring->identity.owner.cluster.page_size;
     size_t done = 0;
     for (size_t page = align_up(lsn, page_size) - lsn; page < size; page += page_size) {
         if (!wal_page_may_overwrite(data + page, size - page))
@@ -138,8 +130,8 @@ static bool write_in_order(struct ring *ring, lsn_t lsn, const char *data, size_
 bool ring_append(struct ring *ring, const void *data, size_t size, struct error *err)
 {
     lsn_t lsn = ring->written;
-    assert(!ring->failed && !ring->recorded.vacant && size <= ring_room(ring));
-    assert(lsn == ring->checker.cursor.position);
+    assert(ring_takes_wal(ring->phase) && size <= ring_room(ring));
+    assert(lsn == ring->checker.decoder.position);
     if (lsn + size > ring->recorded.limit && !record_progress(ring, lsn + size, err))
         return false;
     if (!wal_check(&ring->checker, data, size, err))
@@ -147,16 +139,16 @@ bool ring_append(struct ring *ring, const void *data, size_t size, struct error 
     ring->written += size;
     if (!write_in_order(ring, lsn, data, size, err))
         return false;
-    ring->appended = ring->checker.cursor.mark;
+    ring->appended = ring->checker.decoder.last;
     return true;
 }
 
 bool ring_commit(struct ring *ring, struct error *err)
 {
-    assert(!ring->failed && ring->mark.end <= ring->appended.end);
+    assert(ring_takes_wal(ring->phase) && ring->last.end <= ring->appended.end);
     if (!ring_barrier(ring, err))
         return false;
-    ring->mark = ring->appended;
+    ring->last = ring->appended;
     bool unchecked = ring_resumes_unchecked(&ring->recorded);
     if ((ring->mapped || unchecked) && !ring_record(ring, err))
         return false;
@@ -165,14 +157,14 @@ bool ring_commit(struct ring *ring, struct error *err)
         !ring_store_state(ring, ring->recorded, err))
         return false;
     atomic_store_explicit(&ring->stored, ring->written, memory_order_release);
-    atomic_store_explicit(&ring->end, ring->mark.end, memory_order_release);
+    atomic_store_explicit(&ring->end, ring->last.end, memory_order_release);
     return true;
 }
 
 bool ring_record(struct ring *ring, struct error *err)
 {
-    if (ring->failed || ring->recorded.vacant ||
-        (ring->recorded.mark.end == ring->mark.end && ring->recorded.base.position == ring->base))
+    if (!ring_takes_wal(ring->phase) ||
+        (ring->recorded.last.end == ring->last.end && ring->recorded.base.position == ring->base))
         return true;
     return record_progress(ring, ring->written, err);
 }
@@ -185,7 +177,7 @@ static bool cut_off(struct ring *ring, lsn_t lsn, struct error *err)
     AUTO_FREE void *bytes = malloc(size);
     if (!bytes || !ring_barrier(ring, err) ||
         !first->ops->read(first, ring_offset(ring, lsn), bytes, size, err)) {
-        ring->failed = true;
+        ring_note(ring, RING_UNSOUND);
         return bytes ? false : fail_memory(err);
     }
     memset(bytes, 0, sizeof(uint64_t));
@@ -196,14 +188,14 @@ static bool cut_off(struct ring *ring, lsn_t lsn, struct error *err)
 bool ring_rewind(struct ring *ring, struct error *err)
 {
     struct ring_state state = ring_current_state(ring);
-    struct wal_cursor cursor = ring_resume_cursor(ring, &state);
-    assert(!ring->failed);
-    ring->stored = cursor.position;
-    if ((ring->appended.end > cursor.position && !cut_off(ring, cursor.position, err)) ||
-        !ring_erase(ring, cursor.position, ring->written, err))
+    struct decoder_state decoder = ring_resume_decoder(ring, &state);
+    assert(ring_takes_wal(ring->phase));
+    ring->stored = decoder.position;
+    if ((ring->appended.end > decoder.position && !cut_off(ring, decoder.position, err)) ||
+        !ring_erase(ring, decoder.position, ring->written, err))
         return false;
-    ring->checker.cursor = cursor;
-    ring->appended = ring->mark;
-    ring->written = cursor.position;
+    ring->checker.decoder = decoder;
+    ring->appended = ring->last;
+    ring->written = decoder.position;
     return true;
 }

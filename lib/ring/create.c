@@ -4,10 +4,10 @@
 #include "ring/internal.h"
 #include "util/digest.h"
 
-bool ring_capacity_for(const struct ring_paths *paths, const struct wal_geometry *geometry,
+bool ring_capacity_for(const struct ring_paths *paths, const struct cluster_identity *cluster,
                        uint64_t size, uint64_t *capacity, struct error *err)
 {
-    uint64_t least = (uint64_t)RING_SEGMENTS_MIN * geometry->segment_size;
+    uint64_t least = (uint64_t)RING_SEGMENTS_MIN * cluster->segment_size;
     size = max_u64(size, least);
     for (size_t i = 0; i < paths->count; i++) {
         const char *path = paths->copy[i].text;
@@ -21,7 +21,7 @@ bool ring_capacity_for(const struct ring_paths *paths, const struct wal_geometry
                         (RING_HEADER_SIZE + least) / MIB);
         size = min_u64(size, device->size - RING_HEADER_SIZE);
     }
-    *capacity = align_down(size, geometry->segment_size);
+    *capacity = align_down(size, cluster->segment_size);
     return true;
 }
 
@@ -63,7 +63,7 @@ bool ring_path_is_available(const char *path, const uint8_t *store_id, struct er
     }
     if (!ring_load_state(&medium, 1, &identity, &state, err))
         return false;
-    if (state.vacant)
+    if (state.empty)
         return true;
     fail_as(err, ERROR_CONFLICT, "ring \"%s\" holds WAL, but the store does not use it", path);
     return with_hint(err, "Move it away, or choose another ring_path.");
@@ -78,7 +78,7 @@ static bool open_draft(const char *path, const char *draft, uint64_t size, enum 
     return with_context(err, "could not set up ring \"%s\"", path);
 }
 
-bool ring_probe(const char *path, enum persist persist, enum persist *chosen, const char **caveat,
+bool ring_probe(const char *path, enum persist persist, enum persist *chosen, const char **warning,
                 struct error *err)
 {
     AUTO_MEDIUM struct medium *medium = NULL;
@@ -89,7 +89,7 @@ bool ring_probe(const char *path, enum persist persist, enum persist *chosen, co
                   !file_remove(draft.text, err))
         return false;
     *chosen = medium->persist;
-    *caveat = medium->caveat;
+    *warning = medium->warning;
     return true;
 }
 
@@ -101,8 +101,8 @@ static bool put(struct medium *medium, uint64_t offset, const void *data, size_t
 
 static bool put_first_state(struct medium *medium, struct error *err)
 {
-    struct ring_state state = {.sequence = 1, .vacant = true};
-    SEAL(&state);
+    struct ring_state state = {.sequence = 1, .empty = true};
+    SET_CHECKSUM(&state);
     return ring_put_state(medium, &state, err);
 }
 
@@ -145,7 +145,7 @@ bool ring_create(const struct ring_paths *paths, const struct ring_owner *owner,
     struct ring_identity identity = {
         .version = RING_VERSION, .owner = *owner, .capacity = capacity};
     memcpy(identity.magic, RING_MAGIC, sizeof(identity.magic));
-    SEAL(&identity);
+    SET_CHECKSUM(&identity);
     for (size_t i = 0; i < paths->count; i++) {
         const char *path = paths->copy[i].text;
         if (!ring_path_is_available(path, owner->store_id, err) ||

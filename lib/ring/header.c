@@ -14,15 +14,15 @@ bool ring_read_identity(struct medium *medium, struct ring_identity *identity, s
         return false;
     if (memcmp(identity->magic, RING_MAGIC, sizeof(identity->magic)) != 0)
         return fail_as(err, ERROR_DAMAGE, "\"%s\" is not a pmwal ring", path);
-    if (!IS_SEALED(identity))
+    if (!CHECKSUM_MATCHES(identity))
         return fail_as(err, ERROR_DAMAGE, "the header of ring \"%s\" is damaged", path);
     if (identity->version != RING_VERSION) {
         fail(err, "ring \"%s\" has format version %u", path, identity->version);
         return with_hint(err, "A later pmwal wrote it. Use that version.");
     }
-    const struct wal_geometry *geometry = &identity->owner.geometry;
-    if (!wal_geometry_is_valid(geometry) || identity->capacity % geometry->segment_size != 0 ||
-        identity->capacity / geometry->segment_size < RING_SEGMENTS_MIN)
+    const struct cluster_identity *cluster = &identity->owner.cluster;
+    if (!cluster_identity_is_valid(cluster) || identity->capacity % cluster->segment_size != 0 ||
+        identity->capacity / cluster->segment_size < RING_SEGMENTS_MIN)
         return fail_as(err, ERROR_DAMAGE, "the header of ring \"%s\" is invalid", path);
     return true;
 }
@@ -30,11 +30,11 @@ bool ring_read_identity(struct medium *medium, struct ring_identity *identity, s
 static bool state_is_sound(const struct ring_state *state, const struct ring_identity *identity)
 {
     lsn_t base = state->base.position;
-    return IS_SEALED(state) && state->sequence != 0 &&
-           wal_cursor_is_sound(&identity->owner.geometry, &state->base) &&
+    return CHECKSUM_MATCHES(state) && state->sequence != 0 &&
+           decoder_is_sound(&identity->owner.cluster, &state->base) &&
            base < UINT64_MAX - 2 * identity->capacity && state->limit >= base &&
-           (state->vacant || state->limit <= base + identity->capacity) &&
-           state->mark.end <= state->limit;
+           (state->empty || state->limit <= base + identity->capacity) &&
+           state->last.end <= state->limit;
 }
 
 /* Keeps the newest state. An I/O error proves no damage, so it takes a sound copy to excuse one. */
@@ -103,33 +103,15 @@ bool ring_store_state(struct ring *ring, struct ring_state state, struct error *
 {
     /* After a failure the same slot is written again, so the other always holds a good state. */
     state.sequence = ring->recorded.sequence + 1;
-    SEAL(&state);
+    SET_CHECKSUM(&state);
     for (size_t i = 0; i < ring->copies; i++) {
         if (!ring_put_state(ring->copy[i], &state, err)) {
-            ring->failed = true;
+            ring_note(ring, RING_UNSOUND);
             return false;
         }
     }
     ring->recorded = state;
     return true;
-}
-
-void ring_assume(struct ring *ring, const struct ring_state *state)
-{
-    struct wal_cursor cursor = ring_resume_cursor(ring, state);
-    ring->checker = wal_checker_at(&ring->identity.owner.geometry, state->timeline, cursor);
-    ring->mark = ring->appended = state->mark;
-    ring->written = cursor.position;
-
-    HOLD(&ring->mutex);
-    ring->shown = (struct ring_view){.timeline = state->timeline,
-                                     .epoch = state->epoch,
-                                     .vacant = state->vacant,
-                                     .base = state->base,
-                                     .owed = state->owed};
-    ring->base = state->base.position;
-    ring->end = state->mark.end;
-    ring->stored = cursor.position;
 }
 
 static bool check_owner(const struct ring_identity *identity, const struct ring_owner *owner,
@@ -173,7 +155,7 @@ bool ring_refresh(struct ring *ring, struct error *err)
 {
     if (!ring_load_state(ring->copy, ring->copies, &ring->identity, &ring->recorded, err))
         return false;
-    ring_assume(ring, &ring->recorded);
+    ring_assume(ring, &ring->recorded, RING_LOADED);
     return true;
 }
 
@@ -197,7 +179,11 @@ bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, e
         ring->mapped &= (*medium)->mapped;
         (*medium)->salvaging = access & RING_SALVAGE;
     }
-    if (!read_identities(ring, owner, err) || !ring_refresh(ring, err))
+    if (!read_identities(ring, owner, err))
+        return false;
+    if (!(ring->bases = calloc(ring_base_slots(ring), sizeof(*ring->bases))))
+        return fail_memory(err);
+    if (!ring_refresh(ring, err))
         return false;
     for (size_t i = 0; writable && i < ring->copies; i++) {
         struct medium *medium = ring->copy[i];
@@ -222,6 +208,7 @@ void ring_close(struct ring **ring)
         medium_close(&(*ring)->copy[i]);
     pthread_cond_destroy(&(*ring)->cleared);
     pthread_mutex_destroy(&(*ring)->mutex);
+    free((*ring)->bases);
     free(TAKE(*ring));
 }
 

@@ -30,12 +30,12 @@ struct ring_state {
     uint64_t sequence;
     uint32_t timeline;
     uint32_t epoch;
-    uint32_t vacant;
+    uint32_t empty;
     uint32_t repairing;
     lsn_t limit;
-    lsn_t owed;
-    struct wal_mark mark;
-    struct wal_cursor base;
+    lsn_t lost_end;
+    struct last_record last;
+    struct decoder_state base;
     uint8_t spare[32];
     uint64_t checksum;
 };
@@ -52,22 +52,35 @@ struct ring {
     /* The writer's own. */
     struct ring_state recorded;
     struct wal_checker checker;
-    struct wal_mark appended; /* becomes the mark at the next commit */
-    struct wal_mark mark;
+    struct last_record appended; /* becomes the mark at the next commit */
+    struct last_record last;
     lsn_t written;
-    bool failed;
 
     /* A commit moves only atomics, so it never waits for a reader that holds the mutex. */
     pthread_mutex_t mutex;
-    struct ring_view shown;
+    _Atomic enum ring_phase phase;
     _Atomic lsn_t base, end, stored;
-    uint32_t clearings; /* under the mutex */
+    struct decoder_state *bases;         /* see ring_base_slot */
+    uint32_t timeline, epoch, clearings; /* these and lost_end are under the mutex */
+    lsn_t lost_end;
     pthread_cond_t cleared;
 };
 
 static inline uint64_t ring_offset(const struct ring *ring, lsn_t lsn)
 {
     return RING_HEADER_SIZE + lsn % ring->identity.capacity;
+}
+
+static inline size_t ring_base_slots(const struct ring *ring)
+{
+    return ring->identity.capacity / ring->identity.owner.cluster.segment_size + 1;
+}
+
+/* The decoder state of a base. It is stored before the base moves there, and the writer reads it
+ * without the mutex: the base cannot advance by more than the capacity until the writer goes on. */
+static inline struct decoder_state *ring_base_slot(const struct ring *ring, lsn_t base)
+{
+    return &ring->bases[base / ring->identity.owner.cluster.segment_size % ring_base_slots(ring)];
 }
 
 /* How many of these bytes lie before the ring wraps. */
@@ -80,7 +93,7 @@ static inline size_t ring_run(const struct ring *ring, lsn_t lsn, size_t size)
  * is torn, so it counts only once its end is recorded. */
 static inline bool ring_resumes_unchecked(const struct ring_state *state)
 {
-    return state->mark.end <= state->base.position &&
+    return state->last.end <= state->base.position &&
            (state->base.phase == WAL_UNKNOWN || state->base.phase == WAL_SKIPPING);
 }
 
@@ -94,8 +107,22 @@ bool ring_put_state(struct medium *medium, const struct ring_state *state, struc
 bool ring_put_header(struct ring *ring, struct medium *medium, struct error *err);
 /* Records a state in every copy, durably, as the successor of ring->recorded. */
 bool ring_store_state(struct ring *ring, struct ring_state state, struct error *err);
-/* Sets the writer and the view to this state, with nothing after its mark. */
-void ring_assume(struct ring *ring, const struct ring_state *state);
+
+/* phase.c */
+enum ring_event {
+    RING_LOADED,      /* its state was read from the medium */
+    RING_DAMAGE_SEEN, /* by any thread */
+    RING_UNSOUND,     /* a write has failed, or a recovery has begun */
+    RING_END_TRUSTED, /* it cannot be recovered, but its recorded end is exact */
+    RING_RECOVERED,
+    RING_ARCHIVED,
+    RING_RESTARTED,
+    RING_EVENTS,
+};
+
+void ring_note(struct ring *ring, enum ring_event event);
+/* Also sets the writer and the view to this state, with nothing after its last record. */
+void ring_assume(struct ring *ring, const struct ring_state *state, enum ring_event event);
 
 /* poison.c: clears what would keep the header of this copy from being written. */
 bool ring_clear_header(struct ring *ring, struct medium *medium, struct error *err);
@@ -108,4 +135,4 @@ bool ring_erase(struct ring *ring, lsn_t from, lsn_t to, struct error *err);
 /* The recorded state, brought up to date. */
 struct ring_state ring_current_state(struct ring *ring);
 /* The cursor from which a ring in this state goes on. */
-struct wal_cursor ring_resume_cursor(const struct ring *ring, const struct ring_state *state);
+struct decoder_state ring_resume_decoder(const struct ring *ring, const struct ring_state *state);

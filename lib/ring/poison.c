@@ -55,7 +55,7 @@ bool ring_clear_unreadable(struct ring *ring, struct error *err)
         struct medium *medium = ring->copy[i];
         if (!medium->poisoned)
             continue;
-        ring->failed = true;
+        ring_note(ring, RING_UNSOUND);
         tell_readers(ring);
         bool cleared = medium_clear_unreadable(medium, used_size(ring), err);
         tell_readers(ring);
@@ -71,7 +71,7 @@ bool ring_clear_listed(struct ring *ring, struct error *err)
         struct medium *medium = ring->copy[i];
         if (medium->mapped && (!medium_clear_listed(medium, used_size(ring), err) ||
                                !ring_put_header(ring, medium, err))) {
-            ring->failed = true;
+            ring_note(ring, RING_UNSOUND);
             return false;
         }
     }

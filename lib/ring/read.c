@@ -7,21 +7,26 @@
 struct ring_view ring_view(struct ring *ring)
 {
     HOLD(&ring->mutex);
-    struct ring_view view = ring->shown;
-    view.clearings = ring->clearings;
-    view.copy = ring->best_copy;
+    struct ring_view view = {.phase = ring->phase,
+                             .timeline = ring->timeline,
+                             .epoch = ring->epoch,
+                             .clearings = ring->clearings,
+                             .copy = ring->best_copy,
+                             .base = *ring_base_slot(ring, ring->base),
+                             .lost_end = ring->lost_end};
+    /* In this order, since a commit moves them in the other. */
     view.end = ring->end;
     view.stored = ring->stored;
-    if (view.owed <= view.end)
-        view.owed = 0;
+    if (view.lost_end <= view.end)
+        view.lost_end = 0;
     return view;
 }
 
-void ring_release(struct ring *ring, struct wal_cursor base)
+void ring_release(struct ring *ring, struct decoder_state base)
 {
     HOLD(&ring->mutex);
     assert(base.position > ring->base && base.position <= ring->stored);
-    ring->shown.base = base;
+    *ring_base_slot(ring, base.position) = base;
     ring->base = base.position;
 }
 
@@ -46,8 +51,7 @@ static bool is_still_there(struct ring *ring, const struct ring_view *view, lsn_
         /* A reader that started over at once would use up its tries within one clearing. */
         while (ring->clearings % 2 != 0)
             pthread_cond_wait(&ring->cleared, &ring->mutex);
-        if (ring->shown.epoch == view->epoch && lsn >= ring->base &&
-            ring->clearings == view->clearings)
+        if (ring->epoch == view->epoch && lsn >= ring->base && ring->clearings == view->clearings)
             return true;
     } else if (!ring_load_state(ring->copy, ring->copies, &ring->identity, &state, err)) {
         return false;
@@ -70,20 +74,20 @@ bool ring_read(struct ring *ring, const struct ring_view *view, lsn_t lsn, void 
     return is_still_there(ring, view, lsn, err);
 }
 
-bool ring_check(struct ring *ring, const struct ring_view *view, struct wal_cursor *cursor,
+bool ring_check(struct ring *ring, const struct ring_view *view, struct decoder_state *decoder,
                 lsn_t until, struct error *err)
 {
     struct wal_checker checker =
-        wal_checker_at(&ring->identity.owner.geometry, view->timeline, *cursor);
+        wal_checker_at(&ring->identity.owner.cluster, view->timeline, *decoder);
     AUTO_FREE void *chunk = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE);
     if (!chunk)
         return fail_memory(err);
-    while (checker.cursor.mark.end < until) {
-        lsn_t lsn = checker.cursor.position;
+    while (checker.decoder.last.end < until) {
+        lsn_t lsn = checker.decoder.position;
         if (lsn >= view->end)
             return fail_as(err, ERROR_DAMAGE,
                            "ring \"%s\" is damaged: the record after " LSN_FORMAT " has no end",
-                           ring->copy[view->copy]->path.text, LSN_ARGS(checker.cursor.mark.end));
+                           ring->copy[view->copy]->path.text, LSN_ARGS(checker.decoder.last.end));
         size_t size = min_u64(CHUNK_SIZE, view->end - lsn);
         if (!ring_read(ring, view, lsn, chunk, size, err))
             return false;
@@ -93,7 +97,7 @@ bool ring_check(struct ring *ring, const struct ring_view *view, struct wal_curs
             return with_context(err, "ring \"%s\" is damaged", ring->copy[view->copy]->path.text);
         }
     }
-    *cursor = checker.cursor;
+    *decoder = checker.decoder;
     return true;
 }
 

@@ -20,7 +20,7 @@ enum stop {
 struct surveyor {
     struct ring *ring;
     struct ring_state state;
-    struct ring_survey *survey;
+    struct ring_scan *survey;
     uint8_t *good; /* these two have room for a chunk and a block */
     uint8_t *other;
     enum stop stop[OVERLAY + 1]; /* of the last scan of each source */
@@ -44,36 +44,36 @@ static bool read_source(struct surveyor *s, size_t source, lsn_t lsn, size_t siz
 }
 
 /* A page of a switch's padding that is given up held nothing, so the WAL after it still counts. */
-static bool replace_padding(struct surveyor *s, size_t source, const struct wal_cursor *cursor,
+static bool replace_padding(struct surveyor *s, size_t source, const struct decoder_state *decoder,
                             size_t size, struct error *err)
 {
     if (source == OVERLAY || !s->ring->writable || !s->ring->copy[source]->salvaging ||
-        err->kind != ERROR_DAMAGE || cursor->phase != WAL_SWITCHING || size != PAGE)
+        err->kind != ERROR_DAMAGE || decoder->phase != WAL_SWITCHING || size != PAGE)
         return false;
     memset(s->good, 0, size);
-    return ring_write(s->ring, cursor->position, s->good, size, err) && ring_barrier(s->ring, err);
+    return ring_write(s->ring, decoder->position, s->good, size, err) && ring_barrier(s->ring, err);
 }
 
 /* Follows valid WAL in one source. Why it ends goes to survey->cause. */
-static struct wal_mark scan_source(struct surveyor *s, size_t source, struct wal_cursor from)
+static struct last_record scan_source(struct surveyor *s, size_t source, struct decoder_state from)
 {
     struct wal_checker checker =
-        wal_checker_at(&s->ring->identity.owner.geometry, s->state.timeline, from);
+        wal_checker_at(&s->ring->identity.owner.cluster, s->state.timeline, from);
     lsn_t bound =
         s->state.base.position + (ring_resumes_unchecked(&s->state) ? 0 : ring_capacity(s->ring));
     size_t step = CHUNK_SIZE;
     struct error err;
     /* Only up to there are the copies known to have been alike. */
     if (source == OVERLAY)
-        bound = min_u64(bound, s->state.mark.end);
+        bound = min_u64(bound, s->state.last.end);
 
     fail_as(&s->survey->cause, ERROR_DAMAGE, "a record has no end");
     s->stop[source] = STOP_INVALID;
-    while (checker.cursor.position < bound) {
-        lsn_t lsn = checker.cursor.position;
+    while (checker.decoder.position < bound) {
+        lsn_t lsn = checker.decoder.position;
         size_t size = min_u64(step - lsn % step, bound - lsn);
         if (read_source(s, source, lsn, size, &err) ||
-            (step == PAGE && replace_padding(s, source, &checker.cursor, size, &err))) {
+            (step == PAGE && replace_padding(s, source, &checker.decoder, size, &err))) {
             if (!wal_check(&checker, s->good, size, &s->survey->cause))
                 break;
         } else if (step > PAGE) {
@@ -86,7 +86,7 @@ static struct wal_mark scan_source(struct surveyor *s, size_t source, struct wal
             break;
         }
     }
-    return checker.cursor.mark;
+    return checker.decoder.last;
 }
 
 static size_t copies_stopped_by(const struct surveyor *s, enum stop stop)
@@ -102,11 +102,11 @@ static size_t copies_stopped_by(const struct surveyor *s, enum stop stop)
 static bool end_is_known(const struct surveyor *s, struct error *err)
 {
     size_t unread = copies_stopped_by(s, STOP_IO_ERROR);
-    if (unread == 0 || (unread < s->ring->copies && s->survey->mark.end >= s->state.mark.end))
+    if (unread == 0 || (unread < s->ring->copies && s->survey->last.end >= s->state.last.end))
         return true;
     *err = s->read_error;
     return with_context(err, "the ring's WAL cannot be followed past " LSN_FORMAT,
-                        LSN_ARGS(s->survey->mark.end));
+                        LSN_ARGS(s->survey->last.end));
 }
 
 /* Writes s->good to a copy. What follows in the last block may be this copy's alone, and stays.
@@ -147,11 +147,11 @@ static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, stru
 {
     struct ring *ring = s->ring;
     if (ring->copies == 1)
-        from = max_u64(from, s->state.mark.end);
+        from = max_u64(from, s->state.last.end);
     for (lsn_t lsn = from; lsn < to; lsn = align_down(lsn, CHUNK_SIZE) + CHUNK_SIZE) {
         size_t size = min_u64(to - lsn, CHUNK_SIZE - lsn % CHUNK_SIZE);
         uint64_t offset = ring_offset(ring, lsn);
-        size_t recorded = min_u64(size, max_u64(s->state.mark.end, lsn) - lsn);
+        size_t recorded = min_u64(size, max_u64(s->state.last.end, lsn) - lsn);
         if (!read_source(s, source, lsn, size, err))
             return false;
         for (size_t i = 0; i < ring->copies; i++) {
@@ -162,7 +162,7 @@ static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, stru
             if (differs && !note_repair(s, err))
                 return false;
             if ((differs || recorded < size || s->state.repairing) &&
-                !patch(s, i, offset, size, i != source && to >= s->state.mark.end, err))
+                !patch(s, i, offset, size, i != source && to >= s->state.last.end, err))
                 return false;
             s->survey->repaired += differs ? recorded : 0;
         }
@@ -174,18 +174,18 @@ static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, stru
 static bool survey_and_repair(struct surveyor *s, struct error *err)
 {
     struct ring *ring = s->ring;
-    struct wal_cursor cursor = s->state.base;
+    struct decoder_state decoder = s->state.base;
     size_t sources = ring->copies == 1 ? 1 : OVERLAY + 1;
     /* A medium may still hold a batch that was cut short. Whether it lands does not matter. */
     ring_barrier(ring, err);
     for (size_t source = 0, stuck = 0; stuck < sources; source = (source + 1) % sources) {
-        struct wal_mark mark = scan_source(s, source, cursor);
+        struct last_record last = scan_source(s, source, decoder);
         stuck++;
-        if (mark.end > cursor.position) {
-            if (!settle(s, source, cursor.position, mark.end, err))
+        if (last.end > decoder.position) {
+            if (!settle(s, source, decoder.position, last.end, err))
                 return false;
-            cursor = wal_cursor_at_mark(&ring->identity.owner.geometry, mark);
-            s->survey->mark = mark;
+            decoder = decoder_after_record(&ring->identity.owner.cluster, last);
+            s->survey->last = last;
             stuck = 1;
         }
     }
@@ -198,14 +198,14 @@ static bool survey_read_only(struct surveyor *s, struct error *err)
     for (size_t copy = 0; copy < ring->copies; copy++) {
         struct medium *medium = ring->copy[copy];
         medium_forget_cache(medium);
-        struct wal_mark mark = scan_source(s, copy, s->state.base);
+        struct last_record last = scan_source(s, copy, s->state.base);
         /* A killed daemon may have left WAL or the state in a cache. A reader cannot write them
          * again, but it can sync. */
         if (!medium->mapped && !file_sync(medium->fd, medium->path.text, err) && errno != EROFS &&
             errno != EINVAL)
             return false;
-        if (mark.end > s->survey->mark.end) {
-            s->survey->mark = mark;
+        if (last.end > s->survey->last.end) {
+            s->survey->last = last;
             ring->best_copy = copy;
         }
     }
@@ -222,41 +222,41 @@ static bool survey_read_only(struct surveyor *s, struct error *err)
 static void judge(const struct surveyor *s)
 {
     const struct ring *ring = s->ring;
-    struct ring_survey *survey = s->survey;
-    bool below = survey->mark.end < s->state.mark.end;
+    struct ring_scan *survey = s->survey;
+    bool below = survey->last.end < s->state.last.end;
     /* A disk records its end late, so acknowledged WAL may follow a sector beyond that. */
     survey->damaged =
         below || (!ring->mapped && ring->copy[0]->salvaging && copies_stopped_by(s, STOP_LOST) > 0);
     survey->cause.kind = ERROR_DAMAGE;
     error_add_context(
         &survey->cause, "ring \"%s\" is damaged after " LSN_FORMAT ", %s end " LSN_FORMAT,
-        ring->copy[0]->path.text, LSN_ARGS(survey->mark.end),
-        below ? "below its durable" : "at or beyond its recorded", LSN_ARGS(s->state.mark.end));
+        ring->copy[0]->path.text, LSN_ARGS(survey->last.end),
+        below ? "below its durable" : "at or beyond its recorded", LSN_ARGS(s->state.last.end));
 }
 
-static struct ring_state surveyed_state(struct ring *ring, const struct ring_survey *survey)
+static struct ring_state surveyed_state(struct ring *ring, const struct ring_scan *survey)
 {
     struct ring_state state = ring_current_state(ring);
     if (survey->damaged)
-        state.owed = max_u64(state.owed, state.mark.end);
-    state.mark = survey->mark;
-    lsn_t reach = max_u64(state.mark.end, survey->erase_to);
+        state.lost_end = max_u64(state.lost_end, state.last.end);
+    state.last = survey->last;
+    lsn_t reach = max_u64(state.last.end, survey->erase_to);
     state.limit = max_u64(state.limit, align_up(reach, MEDIUM_BLOCK_MAX));
     return state;
 }
 
-bool ring_survey(struct ring *ring, struct ring_survey *survey, struct error *err)
+bool ring_scan(struct ring *ring, struct ring_scan *survey, struct error *err)
 {
     struct ring_state state = ring_current_state(ring);
-    *survey = (struct ring_survey){.mark = state.vacant ? state.mark : state.base.mark};
-    if (state.vacant)
+    *survey = (struct ring_scan){.last = state.empty ? state.last : state.base.last};
+    if (state.empty)
         return true;
     AUTO_FREE uint8_t *good = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE + MEDIUM_BLOCK_MAX);
     AUTO_FREE uint8_t *other = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE + MEDIUM_BLOCK_MAX);
     struct surveyor surveyor = {
         .ring = ring, .state = state, .survey = survey, .good = good, .other = other};
     /* Nothing may be appended until ring_recover has run. */
-    ring->failed = true;
+    ring_note(ring, RING_UNSOUND);
     if (!good || !other)
         return fail_memory(err);
     if (!(ring->writable ? survey_and_repair : survey_read_only)(&surveyor, err))
@@ -265,12 +265,12 @@ bool ring_survey(struct ring *ring, struct ring_survey *survey, struct error *er
     judge(&surveyor);
     if (!ring->writable) {
         state = surveyed_state(ring, survey);
-        ring_assume(ring, &state);
+        ring_assume(ring, &state, RING_RECOVERED);
     }
     return true;
 }
 
-bool ring_recover(struct ring *ring, const struct ring_survey *survey, struct error *err)
+bool ring_recover(struct ring *ring, const struct ring_scan *survey, struct error *err)
 {
     struct ring_state state = surveyed_state(ring, survey);
     state.epoch += survey->damaged;
@@ -278,9 +278,9 @@ bool ring_recover(struct ring *ring, const struct ring_survey *survey, struct er
     /* What is owed is recorded before the bytes after the damage are erased. */
     if (!ring_store_state(ring, state, err))
         return false;
-    ring_assume(ring, &state);
-    if (!state.vacant && !ring_erase(ring, ring->written, state.limit, err))
+    ring_assume(ring, &state, RING_UNSOUND);
+    if (!state.empty && !ring_erase(ring, ring->written, state.limit, err))
         return false;
-    ring->failed = false;
+    ring_note(ring, RING_RECOVERED);
     return true;
 }

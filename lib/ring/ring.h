@@ -13,6 +13,7 @@
 #pragma once
 
 #include "medium/health.h"
+#include "ring/phase.h"
 #include "util/stream.h"
 #include "wal/check.h"
 
@@ -24,7 +25,7 @@
 struct ring_owner {
     uint8_t store_id[16];
     uint64_t generation; /* rises when the store replaces its ring */
-    struct wal_geometry geometry;
+    struct cluster_identity cluster;
 };
 
 struct ring_paths {
@@ -33,15 +34,15 @@ struct ring_paths {
 };
 
 struct ring_view {
+    enum ring_phase phase;
     uint32_t timeline;  /* 0 if the ring has never held WAL */
     uint32_t epoch;     /* rises whenever a position may come to hold other bytes */
     uint32_t clearings; /* odd while bad blocks are being zeroed */
     size_t copy;        /* the one to read, unless that fails */
-    bool vacant;        /* everything has moved to the archive */
-    struct wal_cursor base;
+    struct decoder_state base;
     lsn_t end;
     lsn_t stored;
-    lsn_t owed; /* above the end: WAL up to here was acknowledged, and then found damaged */
+    lsn_t lost_end; /* above the end: WAL up to here was acknowledged, and then found damaged */
 };
 
 /* Flags. */
@@ -55,17 +56,17 @@ struct ring;
 #define AUTO_RING CLEANUP(ring_close)
 
 /* The room for WAL in a ring of this configured size: whole segments, as many as a device holds. */
-bool ring_capacity_for(const struct ring_paths *paths, const struct wal_geometry *geometry,
+bool ring_capacity_for(const struct ring_paths *paths, const struct cluster_identity *cluster,
                        uint64_t size, uint64_t *capacity, struct error *err);
 /* Fails unless the path is unused, or holds a vacant ring of this store. */
 bool ring_path_is_available(const char *path, const uint8_t *store_id, struct error *err);
 /* Opens a trial medium at the path, to report a bad choice before there is any WAL. */
-bool ring_probe(const char *path, enum persist persist, enum persist *chosen, const char **caveat,
+bool ring_probe(const char *path, enum persist persist, enum persist *chosen, const char **warning,
                 struct error *err);
 /* Creates a vacant ring, at paths that are available. */
 bool ring_create(const struct ring_paths *paths, const struct ring_owner *owner, uint64_t capacity,
                  enum persist persist, struct error *err);
-/* Reads the recorded state. The true end is known only after ring_survey. */
+/* Reads the recorded state. The true end is known only after ring_scan. */
 bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, enum persist persist,
                enum ring_access access, struct ring **ring, struct error *err);
 void ring_close(struct ring **ring);
@@ -76,6 +77,10 @@ struct medium *ring_medium(const struct ring *ring, size_t copy);
 
 /* ---- Any thread ---- */
 
+/* It takes no lock. The ring may be NULL. */
+enum ring_phase ring_phase(const struct ring *ring);
+/* Has the ring recovered before the writer's next batch. */
+void ring_suspect(struct ring *ring);
 struct ring_view ring_view(struct ring *ring);
 /* A read-only ring takes the state that is recorded now, and needs a new survey. */
 bool ring_refresh(struct ring *ring, struct error *err);
@@ -94,10 +99,10 @@ struct ring_range {
 bool ring_range_read(void *range, void *data, size_t size, struct error *err);
 
 /* Checks records from the cursor until its mark reaches a position, at most view->end. */
-bool ring_check(struct ring *ring, const struct ring_view *view, struct wal_cursor *cursor,
+bool ring_check(struct ring *ring, const struct ring_view *view, struct decoder_state *decoder,
                 lsn_t until, struct error *err);
 /* Frees all before the cursor, which must be durable in the archive. */
-void ring_release(struct ring *ring, struct wal_cursor base);
+void ring_release(struct ring *ring, struct decoder_state base);
 struct device_health ring_examine(const struct ring *ring, size_t copy);
 /* Whether an access has raised SIGBUS since ring_clear_unreadable. */
 bool ring_is_poisoned(const struct ring *ring);
@@ -107,9 +112,9 @@ bool ring_has_listed_blocks(const struct ring *ring);
 /* ---- The writer ---- */
 
 /* Where the next byte goes, and what was checked before it. */
-struct wal_cursor ring_cursor(const struct ring *ring);
+struct decoder_state ring_decoder(const struct ring *ring);
 /* The last durable record. */
-struct wal_mark ring_mark(const struct ring *ring);
+struct last_record ring_last_record(const struct ring *ring);
 lsn_t ring_limit(const struct ring *ring);
 uint64_t ring_room(const struct ring *ring);
 /* Checks and writes the next bytes, which must fit. After a failure, recover or rewind. */
@@ -118,14 +123,12 @@ bool ring_append(struct ring *ring, const void *data, size_t size, struct error 
 bool ring_commit(struct ring *ring, struct error *err);
 /* Records the end and the base if they have moved. On a block device a commit does not. */
 bool ring_record(struct ring *ring, struct error *err);
-/* Whether a write has failed since the last recovery. */
-bool ring_has_failed(const struct ring *ring);
 /* Forgets all after the end, or after the base if that is later. */
 bool ring_rewind(struct ring *ring, struct error *err);
 
-struct ring_survey {
-    struct wal_mark mark; /* where valid WAL ends */
-    bool damaged;         /* that is below the recorded end, or at a sector that was given up */
+struct ring_scan {
+    struct last_record last; /* where valid WAL ends */
+    bool damaged;            /* that is below the recorded end, or at a sector that was given up */
     struct error cause;
     lsn_t erase_to;    /* the end of a sector that was given up, or 0 */
     uint64_t repaired; /* bytes that one copy took from the other */
@@ -133,9 +136,13 @@ struct ring_survey {
 
 /* Finds the true end. A read-only ring takes it as its view. A writable one repairs its copies
  * from each other, and must then be given to ring_recover. */
-bool ring_survey(struct ring *ring, struct ring_survey *survey, struct error *err);
+bool ring_scan(struct ring *ring, struct ring_scan *survey, struct error *err);
 /* Makes the surveyed end durable, and erases all after it. */
-bool ring_recover(struct ring *ring, const struct ring_survey *survey, struct error *err);
+bool ring_recover(struct ring *ring, const struct ring_scan *survey, struct error *err);
+
+/* Lets a ring that cannot be recovered be read. False unless its media are mapped, since only those
+ * record the end with every commit. */
+bool ring_trust_recorded_end(struct ring *ring);
 
 /* Zeroes the blocks that raise SIGBUS, so that they can be written. A survey must follow. */
 bool ring_clear_unreadable(struct ring *ring, struct error *err);
@@ -143,7 +150,7 @@ bool ring_clear_unreadable(struct ring *ring, struct error *err);
 bool ring_clear_listed(struct ring *ring, struct error *err);
 
 /* Records that the archive holds everything. */
-bool ring_vacate(struct ring *ring, struct error *err);
+bool ring_set_empty(struct ring *ring, struct error *err);
 /* Starts a vacant ring again at a segment's start, with the leading bytes of that segment. */
-bool ring_restart(struct ring *ring, uint32_t timeline, struct wal_cursor base,
-                  const struct byte_source *prefix, lsn_t owed, struct error *err);
+bool ring_restart(struct ring *ring, uint32_t timeline, struct decoder_state base,
+                  const struct byte_source *prefix, lsn_t lost_end, struct error *err);

@@ -2,19 +2,19 @@
 
 #include <assert.h>
 
-#include "store/follow.h"
 #include "store/internal.h"
+#include "store/writer.h"
 
 bool backlog_begin(struct store *store, struct backlog *backlog, struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    struct wal_cursor cursor = ring_cursor(store->ring);
-    lsn_t start = segment_start(&geometry, cursor.position);
+    struct cluster_identity cluster = store_cluster(store);
+    struct decoder_state decoder = ring_decoder(store->ring);
+    lsn_t start = segment_start(&cluster, decoder.position);
     /* What such a cursor cannot check lies in the ring too, and installing compares the two. */
-    if (start < cursor.position)
-        cursor = wal_cursor_at_segment(start);
+    if (start < decoder.position)
+        decoder = decoder_at_segment(start);
     *backlog = (struct backlog){
-        .store = store, .timeline = ring_view(store->ring).timeline, .cursor = cursor};
+        .store = store, .timeline = ring_view(store->ring).timeline, .decoder = decoder};
     return store_drain_all(store, err);
 }
 
@@ -25,7 +25,7 @@ static bool judge_scan(const struct wal_scan *scan, struct error *err)
         return false;
     }
     /* The ring can check an open record only if that began in the last segment before it. */
-    if (scan->checker.cursor.mark.end <= scan->start)
+    if (scan->checker.decoder.last.end <= scan->start)
         return fail(err, "a record is longer than a segment");
     return scan->used <= wal_scan_length(scan) || fail(err, "a switch's padding is not zero");
 }
@@ -52,12 +52,12 @@ static void await_installer(struct backlog *backlog)
 {
     if (!backlog->installing)
         return;
-    struct wal_geometry geometry = store_geometry(backlog->store);
+    struct cluster_identity cluster = store_cluster(backlog->store);
     pthread_join(backlog->installer, NULL);
     backlog->installing = false;
     if (!backlog->failed)
         backlog->archived =
-            wal_name_start(&geometry, backlog->checked.staged.entry.name) + geometry.segment_size;
+            wal_name_start(&cluster, backlog->checked.staged.entry.name) + cluster.segment_size;
 }
 
 static bool all_is_installed(struct backlog *backlog, struct error *err)
@@ -80,18 +80,18 @@ static bool start_installer(struct backlog *backlog, struct error *err)
 bool backlog_add(struct backlog *backlog, const struct byte_source *segment, struct error *err)
 {
     struct store *store = backlog->store;
-    struct wal_geometry geometry = store_geometry(store);
-    lsn_t start = backlog->cursor.position;
-    struct wal_name name = wal_name_at(&geometry, backlog->timeline, start, WAL_SEGMENT);
+    struct cluster_identity cluster = store_cluster(store);
+    lsn_t start = backlog->decoder.position;
+    struct wal_name name = wal_name_at(&cluster, backlog->timeline, start, WAL_SEGMENT);
     CLEANUP(discard) struct backlog_file next = {.fd = -1};
     struct wal_scan scan;
-    wal_scan_begin(&scan, &geometry, backlog->timeline, backlog->cursor);
+    wal_scan_begin(&scan, &cluster, backlog->timeline, backlog->decoder);
     if (!archive_write(&store->archive, name, store_compression(store), segment, &scan,
                        &next.staged, &next.fd, err) ||
         !judge_scan(&scan, err) || !all_is_installed(backlog, err) ||
         (backlog->waiting.staged.temporary && !start_installer(backlog, err)))
         return false;
-    backlog->cursor = scan.checker.cursor;
+    backlog->decoder = scan.checker.decoder;
     backlog->waiting = next;
     next.staged.temporary = false;
     return true;
@@ -100,7 +100,7 @@ bool backlog_add(struct backlog *backlog, const struct byte_source *segment, str
 bool backlog_move_ring(struct backlog *backlog, struct error *err)
 {
     await_installer(backlog);
-    return backlog->archived <= ring_cursor(backlog->store->ring).position ||
+    return backlog->archived <= ring_decoder(backlog->store->ring).position ||
            store_resume(backlog->store, backlog->timeline, backlog->archived, 0, err);
 }
 
@@ -114,8 +114,8 @@ bool backlog_hand_over(struct backlog *backlog, struct error *err)
     if (!all_is_installed(backlog, err) || !backlog_move_ring(backlog, err) ||
         !archive_reader_open(&backlog->waiting.staged, &reader, err))
         return false;
-    assert(ring_cursor(ring).position == backlog->archived);
-    while (ring_cursor(ring).position < backlog->cursor.position) {
+    assert(ring_decoder(ring).position == backlog->archived);
+    while (ring_decoder(ring).position < backlog->decoder.position) {
         if (!archive_reader_read(reader, chunk, CHUNK_SIZE, err) ||
             !ring_append(ring, chunk, CHUNK_SIZE, err))
             return false;

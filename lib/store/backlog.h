@@ -20,9 +20,9 @@ struct backlog_file {
 struct backlog {
     struct store *store;
     uint32_t timeline;
-    struct wal_cursor cursor;    /* at the start of the next segment to add */
-    lsn_t archived;              /* the end of what is known to be installed, or 0 */
-    struct backlog_file waiting; /* its last record is unchecked */
+    struct decoder_state decoder; /* at the start of the next segment to add */
+    lsn_t archived;               /* the end of what is known to be installed, or 0 */
+    struct backlog_file waiting;  /* its last record is unchecked */
 
     bool installing; /* the rest is the installer's own meanwhile */
     pthread_t installer;

@@ -26,26 +26,26 @@ bool control_new(struct control *control, struct error *err)
            fail_errno(err, "could not make an identifier for the store");
 }
 
-struct wal_debt *control_debt(struct control *control, uint32_t timeline)
+struct lost_range *control_lost_range(struct control *control, uint32_t timeline)
 {
-    for (size_t i = 0; i < DEBTS_MAX; i++) {
-        if (control->debts[i].timeline == timeline)
-            return &control->debts[i];
+    for (size_t i = 0; i < LOST_RANGES_MAX; i++) {
+        if (control->lost_ranges[i].timeline == timeline)
+            return &control->lost_ranges[i];
     }
     return NULL;
 }
 
 static bool is_sound(const struct control *control)
 {
-    const struct wal_geometry *geometry = &control->owner.geometry;
+    const struct cluster_identity *cluster = &control->owner.cluster;
     for (size_t i = 0; i < RING_COPIES_MAX; i++) {
         if (control->ring_path[i][DIRECTORY_MAX - 1] != '\0')
             return false;
     }
     return control->ring_copies <= RING_COPIES_MAX &&
            control->diverged[sizeof(control->diverged) - 1] == '\0' &&
-           (wal_geometry_is_valid(geometry) ||
-            (geometry->segment_size == 0 && control->ring_copies == 0));
+           (cluster_identity_is_valid(cluster) ||
+            (cluster->segment_size == 0 && control->ring_copies == 0));
 }
 
 bool control_read(const char *directory, struct control *control, struct error *err)
@@ -56,13 +56,13 @@ bool control_read(const char *directory, struct control *control, struct error *
     if (fd < 0 || !file_size(fd, path.text, &size, err) ||
         !file_read(fd, path.text, 0, control, sizeof(*control), err))
         return false;
-    bool sealed = size == sizeof(*control) && IS_SEALED(control) &&
+    bool intact = size == sizeof(*control) && CHECKSUM_MATCHES(control) &&
                   memcmp(control->magic, CONTROL_MAGIC, sizeof(control->magic)) == 0;
-    if (sealed && control->version != CONTROL_VERSION) {
+    if (intact && control->version != CONTROL_VERSION) {
         fail(err, "\"%s\" has format version %u", path.text, control->version);
         return with_hint(err, "A later pmwal wrote it. Use that version.");
     }
-    if (sealed && is_sound(control))
+    if (intact && is_sound(control))
         return true;
     fail_as(err, ERROR_DAMAGE, "\"%s\" is damaged", path.text);
     return with_hint(err, "Restore it from a copy of the store. The archived WAL files are intact "
@@ -71,6 +71,6 @@ bool control_read(const char *directory, struct control *control, struct error *
 
 bool control_write(const char *directory, struct control *control, struct error *err)
 {
-    SEAL(control);
+    SET_CHECKSUM(control);
     return file_replace(control_path(directory).text, control, sizeof(*control), err);
 }

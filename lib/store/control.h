@@ -14,13 +14,13 @@ struct shutdown_count {
 struct former_end {
     uint32_t timeline; /* 0 for none */
     uint32_t unused;
-    struct wal_mark mark;
+    struct last_record last;
 };
 
-#define DEBTS_MAX 8
+#define LOST_RANGES_MAX 8
 
 /* Acknowledged WAL that was damaged, and still missing when the ring left its timeline. */
-struct wal_debt {
+struct lost_range {
     uint32_t timeline; /* 0 for none */
     uint32_t unused;
     lsn_t from;
@@ -49,7 +49,7 @@ struct control {
     uint64_t end_in_doubt; /* see store/health.h */
     struct former_end former_end;
     struct prune_holds holds;
-    struct wal_debt debts[DEBTS_MAX]; /* at most one for each timeline */
+    struct lost_range lost_ranges[LOST_RANGES_MAX]; /* at most one for each timeline */
     uint8_t spare[1176];
     uint64_t checksum;
 };
@@ -61,7 +61,7 @@ struct path default_ring_path(const char *directory);
 /* A control with a fresh store identifier. */
 bool control_new(struct control *control, struct error *err);
 /* This timeline's debt, or NULL. Timeline 0 finds an unused one. */
-struct wal_debt *control_debt(struct control *control, uint32_t timeline);
+struct lost_range *control_lost_range(struct control *control, uint32_t timeline);
 /* ERROR_ABSENT if the directory has no control file. */
 bool control_read(const char *directory, struct control *control, struct error *err);
 bool control_write(const char *directory, struct control *control, struct error *err);

@@ -16,14 +16,14 @@ static bool blame_ring(struct store *store, struct error *err)
 }
 
 static bool stage(struct store *store, struct wal_name name, const struct byte_source *source,
-                  struct wal_cursor cursor, uint64_t length, struct wal_scan *scan,
+                  struct decoder_state decoder, uint64_t length, struct wal_scan *scan,
                   struct archive_file *staged, struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     struct compression compression = {.codec = CODEC_NONE};
     if (name.kind != WAL_PROVISIONAL)
         compression = store_compression(store);
-    wal_scan_begin(scan, &geometry, name.timeline, cursor);
+    wal_scan_begin(scan, &cluster, name.timeline, decoder);
     if (!archive_stage(&store->archive, name, compression, source, scan, staged, err))
         return false;
     staged->entry.flags = ENTRY_STREAMED;
@@ -38,24 +38,24 @@ static bool stage_from_ring(struct store *store, const struct ring_view *view, e
                             uint64_t length, struct wal_scan *scan, struct archive_file *staged,
                             struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     lsn_t start = view->base.position;
     struct ring_range range = {store->ring, view, start, start + length};
-    struct byte_source source = {ring_range_read, &range, geometry.segment_size};
-    return stage(store, wal_name_at(&geometry, view->timeline, start, kind), &source, view->base,
+    struct byte_source source = {ring_range_read, &range, cluster.segment_size};
+    return stage(store, wal_name_at(&cluster, view->timeline, start, kind), &source, view->base,
                  length, scan, staged, err) ||
            blame_ring(store, err);
 }
 
 /* A record that runs on into later segments proves its first bytes only where it ends. */
 static bool verify_up_to(struct store *store, const struct ring_view *view,
-                         struct wal_cursor cursor, lsn_t lsn, struct error *err)
+                         struct decoder_state decoder, lsn_t lsn, struct error *err)
 {
-    if (cursor.mark.end >= lsn || store->verified >= lsn)
+    if (decoder.last.end >= lsn || store->verified >= lsn)
         return true;
-    if (!ring_check(store->ring, view, &cursor, lsn, err))
+    if (!ring_check(store->ring, view, &decoder, lsn, err))
         return blame_ring(store, err);
-    store->verified = cursor.mark.end;
+    store->verified = decoder.last.end;
     return true;
 }
 
@@ -71,7 +71,7 @@ static bool remove_provisional(struct store *store, struct wal_name name, struct
 
 static bool drain_final(struct store *store, const struct ring_view *view, struct error *err)
 {
-    uint64_t size = store_geometry(store).segment_size;
+    uint64_t size = store_cluster(store).segment_size;
     AUTO_STAGED struct archive_file staged = {0};
     struct wal_scan scan;
     if (!stage_from_ring(store, view, WAL_SEGMENT, size, &scan, &staged, err))
@@ -83,10 +83,10 @@ static bool drain_final(struct store *store, const struct ring_view *view, struc
         if (!stage_from_ring(store, view, WAL_SEGMENT, staged.entry.length, &scan, &staged, err))
             return false;
     }
-    if (!verify_up_to(store, view, scan.checker.cursor, view->base.position + size, err) ||
+    if (!verify_up_to(store, view, scan.checker.decoder, view->base.position + size, err) ||
         !store_install(store, &staged, err) || !remove_provisional(store, staged.entry.name, err))
         return false;
-    ring_release(store->ring, scan.checker.cursor);
+    ring_release(store->ring, scan.checker.decoder);
     return true;
 }
 
@@ -94,13 +94,13 @@ static bool drain_provisional(struct store *store, const struct ring_view *view,
 {
     AUTO_STAGED struct archive_file staged = {0};
     struct wal_scan scan;
-    if (!stage_from_ring(store, view, WAL_PROVISIONAL, store_geometry(store).segment_size, &scan,
+    if (!stage_from_ring(store, view, WAL_PROVISIONAL, store_cluster(store).segment_size, &scan,
                          &staged, err))
         return false;
     HOLD(&store->archive.changing);
     if (!archive_place(&store->archive, &staged, err))
         return false;
-    ring_release(store->ring, scan.checker.cursor);
+    ring_release(store->ring, scan.checker.decoder);
     return true;
 }
 
@@ -108,7 +108,7 @@ static bool drain_provisional(struct store *store, const struct ring_view *view,
 static bool install_provisional(struct store *store, const struct store_place *place,
                                 struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     AUTO_STORE_FILE struct store_file *file = NULL;
     AUTO_STAGED struct archive_file staged = {0};
     struct catalog_entry pushed;
@@ -118,7 +118,7 @@ static bool install_provisional(struct store *store, const struct store_place *p
                catalog_find(store->archive.catalog, place->name, &pushed);
     struct byte_source source = store_file_source(file);
     return stage(store, wal_name_as(place->name, place->info.finished ? WAL_SEGMENT : WAL_PARTIAL),
-                 &source, wal_cursor_at_segment(wal_name_start(&geometry, place->name)),
+                 &source, decoder_at_segment(wal_name_start(&cluster, place->name)),
                  place->info.length, &scan, &staged, err) &&
            store_install(store, &staged, err);
 }
@@ -127,31 +127,31 @@ static bool install_provisional(struct store *store, const struct store_place *p
 static bool first_provisional(struct store *store, const struct ring_view *view,
                               struct store_place *place)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     struct catalog_entry entry;
     lsn_t start = view->base.position;
     while (start > 0 &&
            catalog_find(store->archive.catalog,
-                        wal_name_at(&geometry, view->timeline, start - 1, WAL_PROVISIONAL), &entry))
-        start -= geometry.segment_size;
+                        wal_name_at(&cluster, view->timeline, start - 1, WAL_PROVISIONAL), &entry))
+        start -= cluster.segment_size;
     return start < view->base.position &&
            store_locate_streamed(store, view,
-                                 wal_name_at(&geometry, view->timeline, start, WAL_SEGMENT), place);
+                                 wal_name_at(&cluster, view->timeline, start, WAL_SEGMENT), place);
 }
 
 static bool drain_finished(struct store *store, const struct ring_view *view, bool *progress,
                            struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     struct store_place place;
     *progress = true;
     if (first_provisional(store, view, &place) && place.info.finished) {
-        lsn_t end = wal_name_start(&geometry, place.name) + geometry.segment_size;
+        lsn_t end = wal_name_start(&cluster, place.name) + cluster.segment_size;
         return verify_up_to(store, view, view->base, end, err) &&
                install_provisional(store, &place, err) &&
                remove_provisional(store, place.name, err);
     }
-    if (view->end >= view->base.position + geometry.segment_size)
+    if (view->end >= view->base.position + cluster.segment_size)
         return drain_final(store, view, err);
     *progress = false;
     return true;
@@ -162,10 +162,10 @@ bool store_drain(struct store *store, bool *progress, struct error *err)
     HOLD(&store->draining);
     struct ring *ring = store->ring;
     *progress = false;
-    if (!ring || store->end_unknown)
+    if (!ring || ring_phase(ring) == RING_OPENED)
         return true;
     struct ring_view view = ring_view(ring);
-    if (view.vacant)
+    if (ring_is_empty(view.phase))
         return true;
     if (!drain_finished(store, &view, progress, err))
         return false;
@@ -196,16 +196,17 @@ static bool archive_tail(struct store *store, const struct ring_view *view, stru
            store_install(store, &staged, err);
 }
 
-bool store_evict(struct store *store, struct error *err)
+bool store_archive_all(struct store *store, struct error *err)
 {
     struct catalog *catalog = store->archive.catalog;
     struct ring_view view = ring_view(store->ring);
     struct catalog_entry entry = {.name = CATALOG_END};
-    for (bool progress = !view.vacant; progress; view = ring_view(store->ring)) {
+    for (bool progress = !ring_is_empty(view.phase); progress; view = ring_view(store->ring)) {
         if (!drain_finished(store, &view, &progress, err))
             return false;
     }
-    if (!view.vacant && (!archive_tail(store, &view, err) || !ring_vacate(store->ring, err)))
+    if (!ring_is_empty(view.phase) &&
+        (!archive_tail(store, &view, err) || !ring_set_empty(store->ring, err)))
         return false;
     store->verified = 0;
     while (catalog_totals(catalog).provisional > 0 && catalog_before(catalog, entry.name, &entry)) {

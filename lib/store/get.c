@@ -2,16 +2,16 @@
  * both are given only when nothing in the store says that there should be more. */
 #include "store/health.h"
 #include "store/internal.h"
-#include "store/tail.h"
+#include "store/wal_reader.h"
 
 static bool descends(struct store *store, uint32_t timeline, struct wal_name name, bool *found,
                      struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     AUTO_HISTORY struct wal_history history = {0};
     if (!store_history(store, timeline, &history, err))
         return false;
-    *found = wal_history_file_timeline(&history, &geometry, wal_name_start(&geometry, name)) ==
+    *found = wal_history_file_timeline(&history, &cluster, wal_name_start(&cluster, name)) ==
              name.timeline;
     return true;
 }
@@ -20,8 +20,8 @@ static bool descends(struct store *store, uint32_t timeline, struct wal_name nam
 static bool has_descendant(struct store *store, struct wal_name name, bool *found,
                            struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    lsn_t end = wal_name_start(&geometry, name) + geometry.segment_size;
+    struct cluster_identity cluster = store_cluster(store);
+    lsn_t end = wal_name_start(&cluster, name) + cluster.segment_size;
     struct ring_view view;
     struct catalog_entry last;
     *found = false;
@@ -33,7 +33,7 @@ static bool has_descendant(struct store *store, struct wal_name name, bool *foun
     for (uint32_t timeline = UINT32_MAX; !*found && store_last_archived(store, timeline, &last) &&
                                          last.name.timeline >= name.timeline;
          timeline = last.name.timeline - 1) {
-        if (wal_name_start(&geometry, last.name) >= end &&
+        if (wal_name_start(&cluster, last.name) >= end &&
             !descends(store, last.name.timeline, name, found, err))
             return false;
     }
@@ -44,8 +44,8 @@ static bool has_descendant(struct store *store, struct wal_name name, bool *foun
 static bool locate_complete(struct store *store, struct wal_name name, struct store_place *place,
                             struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    lsn_t start = wal_name_start(&geometry, name);
+    struct cluster_identity cluster = store_cluster(store);
+    lsn_t start = wal_name_start(&cluster, name);
     struct ring_view view;
     struct ring_view later;
     if (!store_view(store, &view, err))
@@ -61,15 +61,16 @@ static bool locate_complete(struct store *store, struct wal_name name, struct st
         return fail_as(err, ERROR_MOVED, "the ring changed while \"%s\" was being looked up",
                        wal_name_format(name).text);
     struct control control = store_control(store);
-    const struct wal_debt *recorded = control_debt(&control, name.timeline);
-    struct wal_debt debt = recorded ? *recorded : (struct wal_debt){0};
-    if (view.timeline == name.timeline && view.owed != 0)
-        debt = (struct wal_debt){.timeline = view.timeline, .from = view.end, .to = view.owed};
-    if (held >= debt.to || start + geometry.segment_size <= debt.from)
+    const struct lost_range *recorded = control_lost_range(&control, name.timeline);
+    struct lost_range range = recorded ? *recorded : (struct lost_range){0};
+    if (view.timeline == name.timeline && view.lost_end != 0)
+        range =
+            (struct lost_range){.timeline = view.timeline, .from = view.end, .to = view.lost_end};
+    if (held >= range.to || start + cluster.segment_size <= range.from)
         return found;
     fail_as(err, ERROR_DAMAGE,
             "acknowledged WAL from " LSN_FORMAT " to " LSN_FORMAT " was damaged in the ring",
-            LSN_ARGS(debt.from), LSN_ARGS(debt.to));
+            LSN_ARGS(range.from), LSN_ARGS(range.to));
     return with_hint(
         err, "%s To restore without it, run \"pmwal skip-gap\" first.",
         view.timeline == name.timeline
@@ -83,19 +84,19 @@ static bool locate_complete(struct store *store, struct wal_name name, struct st
 static bool locate_inherited(struct store *store, struct wal_name name, struct store_place *place,
                              struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    lsn_t start = wal_name_start(&geometry, name);
+    struct cluster_identity cluster = store_cluster(store);
+    lsn_t start = wal_name_start(&cluster, name);
     AUTO_HISTORY struct wal_history history = {0};
     bool found = locate_complete(store, name, place, err);
     if (found ? place->info.finished : err->kind != ERROR_ABSENT)
         return found;
     if (!store_history(store, name.timeline, &history, err))
         return false;
-    for (const struct wal_branch *child = wal_history_tip(&history);
-         child > history.branches && segment_start(&geometry, child->begin) == start &&
+    for (const struct wal_branch *child = wal_history_last(&history);
+         child > history.branches && segment_start(&cluster, child->begin) == start &&
          (!found || place->info.length < child->begin - start);
          child--) {
-        struct wal_name parent = wal_name_at(&geometry, child[-1].timeline, start, WAL_SEGMENT);
+        struct wal_name parent = wal_name_at(&cluster, child[-1].timeline, start, WAL_SEGMENT);
         struct store_place inherited;
         if (!locate_complete(store, parent, &inherited, err)) {
             if (err->kind != ERROR_ABSENT)
@@ -138,15 +139,15 @@ static bool report_gap(struct wal_name name, const struct store_place *unfinishe
 /* Fails for a segment that may have held more, before an unsafe shutdown. */
 static bool is_beyond_doubt(struct store *store, struct wal_name name, struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    struct store_tip tip;
+    struct cluster_identity cluster = store_cluster(store);
+    struct store_wal_end wal_end;
     struct error doubt;
     if (!store_end_is_in_doubt(store, &doubt))
         return true;
-    if (!store_tip(store, &tip, err))
+    if (!store_wal_end(store, &wal_end, err))
         return false;
-    if (name.timeline != tip.timeline ||
-        wal_name_start(&geometry, name) + geometry.segment_size <= tip.end)
+    if (name.timeline != wal_end.timeline ||
+        wal_name_start(&cluster, name) + cluster.segment_size <= wal_end.end)
         return true;
     *err = doubt;
     return false;
@@ -157,9 +158,9 @@ static bool locate_unfinished(struct store *store, struct wal_name name, struct 
 {
     /* Asked first, or a segment that is finished in between would pass for a gap. A whole file
      * that is listed has lost to the ring's bytes, and what follows it is not their sequel. */
-    struct catalog_entry rival;
+    struct catalog_entry conflicting;
     bool needed = false;
-    if (!catalog_find(store->archive.catalog, name, &rival) &&
+    if (!catalog_find(store->archive.catalog, name, &conflicting) &&
         !has_descendant(store, name, &needed, err))
         return false;
     bool found = locate_inherited(store, name, place, err);
@@ -171,7 +172,7 @@ static bool locate_unfinished(struct store *store, struct wal_name name, struct 
 static bool locate_for_restore(struct store *store, struct wal_name name, struct store_place *place,
                                struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     /* The tail before a gap may not have left the ring. */
     if (name.kind == WAL_PARTIAL && store_may_be_streamed(store, name)) {
         bool located = store_locate(store, wal_name_as(name, WAL_SEGMENT), place, err);
@@ -187,7 +188,7 @@ static bool locate_for_restore(struct store *store, struct wal_name name, struct
                 store->directory.text, wal_name_format(name).text);
         return with_hint(err, "Start pmwal, which lists the archive's files again.");
     }
-    if (name.kind != WAL_SEGMENT || geometry.segment_size == 0 || !wal_name_fits(&geometry, name))
+    if (name.kind != WAL_SEGMENT || cluster.segment_size == 0 || !wal_name_fits(&cluster, name))
         return found;
     return is_beyond_doubt(store, name, err) && locate_unfinished(store, name, place, err);
 }

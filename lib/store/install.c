@@ -13,7 +13,7 @@ enum verdict {
     RUINED,  /* the rival cannot be read, and nothing says that it differed */
 };
 
-struct rival {
+struct conflicting {
     struct archive_file file;
     enum verdict verdict;
 };
@@ -24,34 +24,35 @@ static bool is_streamed(const struct archive_file *file)
 }
 
 static bool judge(struct store *store, const struct store_place *mine, struct wal_name name,
-                  struct rival *rival, struct error *err)
+                  struct conflicting *conflicting, struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
     bool agree;
-    rival->verdict = NO_RIVAL;
-    if (!archive_find(&store->archive, &geometry, name, &rival->file, err)) {
+    conflicting->verdict = NO_RIVAL;
+    if (!archive_find(&store->archive, &cluster, name, &conflicting->file, err)) {
         if (err->kind == ERROR_DAMAGE || err->kind == ERROR_CONFLICT)
-            rival->verdict = RUINED;
-        return rival->verdict == RUINED || err->kind == ERROR_ABSENT;
+            conflicting->verdict = RUINED;
+        return conflicting->verdict == RUINED || err->kind == ERROR_ABSENT;
     }
-    if (strcmp(rival->file.path.text, mine->file.path.text) == 0)
+    if (strcmp(conflicting->file.path.text, mine->file.path.text) == 0)
         return true;
 
-    struct store_place theirs = store_place_of(&geometry, &rival->file);
+    struct store_place theirs = store_place_of(&cluster, &conflicting->file);
     if (!store_places_agree(store, mine, &theirs, &agree, err)) {
         /* Only the longer of the two is read, and a finished file is no prefix of a longer one. */
-        rival->verdict = mine->info.finished ? DIFFERS : RUINED;
+        conflicting->verdict = mine->info.finished ? DIFFERS : RUINED;
         return err->kind == ERROR_DAMAGE && theirs.info.length > mine->info.length;
     }
     if (!agree)
-        rival->verdict = DIFFERS;
+        conflicting->verdict = DIFFERS;
     else if (!theirs.info.finished &&
              (mine->info.finished || mine->info.length > theirs.info.length))
-        rival->verdict = PREFIX;
+        conflicting->verdict = PREFIX;
     else
-        rival->verdict = archive_reader_open(&rival->file, &reader, err) ? COVERS : RUINED;
-    return rival->verdict != RUINED || err->kind == ERROR_DAMAGE;
+        conflicting->verdict =
+            archive_reader_open(&conflicting->file, &reader, err) ? COVERS : RUINED;
+    return conflicting->verdict != RUINED || err->kind == ERROR_DAMAGE;
 }
 
 static bool agrees_with_ring(struct store *store, const struct store_place *mine, bool *agree,
@@ -87,8 +88,8 @@ static bool lose(struct store *store, struct archive_file *staged, struct error 
 static bool find_pushed(struct store *store, uint32_t timeline, lsn_t lsn,
                         struct catalog_entry *entry)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    return catalog_find(store->archive.catalog, wal_name_at(&geometry, timeline, lsn, WAL_SEGMENT),
+    struct cluster_identity cluster = store_cluster(store);
+    return catalog_find(store->archive.catalog, wal_name_at(&cluster, timeline, lsn, WAL_SEGMENT),
                         entry) &&
            !(entry->flags & ENTRY_STREAMED);
 }
@@ -97,14 +98,14 @@ static bool find_pushed(struct store *store, uint32_t timeline, lsn_t lsn,
  * so that a crash leaves the rest to be found again. */
 static bool oust_followers(struct store *store, struct wal_name name, struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    lsn_t start = wal_name_start(&geometry, name);
+    struct cluster_identity cluster = store_cluster(store);
+    lsn_t start = wal_name_start(&cluster, name);
     struct catalog_entry entry;
     lsn_t last = start;
-    while (find_pushed(store, name.timeline, last + geometry.segment_size, &entry))
-        last += geometry.segment_size;
+    while (find_pushed(store, name.timeline, last + cluster.segment_size, &entry))
+        last += cluster.segment_size;
     for (; last > start && find_pushed(store, name.timeline, last, &entry);
-         last -= geometry.segment_size) {
+         last -= cluster.segment_size) {
         struct archive_file file = archive_listed(&store->archive, entry);
         if (!archive_set_aside(&store->archive, &file, err))
             return false;
@@ -112,42 +113,44 @@ static bool oust_followers(struct store *store, struct wal_name name, struct err
     return true;
 }
 
-static bool oust(struct store *store, struct rival *rival, struct error *err)
+static bool oust(struct store *store, struct conflicting *conflicting, struct error *err)
 {
     struct error notice;
-    bool leads = rival->verdict == DIFFERS && rival->file.entry.name.kind == WAL_SEGMENT;
-    if ((leads && !oust_followers(store, rival->file.entry.name, err)) ||
-        !archive_set_aside(&store->archive, &rival->file, err))
+    bool leads =
+        conflicting->verdict == DIFFERS && conflicting->file.entry.name.kind == WAL_SEGMENT;
+    if ((leads && !oust_followers(store, conflicting->file.entry.name, err)) ||
+        !archive_set_aside(&store->archive, &conflicting->file, err))
         return false;
-    error_set(&notice, rival->verdict == RUINED ? ERROR_DAMAGE : ERROR_CONFLICT,
-              rival->verdict == RUINED
+    error_set(&notice, conflicting->verdict == RUINED ? ERROR_DAMAGE : ERROR_CONFLICT,
+              conflicting->verdict == RUINED
                   ? "\"%s\" was damaged, and is replaced by a good copy"
                   : "\"%s\" differs from what the primary sent, and is set aside",
-              wal_name_format(rival->file.entry.name).text);
+              wal_name_format(conflicting->file.entry.name).text);
     store_notify(store, &notice);
-    rival->verdict = NO_RIVAL;
+    conflicting->verdict = NO_RIVAL;
     return true;
 }
 
-static bool keep(struct store *store, struct archive_file *rival, struct archive_file *staged,
+static bool keep(struct store *store, struct archive_file *conflicting, struct archive_file *staged,
                  struct error *err)
 {
-    bool promote = is_streamed(staged) && !is_streamed(rival);
-    rival->entry.flags |= staged->entry.flags & ENTRY_STREAMED;
-    if (!rival->listed)
-        return archive_place(&store->archive, rival, err);
-    return !promote || catalog_put(store->archive.catalog, &rival->entry, 1, err);
+    bool promote = is_streamed(staged) && !is_streamed(conflicting);
+    conflicting->entry.flags |= staged->entry.flags & ENTRY_STREAMED;
+    if (!conflicting->listed)
+        return archive_place(&store->archive, conflicting, err);
+    return !promote || catalog_put(store->archive.catalog, &conflicting->entry, 1, err);
 }
 
 bool store_install(struct store *store, struct archive_file *staged, struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    struct store_place mine = store_place_of(&geometry, staged);
+    struct cluster_identity cluster = store_cluster(store);
+    struct store_place mine = store_place_of(&cluster, staged);
     struct wal_name name = staged->entry.name;
     bool wal = wal_name_holds_wal(name);
     bool whole = name.kind == WAL_SEGMENT;
-    struct rival same;
-    struct rival other = {.verdict = NO_RIVAL}; /* the partial file of a segment, or the reverse */
+    struct conflicting same;
+    struct conflicting other = {.verdict =
+                                    NO_RIVAL}; /* the partial file of a segment, or the reverse */
     bool agree = true;
 
     HOLD(&store->archive.changing);

@@ -21,12 +21,9 @@ struct store {
     struct ring *_Atomic ring; /* set once, when the cluster becomes known */
     struct ring_paths wanted_paths;
     enum persist probed_persist;
-    const char *probed_caveat;
-    atomic_bool ring_suspect;
+    const char *probed_warning;
     atomic_bool cut_short;
-    bool surveyed;            /* read-only: the ring's true end is known */
-    atomic_bool end_unknown;  /* the ring has not been recovered since the store was opened... */
-    struct error unrecovered; /* ...and this is why the first try failed */
+    struct error unrecovered; /* why a writable ring is still RING_OPENED */
 
     pthread_mutex_t draining; /* one drain, move or recovery at a time */
     lsn_t verified;           /* under draining: the ring's records were re-read up to here */
@@ -36,9 +33,9 @@ struct store {
     pthread_mutex_t mutex;
     struct control control;
     struct compression compression;
-    uint64_t pushed_set_aside;       /* while the archive's count is still this... */
-    uint32_t pushed_timeline;        /* ...the last pushed segment... */
-    struct wal_cursor pushed_cursor; /* ...and the record that it left open */
+    uint64_t pushed_set_aside;           /* while the archive's count is still this... */
+    uint32_t pushed_timeline;            /* ...the last pushed segment... */
+    struct decoder_state pushed_decoder; /* ...and the record that it left open */
 };
 
 /* Where a file's content lies. */
@@ -56,7 +53,7 @@ struct compression store_compression(struct store *store);
 /* The caller holds amending. */
 bool store_replace_control(struct store *store, struct control *control, struct error *err);
 /* Ties an empty store to a cluster, or fails if it belongs to another. */
-bool store_bind(struct store *store, const struct wal_geometry *geometry, struct error *err);
+bool store_bind(struct store *store, const struct cluster_identity *cluster, struct error *err);
 /* Fails for a retired store. */
 bool store_is_open_to_wal(struct store *store, struct error *err);
 /* The ring's view. Until a ring has held WAL, it is vacant at the end of the ring before. Take it
@@ -80,7 +77,7 @@ bool store_recover_ring(struct store *store, struct error *err);
 bool store_compare_shutdowns(struct store *store, struct ring *ring, struct error *err);
 
 /* locate.c */
-struct store_place store_place_of(const struct wal_geometry *geometry,
+struct store_place store_place_of(const struct cluster_identity *cluster,
                                   const struct archive_file *file);
 /* The segment's checked bytes in the ring or in a provisional file, if it has any. */
 bool store_locate_streamed(struct store *store, const struct ring_view *view, struct wal_name name,
@@ -114,10 +111,10 @@ bool store_open_lineage(struct store *store, const struct wal_history *history, 
                         struct store_file **file, struct error *err);
 /* Checks a segment from a cursor at its start, and leaves the cursor where its WAL ends. */
 bool store_check_file(struct store *store, struct store_file *file, uint32_t timeline,
-                      struct wal_cursor *cursor, struct error *err);
+                      struct decoder_state *decoder, struct error *err);
 /* What a checker knows at a segment's start, from the whole segment before it if that is stored. */
-bool store_cursor_before(struct store *store, const struct wal_history *history, lsn_t start,
-                         struct wal_cursor *cursor, struct error *err);
+bool store_decoder_before(struct store *store, const struct wal_history *history, lsn_t start,
+                          struct decoder_state *decoder, struct error *err);
 
 /* push.c: checks and stages a history file or a backup history file. */
 bool store_stage_text(struct store *store, struct wal_name name, const char *text, size_t size,
@@ -132,4 +129,4 @@ bool store_install(struct store *store, struct archive_file *staged, struct erro
 
 /* drain.c: moves all that is checked to the archive, and leaves the ring vacant. The caller is the
  * ring's writer, and holds draining. */
-bool store_evict(struct store *store, struct error *err);
+bool store_archive_all(struct store *store, struct error *err);

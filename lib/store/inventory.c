@@ -80,9 +80,9 @@ static bool add_range(struct inventory *inventory, struct wal_range range, struc
 
 static struct wal_range range_of(const struct census *census, const struct catalog_entry *entry)
 {
-    const struct wal_geometry *geometry = &census->inventory->geometry;
-    lsn_t start = wal_name_start(geometry, entry->name);
-    lsn_t end = start + geometry->segment_size;
+    const struct cluster_identity *cluster = &census->inventory->cluster;
+    lsn_t start = wal_name_start(cluster, entry->name);
+    lsn_t end = start + cluster->segment_size;
     /* A provisional file is as good as whole once the ring has checked its last record. */
     bool whole = entry->name.kind == WAL_SEGMENT ||
                  (entry->name.kind == WAL_PROVISIONAL &&
@@ -112,8 +112,8 @@ static bool count_entry(struct census *census, const struct catalog_entry *entry
 {
     struct inventory *inventory = census->inventory;
     if (entry->name.kind == WAL_SKIPPED) {
-        lsn_t from = wal_name_start(&inventory->geometry, entry->name);
-        lsn_t to = from + (lsn_t)entry->name.detail * inventory->geometry.segment_size;
+        lsn_t from = wal_name_start(&inventory->cluster, entry->name);
+        lsn_t to = from + (lsn_t)entry->name.detail * inventory->cluster.segment_size;
         struct wal_gap gap = {entry->name.timeline, from, to, true};
         return array_add(&census->accepted, gap, err);
     }
@@ -131,7 +131,7 @@ static bool count_ring(struct census *census, struct error *err)
 {
     struct inventory *inventory = census->inventory;
     const struct ring_view *view = &census->view;
-    if (view->vacant || view->end < view->base.position)
+    if (ring_is_empty(view->phase) || view->end < view->base.position)
         return true;
     /* Even an empty ring says that WAL reached its base. */
     struct wal_range ring = {view->timeline, view->base.position, view->end, .in_ring = true};
@@ -203,7 +203,7 @@ static bool trace_timeline(struct census *census, struct wal_timeline *timeline,
         return false;
     if (history.count > 1) {
         timeline->parent = history.branches[history.count - 2].timeline;
-        timeline->fork = wal_history_tip(&history)->begin;
+        timeline->switchpoint = wal_history_last(&history)->begin;
     }
     return find_gaps(census, &history, err);
 }
@@ -215,7 +215,7 @@ static bool take_census(struct census *census, struct error *err)
     struct catalog_entry entry = {.name = CATALOG_START};
     if (!store_view(census->store, &census->view, err))
         return false;
-    inventory->geometry = store_geometry(census->store);
+    inventory->cluster = store_cluster(census->store);
     while (catalog_after(catalog, entry.name, &entry)) {
         if (!count_entry(census, &entry, err))
             return false;

@@ -19,7 +19,7 @@ struct wal_range {
 struct wal_timeline {
     uint32_t timeline;
     uint32_t parent; /* 0 without a history file */
-    lsn_t fork;
+    lsn_t switchpoint;
 };
 
 /* WAL that is missing although stored WAL comes before it and descends from it. */
@@ -32,7 +32,7 @@ struct wal_gap {
 
 /* Each array is in order of timeline and position. */
 struct inventory {
-    struct wal_geometry geometry;
+    struct cluster_identity cluster;
     ARRAY_OF(struct wal_timeline) timelines;
     ARRAY_OF(struct wal_range) ranges;
     ARRAY_OF(struct wal_gap) gaps;

@@ -2,13 +2,13 @@
  * partial one and a whole one. Looking in that order, a reader cannot miss it as it moves. */
 #include "store/internal.h"
 
-struct store_place store_place_of(const struct wal_geometry *geometry,
+struct store_place store_place_of(const struct cluster_identity *cluster,
                                   const struct archive_file *file)
 {
     struct wal_name name = file->entry.name;
     bool wal = wal_name_holds_wal(name);
     return (struct store_place){.name = wal ? wal_name_as(name, WAL_SEGMENT) : name,
-                                .info = {.size = wal ? geometry->segment_size : file->entry.length,
+                                .info = {.size = wal ? cluster->segment_size : file->entry.length,
                                          .length = file->entry.length,
                                          .finished = !wal || name.kind == WAL_SEGMENT},
                                 .file = *file};
@@ -17,17 +17,17 @@ struct store_place store_place_of(const struct wal_geometry *geometry,
 bool store_locate_streamed(struct store *store, const struct ring_view *view, struct wal_name name,
                            struct store_place *place)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    lsn_t start = wal_name_start(&geometry, name);
+    struct cluster_identity cluster = store_cluster(store);
+    lsn_t start = wal_name_start(&cluster, name);
     struct catalog_entry entry;
-    if (view->vacant || view->timeline != name.timeline || start >= view->end)
+    if (ring_is_empty(view->phase) || view->timeline != name.timeline || start >= view->end)
         return false;
-    uint64_t length = min_u64(view->end - start, geometry.segment_size);
-    *place = (struct store_place){
-        .name = wal_name_as(name, WAL_SEGMENT),
-        .info = {geometry.segment_size, length, length == geometry.segment_size},
-        .in_ring = start >= view->base.position,
-        .view = *view};
+    uint64_t length = min_u64(view->end - start, cluster.segment_size);
+    *place =
+        (struct store_place){.name = wal_name_as(name, WAL_SEGMENT),
+                             .info = {cluster.segment_size, length, length == cluster.segment_size},
+                             .in_ring = start >= view->base.position,
+                             .view = *view};
     if (place->in_ring)
         return true;
     if (!catalog_find(store->archive.catalog, wal_name_as(name, WAL_PROVISIONAL), &entry))
@@ -39,34 +39,34 @@ bool store_locate_streamed(struct store *store, const struct ring_view *view, st
 static bool locate_archived(struct store *store, struct wal_name name, struct store_place *place,
                             struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     struct archive_file file;
-    if (!archive_find(&store->archive, &geometry, name, &file, err))
+    if (!archive_find(&store->archive, &cluster, name, &file, err))
         return false;
-    *place = store_place_of(&geometry, &file);
+    *place = store_place_of(&cluster, &file);
     return true;
 }
 
 bool store_may_be_streamed(struct store *store, struct wal_name name)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     struct ring *ring = store->ring;
-    struct ring_view view = ring ? ring_view(ring) : (struct ring_view){.vacant = true};
+    struct ring_view view = ring ? ring_view(ring) : (struct ring_view){0};
     struct catalog_entry entry;
-    return (!view.vacant && view.timeline == name.timeline &&
-            wal_name_start(&geometry, name) >= view.base.position) ||
+    return (!ring_is_empty(view.phase) && view.timeline == name.timeline &&
+            wal_name_start(&cluster, name) >= view.base.position) ||
            catalog_find(store->archive.catalog, wal_name_as(name, WAL_PROVISIONAL), &entry);
 }
 
 /* A listed segment that the ring has left behind needs no look at the ring's end. */
 static bool locate_settled(struct store *store, struct wal_name name, struct store_place *place)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     struct catalog_entry entry;
     if (store_may_be_streamed(store, name) || !catalog_find(store->archive.catalog, name, &entry))
         return false;
     struct archive_file file = archive_listed(&store->archive, entry);
-    *place = store_place_of(&geometry, &file);
+    *place = store_place_of(&cluster, &file);
     return true;
 }
 
@@ -115,8 +115,8 @@ static bool locate_segment(struct store *store, struct wal_name name, struct sto
 bool store_locate(struct store *store, struct wal_name name, struct store_place *place,
                   struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    if (name.kind != WAL_HISTORY && !wal_name_fits(&geometry, name))
+    struct cluster_identity cluster = store_cluster(store);
+    if (name.kind != WAL_HISTORY && !wal_name_fits(&cluster, name))
         return fail_as(err, ERROR_ABSENT, "\"%s\" is not a name that this cluster uses",
                        wal_name_format(name).text);
     if (name.kind == WAL_SEGMENT)

@@ -10,7 +10,7 @@ struct pruner {
     struct store *store;
     const struct prune_rules *rules;
     struct prune_result *result;
-    struct wal_geometry geometry;
+    struct cluster_identity cluster;
     lsn_t needed;   /* by the store itself */
     int64_t expiry; /* files stored up to then are older than retain_time */
     uint64_t bytes; /* that the archive holds without what has been chosen */
@@ -33,12 +33,12 @@ const char *prune_hold_reason(enum prune_hold hold)
 /* A position at or before the start of the ring's last record. */
 static lsn_t last_record_bound(struct store *store, const struct ring_view *view)
 {
-    struct wal_cursor cursor = view->base;
+    struct decoder_state decoder = view->base;
     struct error ignored;
     /* One chunk is read. If that fails the cursor stays, and the bound is only lower. */
-    if (view->end > cursor.position)
-        ring_check(store->ring, view, &cursor, cursor.position + 1, &ignored);
-    lsn_t record = cursor.mark.record_start ? cursor.mark.record_start : cursor.record_start;
+    if (view->end > decoder.position)
+        ring_check(store->ring, view, &decoder, decoder.position + 1, &ignored);
+    lsn_t record = decoder.last.record_start ? decoder.last.record_start : decoder.record_start;
     return record != 0 ? min_u64(record, view->base.position) : view->base.position;
 }
 
@@ -49,10 +49,10 @@ static bool find_needed(struct pruner *pruner, struct error *err)
     struct catalog_entry last;
     if (!store_view(pruner->store, &view, err))
         return false;
-    if (!view.vacant)
+    if (!ring_is_empty(view.phase))
         pruner->needed = last_record_bound(pruner->store, &view);
     else if (store_last_archived(pruner->store, UINT32_MAX, &last))
-        pruner->needed = wal_name_start(&pruner->geometry, last.name);
+        pruner->needed = wal_name_start(&pruner->cluster, last.name);
     return true;
 }
 
@@ -60,13 +60,13 @@ static bool find_needed(struct pruner *pruner, struct error *err)
 static bool entry_from(const struct pruner *pruner, uint32_t timeline, lsn_t lsn,
                        struct catalog_entry *entry)
 {
-    struct wal_name before = wal_name_at(&pruner->geometry, timeline, lsn, 0);
+    struct wal_name before = wal_name_at(&pruner->cluster, timeline, lsn, 0);
     return catalog_after(pruner->store->archive.catalog, before, entry);
 }
 
 static lsn_t position_of(const struct pruner *pruner, const struct catalog_entry *entry)
 {
-    return wal_name_start(&pruner->geometry, entry->name);
+    return wal_name_start(&pruner->cluster, entry->name);
 }
 
 /* Adds the files of every timeline at the lowest position from pruner->next on. */
@@ -105,14 +105,14 @@ static bool is_unwanted(const struct pruner *pruner, const struct catalog_entry 
 {
     const struct prune_rules *rules = pruner->rules;
     if (rules->before != 0)
-        return position_of(pruner, entry) < segment_start(&pruner->geometry, rules->before);
+        return position_of(pruner, entry) < segment_start(&pruner->cluster, rules->before);
     return (rules->retain_time != 0 && !is_young(pruner, entry)) ||
            (rules->retain_size != 0 && pruner->bytes > rules->retain_size);
 }
 
 static enum prune_hold hold_on(const struct pruner *pruner, const struct catalog_entry *entry)
 {
-    lsn_t end = position_of(pruner, entry) + pruner->geometry.segment_size;
+    lsn_t end = position_of(pruner, entry) + pruner->cluster.segment_size;
     if (end > pruner->needed || entry->name.kind == WAL_PROVISIONAL)
         return HOLD_NEWEST;
     if (is_young(pruner, entry))
@@ -151,7 +151,7 @@ static bool choose_batch(struct pruner *pruner, bool *more, struct error *err)
             return false;
         *more = may_go(pruner, first);
         if (*more)
-            pruner->next = position + pruner->geometry.segment_size;
+            pruner->next = position + pruner->cluster.segment_size;
         else
             pruner->batch.count = first;
     }
@@ -207,7 +207,7 @@ bool store_prune(struct store *store, const struct prune_rules *rules, struct pr
     struct pruner pruner = {.store = store,
                             .rules = rules,
                             .result = result,
-                            .geometry = store_geometry(store),
+                            .cluster = store_cluster(store),
                             .expiry =
                                 time(NULL) - 1 - (rules->retain_time + NS_PER_S - 1) / NS_PER_S,
                             .bytes = totals.bytes};
@@ -217,7 +217,7 @@ bool store_prune(struct store *store, const struct prune_rules *rules, struct pr
                 store->directory.text);
         return with_hint(err, "The daemon rebuilds the catalog when it starts.");
     }
-    bool more = pruner.geometry.segment_size != 0;
+    bool more = pruner.cluster.segment_size != 0;
     bool sound = !more || find_needed(&pruner, err);
     while (sound && more)
         sound = remove_batch(&pruner, &more, err) && report_batch(&pruner, err);

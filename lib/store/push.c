@@ -54,40 +54,40 @@ static bool stage_text(struct store *store, struct wal_name name, const struct b
 }
 
 static bool read_header(struct store *store, struct wal_name name, struct peeked *peeked,
-                        struct wal_geometry *geometry, struct error *err)
+                        struct cluster_identity *cluster, struct error *err)
 {
-    struct wal_geometry ours = store_geometry(store);
+    struct cluster_identity ours = store_cluster(store);
     uint64_t size = peeked->source->size;
     if (size < sizeof(peeked->header))
         return fail(err, "it is truncated: %" PRIu64 " bytes are not a WAL segment", size);
     if (!source_read(peeked->source, peeked->header, sizeof(peeked->header), err) ||
-        !wal_read_geometry(peeked->header, geometry, err) ||
-        (ours.segment_size != 0 && !wal_same_cluster(&ours, geometry, err)))
+        !wal_read_identity(peeked->header, cluster, err) ||
+        (ours.segment_size != 0 && !wal_same_cluster(&ours, cluster, err)))
         return false;
-    if (size != geometry->segment_size)
+    if (size != cluster->segment_size)
         return fail(err, "it is %s: its size is %" PRIu64 " bytes, but a segment's is %u",
-                    size < geometry->segment_size ? "truncated" : "oversized", size,
-                    geometry->segment_size);
-    return wal_name_fits(geometry, name) ||
+                    size < cluster->segment_size ? "truncated" : "oversized", size,
+                    cluster->segment_size);
+    return wal_name_fits(cluster, name) ||
            fail(err, "it is misnamed: segments of this size have no such name");
 }
 
 /* The record that the previous segment left open is checked too, and so is the link to it. */
-static bool starting_cursor(struct store *store, const struct wal_history *history, lsn_t start,
-                            struct wal_cursor *cursor, struct error *err)
+static bool starting_decoder(struct store *store, const struct wal_history *history, lsn_t start,
+                             struct decoder_state *decoder, struct error *err)
 {
     uint64_t set_aside = store->archive.set_aside;
     {
         HOLD(&store->mutex);
-        *cursor = store->pushed_cursor;
+        *decoder = store->pushed_decoder;
         if (store->pushed_set_aside == set_aside &&
-            store->pushed_timeline == wal_history_tip(history)->timeline &&
-            cursor->position == start)
+            store->pushed_timeline == wal_history_last(history)->timeline &&
+            decoder->position == start)
             return true;
     }
-    *cursor = wal_cursor_at_segment(start);
-    return store_geometry(store).segment_size == 0 ||
-           store_cursor_before(store, history, start, cursor, err);
+    *decoder = decoder_at_segment(start);
+    return store_cluster(store).segment_size == 0 ||
+           store_decoder_before(store, history, start, decoder, err);
 }
 
 /* Whether the valid WAL ends where a later timeline took over from the file's, or after that. */
@@ -100,7 +100,7 @@ static bool reaches_a_fork(struct store *store, const struct wal_scan *scan, uin
         struct error ignored;
         if (!store_history(store, entry.name.timeline, &later, &ignored) || later.count < 2)
             continue;
-        const struct wal_branch *parent = wal_history_tip(&later) - 1;
+        const struct wal_branch *parent = wal_history_last(&later) - 1;
         if (parent->timeline == timeline && parent->end > scan->start &&
             parent->end <= scan->start + wal_scan_length(scan))
             return true;
@@ -112,25 +112,25 @@ static bool judge_scan(struct store *store, const struct wal_scan *scan,
                        const struct wal_history *history, struct wal_name *name, struct error *err)
 {
     const struct wal_checker *checker = &scan->checker;
-    const struct wal_branch *tip = wal_history_tip(history);
+    const struct wal_branch *wal_end = wal_history_last(history);
     /* Under a finished segment's name, a standby archives the padded copy that it restored, and
      * a timeline's last segment, whatever a recycled file left at its end. */
     if (name->kind == WAL_SEGMENT && scan->stopped &&
         (wal_scan_is_padded(scan) || reaches_a_fork(store, scan, name->timeline)))
         name->kind = WAL_PARTIAL;
     if (scan->stopped && (name->kind == WAL_SEGMENT ||
-                          checker->cursor.position < scan->start + WAL_LONG_HEADER_SIZE ||
-                          checker->cursor.page_timeline == 0)) {
+                          checker->decoder.position < scan->start + WAL_LONG_HEADER_SIZE ||
+                          checker->decoder.page_timeline == 0)) {
         *err = scan->stop;
         return false;
     }
     bool forks_here =
-        history->count > 1 && segment_start(&checker->geometry, tip->begin) == scan->start;
-    if (checker->cursor.page_timeline == tip->timeline || forks_here)
+        history->count > 1 && segment_start(&checker->cluster, wal_end->begin) == scan->start;
+    if (checker->decoder.page_timeline == wal_end->timeline || forks_here)
         return true;
-    fail(err, "it is misnamed: its WAL is of timeline %u", checker->cursor.page_timeline);
+    fail(err, "it is misnamed: its WAL is of timeline %u", checker->decoder.page_timeline);
     return with_hint(err, "If timeline %u begins in this segment, push its history file first.",
-                     tip->timeline);
+                     wal_end->timeline);
 }
 
 static bool stage_wal(struct store *store, struct wal_name name, const struct byte_source *source,
@@ -139,19 +139,19 @@ static bool stage_wal(struct store *store, struct wal_name name, const struct by
     struct peeked peeked = {.source = source, .pending = true};
     struct byte_source whole = {read_peeked, &peeked, source->size};
     AUTO_HISTORY struct wal_history history = {0};
-    struct wal_geometry geometry;
-    struct wal_cursor cursor;
-    if (!read_header(store, name, &peeked, &geometry, err) ||
+    struct cluster_identity cluster;
+    struct decoder_state decoder;
+    if (!read_header(store, name, &peeked, &cluster, err) ||
         !store_history(store, name.timeline, &history, err) ||
-        !starting_cursor(store, &history, wal_name_start(&geometry, name), &cursor, err))
+        !starting_decoder(store, &history, wal_name_start(&cluster, name), &decoder, err))
         return false;
-    wal_scan_begin(scan, &geometry, name.timeline, cursor);
+    wal_scan_begin(scan, &cluster, name.timeline, decoder);
     /* The archiver waits for a push, so unlike the drain it may take several cores. */
     struct compression compression = store_compression(store);
     compression.threads = (int)min_u64(thread_core_count(), COMPRESSION_THREADS_MAX);
     return archive_stage(&store->archive, name, compression, &whole, scan, staged, err) &&
            judge_scan(store, scan, &history, &staged->entry.name, err) &&
-           store_bind(store, &geometry, err);
+           store_bind(store, &cluster, err);
 }
 
 bool store_push(struct store *store, struct wal_name name, const struct byte_source *source,
@@ -170,7 +170,7 @@ bool store_push(struct store *store, struct wal_name name, const struct byte_sou
         HOLD(&store->mutex);
         store->pushed_set_aside = store->archive.set_aside;
         store->pushed_timeline = name.timeline;
-        store->pushed_cursor = scan.checker.cursor;
+        store->pushed_decoder = scan.checker.decoder;
     }
     return true;
 }
@@ -197,7 +197,7 @@ bool store_find_copy(struct store *store, struct wal_name name, struct store_cop
         return true;
     struct archive_file file = archive_listed(&store->archive, entry);
     if (archive_reader_open(&file, &reader, err))
-        *copy = (struct store_copy){store_geometry(store).segment_size, entry.length,
+        *copy = (struct store_copy){store_cluster(store).segment_size, entry.length,
                                     entry.content_digest};
     return true;
 }

@@ -14,17 +14,17 @@ struct store_file {
  * for the end of WAL. */
 static bool check_in_ring(struct store *store, const struct store_place *place, struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
-    lsn_t start = wal_name_start(&geometry, place->name);
+    struct cluster_identity cluster = store_cluster(store);
+    lsn_t start = wal_name_start(&cluster, place->name);
     lsn_t end = start + place->info.length;
-    struct wal_cursor cursor = wal_cursor_at_segment(start);
+    struct decoder_state decoder = decoder_at_segment(start);
     if (start > place->view.base.position &&
-        ring_check(store->ring, &place->view, &cursor, end, err))
+        ring_check(store->ring, &place->view, &decoder, end, err))
         return true;
     /* A segment that holds only the last bytes of a switch record is not valid by itself. */
-    cursor = place->view.base;
-    if ((start == cursor.position || err->kind == ERROR_DAMAGE) &&
-        ring_check(store->ring, &place->view, &cursor, end, err))
+    decoder = place->view.base;
+    if ((start == decoder.position || err->kind == ERROR_DAMAGE) &&
+        ring_check(store->ring, &place->view, &decoder, end, err))
         return true;
     if (err->kind == ERROR_DAMAGE)
         store_suspect_ring(store);
@@ -124,10 +124,10 @@ static bool follow_move(struct store_file *file, struct error *err)
 
 static bool read_stored(struct store_file *file, void *data, size_t size, struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(file->store);
+    struct cluster_identity cluster = store_cluster(file->store);
     int tries = 0;
     while (file->place.in_ring) {
-        lsn_t lsn = wal_name_start(&geometry, file->place.name) + file->offset;
+        lsn_t lsn = wal_name_start(&cluster, file->place.name) + file->offset;
         if (ring_read(file->store->ring, &file->place.view, lsn, data, size, err))
             return true;
         if (!store_should_retry(file->store, &tries, err) || !follow_move(file, err))

@@ -16,12 +16,12 @@ static bool is_listed_and_whole(const struct store_place *place)
 void read_ahead_start(struct read_ahead *ahead, struct store *store, struct wal_name name)
 {
     struct catalog_entry entry;
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     read_ahead_close(ahead);
     if (!catalog_find(store->archive.catalog, name, &entry))
         return;
     struct archive_file file = archive_listed(&store->archive, entry);
-    ahead->place = store_place_of(&geometry, &file);
+    ahead->place = store_place_of(&cluster, &file);
     ahead->store = store;
     if (pthread_create(&ahead->thread, NULL, open_next, ahead) != 0)
         ahead->store = NULL;

@@ -8,15 +8,14 @@
 /* Good records may follow the damage, and may be the only copy. Recovery is about to erase them. */
 static bool salvage_segments(struct store *store, lsn_t from, struct error *err)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     struct ring_view view = ring_view(store->ring);
     struct ring_range salvage = {.ring = store->ring,
-                                 .next =
-                                     max_u64(segment_start(&geometry, from), view.base.position),
+                                 .next = max_u64(segment_start(&cluster, from), view.base.position),
                                  .end = ring_limit(store->ring)};
-    struct byte_source source = {ring_range_read, &salvage, geometry.segment_size};
+    struct byte_source source = {ring_range_read, &salvage, cluster.segment_size};
     while (salvage.next < salvage.end) {
-        struct wal_name name = wal_name_at(&geometry, view.timeline, salvage.next, WAL_SEGMENT);
+        struct wal_name name = wal_name_at(&cluster, view.timeline, salvage.next, WAL_SEGMENT);
         AUTO_STAGED struct archive_file staged = {0};
         if (!archive_stage(&store->archive, name, (struct compression){0}, &source, NULL, &staged,
                            err))
@@ -29,12 +28,12 @@ static bool salvage_segments(struct store *store, lsn_t from, struct error *err)
 }
 
 /* A block that cannot be read holds nothing to lose, and as zeros it can be repaired. */
-static bool survey_without_poison(struct ring *ring, struct ring_survey *survey, struct error *err)
+static bool survey_without_poison(struct ring *ring, struct ring_scan *survey, struct error *err)
 {
     for (int surveys = 1;; surveys++) {
         if (!ring_clear_unreadable(ring, err))
             return false;
-        bool surveyed = ring_survey(ring, survey, err);
+        bool surveyed = ring_scan(ring, survey, err);
         if (!ring_is_poisoned(ring) || surveys == SURVEYS_MAX)
             return surveyed;
     }
@@ -42,12 +41,12 @@ static bool survey_without_poison(struct ring *ring, struct ring_survey *survey,
 
 static bool repair(struct store *store, struct error *err)
 {
-    struct ring_survey survey;
+    struct ring_scan survey;
     if (!survey_without_poison(store->ring, &survey, err) ||
-        (survey.damaged && !salvage_segments(store, survey.mark.end, err)) ||
+        (survey.damaged && !salvage_segments(store, survey.last.end, err)) ||
         !ring_recover(store->ring, &survey, err))
         return false;
-    store->end_unknown = false;
+
     if (survey.damaged) {
         store->cut_short = true;
         error_set_hint(&survey.cause, "What followed is in pmwal/set-aside. pmwal fetches it again "
@@ -72,10 +71,11 @@ bool store_recover_ring(struct store *store, struct error *err)
     struct ring *ring = store->ring;
     uint64_t cleared_before = store_cleared_blocks(store);
     struct error notice;
-    store->ring_suspect = false;
+
     store->verified = 0;
-    bool sound = repair(store, err) && (!ring_has_listed_blocks(ring) ||
-                                        (store_evict(store, err) && ring_clear_listed(ring, err)));
+    bool sound =
+        repair(store, err) && (!ring_has_listed_blocks(ring) ||
+                               (store_archive_all(store, err) && ring_clear_listed(ring, err)));
     uint64_t cleared = store_cleared_blocks(store) - cleared_before;
     if (!sound)
         store_suspect_ring(store);

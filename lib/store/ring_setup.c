@@ -1,6 +1,6 @@
 /* Gives a store its ring: finds it, recovers it, and replaces it when the settings have changed. */
-#include "store/follow.h"
 #include "store/internal.h"
+#include "store/writer.h"
 
 static bool includes(const struct ring_paths *paths, const char *path)
 {
@@ -43,17 +43,17 @@ static bool record_paths(struct store *store, const struct ring_paths *paths, ui
 bool store_check_ring_paths(struct store *store, struct error *err)
 {
     struct ring_paths in_use = recorded_paths(store);
-    const char *caveat = NULL;
+    const char *warning = NULL;
     enum persist persist[RING_COPIES_MAX] = {PERSIST_AUTO};
     for (size_t i = 0; store->options.stream && i < store->wanted_paths.count; i++) {
         const char *path = store->wanted_paths.copy[i].text;
         if (includes(&in_use, path))
             continue;
         if (!ring_path_is_available(path, store->control.owner.store_id, err) ||
-            !ring_probe(path, store->options.persist, &persist[i], &caveat, err))
+            !ring_probe(path, store->options.persist, &persist[i], &warning, err))
             return false;
-        if (caveat && !store->control.ring_copies)
-            store->probed_caveat = caveat;
+        if (warning && !store->control.ring_copies)
+            store->probed_warning = warning;
     }
     store->probed_persist = persist[0];
     return true;
@@ -212,7 +212,7 @@ bool store_create_ring(struct store *store, struct error *err)
     if (!record_paths(store, &(struct ring_paths){0}, owner.generation, err))
         return false;
     owner.generation++;
-    return ring_capacity_for(paths, &owner.geometry, store->options.ring_size, &capacity, err) &&
+    return ring_capacity_for(paths, &owner.cluster, store->options.ring_size, &capacity, err) &&
            ring_create(paths, &owner, capacity, store->options.persist, err) &&
            record_paths(store, paths, owner.generation, err) && open_copies(store, paths, err);
 }
@@ -222,7 +222,7 @@ static bool is_as_wanted(struct store *store, bool *as_wanted, struct error *err
     struct ring_paths recorded = recorded_paths(store);
     const struct ring_paths *wanted = &store->wanted_paths;
     uint64_t capacity;
-    if (!ring_capacity_for(wanted, &store->control.owner.geometry, store->options.ring_size,
+    if (!ring_capacity_for(wanted, &store->control.owner.cluster, store->options.ring_size,
                            &capacity, err))
         return false;
     *as_wanted = capacity == ring_capacity(store->ring) && recorded.count == wanted->count;
@@ -238,7 +238,7 @@ static bool record_former_end(struct store *store, struct error *err)
         return true;
     if (!store_end(store, &end, err))
         return false;
-    struct former_end former = {.timeline = end.timeline, .mark = end.mark};
+    struct former_end former = {.timeline = end.timeline, .last = end.last};
     return store_record(store, former_end, former, err);
 }
 
@@ -249,7 +249,7 @@ static bool discard_ring(struct store *store, struct error *err)
 {
     struct ring_paths old = recorded_paths(store);
     HOLD(&store->draining);
-    if (!store_evict(store, err) || !record_former_end(store, err) ||
+    if (!store_archive_all(store, err) || !record_former_end(store, err) ||
         !record_paths(store, &(struct ring_paths){0}, store->control.owner.generation, err))
         return false;
     struct ring *ring = atomic_exchange(&store->ring, NULL);
@@ -261,18 +261,14 @@ static bool discard_ring(struct store *store, struct error *err)
     return true;
 }
 
-/* A ring whose bad blocks cannot be cleared takes no WAL, but can still be read, or be replaced.
- * That needs its true end, which only mapped media record with every commit. */
+/* A ring whose bad blocks cannot be cleared takes no WAL, but can still be read, or be replaced. */
 static bool recover_or_keep_for_reading(struct store *store, struct error *err)
 {
     struct ring *ring = store->ring;
     if (store_recover_ring(store, err))
         return true;
-    for (size_t i = 0; ring_medium(ring, i); i++) {
-        if (!ring_medium(ring, i)->mapped)
-            return false;
-    }
-    if (!ring_is_poisoned(ring) && !ring_has_listed_blocks(ring))
+    if ((!ring_is_poisoned(ring) && !ring_has_listed_blocks(ring)) ||
+        !ring_trust_recorded_end(ring))
         return false;
     store_notify(store, err);
     return true;
@@ -282,8 +278,7 @@ static bool recover_or_keep_for_reading(struct store *store, struct error *err)
 static bool postpone_recovery(struct store *store, const struct error *cause)
 {
     store->unrecovered = *cause;
-    store->end_unknown = ring_view(store->ring).timeline != 0;
-    return store->end_unknown;
+    return ring_view(store->ring).timeline != 0;
 }
 
 bool store_prepare_ring(struct store *store, struct error *err)
@@ -298,7 +293,8 @@ bool store_prepare_ring(struct store *store, struct error *err)
         return true;
     if (store->ring && !is_as_wanted(store, &as_wanted, err))
         return false;
-    if (!as_wanted && (store->end_unknown || ring_view(store->ring).owed != 0)) {
+    if (!as_wanted &&
+        (ring_phase(store->ring) == RING_OPENED || ring_view(store->ring).lost_end != 0)) {
         error_set(err, ERROR_OTHER, "the ring keeps its size and place until it is repaired");
         store_notify(store, err);
         return true;
@@ -308,5 +304,5 @@ bool store_prepare_ring(struct store *store, struct error *err)
     if (store->ring)
         return true;
     return store_check_ring_paths(store, err) &&
-           (store->control.owner.geometry.segment_size == 0 || store_create_ring(store, err));
+           (store->control.owner.cluster.segment_size == 0 || store_create_ring(store, err));
 }

@@ -15,10 +15,10 @@ struct control store_control(struct store *store)
     return store->control;
 }
 
-struct wal_geometry store_geometry(struct store *store)
+struct cluster_identity store_cluster(struct store *store)
 {
     HOLD(&store->mutex);
-    return store->control.owner.geometry;
+    return store->control.owner.cluster;
 }
 
 struct compression store_compression(struct store *store)
@@ -56,13 +56,13 @@ bool store_amend(struct store *store, size_t offset, const void *value, size_t s
     return store_replace_control(store, &control, err);
 }
 
-bool store_bind(struct store *store, const struct wal_geometry *geometry, struct error *err)
+bool store_bind(struct store *store, const struct cluster_identity *cluster, struct error *err)
 {
     HOLD(&store->amending);
     struct control control = store_control(store);
-    if (control.owner.geometry.segment_size != 0)
-        return wal_same_cluster(&control.owner.geometry, geometry, err);
-    control.owner.geometry = *geometry;
+    if (control.owner.cluster.segment_size != 0)
+        return wal_same_cluster(&control.owner.cluster, cluster, err);
+    control.owner.cluster = *cluster;
     return store_replace_control(store, &control, err);
 }
 
@@ -181,24 +181,23 @@ bool store_refresh(struct store *store, struct error *err)
     if (store->options.mode != STORE_READ_ONLY)
         return true;
     HOLD(&store->draining);
-    store->surveyed = false;
+
     return (!store->ring || ring_refresh(store->ring, err)) &&
            catalog_reload(store->archive.catalog, err);
 }
 
 static bool survey_once(struct store *store, struct error *err)
 {
-    struct ring_survey survey;
+    struct ring_scan survey;
     HOLD(&store->draining);
-    store->surveyed = store->surveyed || ring_survey(store->ring, &survey, err);
-    return store->surveyed;
+    return ring_phase(store->ring) != RING_OPENED || ring_scan(store->ring, &survey, err);
 }
 
 bool store_view(struct store *store, struct ring_view *view, struct error *err)
 {
     struct ring *ring = store->ring;
-    *view = (struct ring_view){.vacant = true};
-    if (store->end_unknown) {
+    *view = (struct ring_view){0};
+    if (ring_phase(ring) == RING_OPENED && store->options.mode != STORE_READ_ONLY) {
         *err = store->unrecovered;
         err->kind = ERROR_OTHER; /* whatever was absent, it is not what the caller looks for */
         return false;
@@ -213,7 +212,7 @@ bool store_view(struct store *store, struct ring_view *view, struct error *err)
     if (view->timeline == 0) {
         HOLD(&store->mutex);
         view->timeline = store->control.former_end.timeline;
-        view->end = view->stored = store->control.former_end.mark.end;
+        view->end = view->stored = store->control.former_end.last.end;
     }
     return true;
 }
@@ -222,10 +221,11 @@ bool store_status(struct store *store, struct store_status *status, struct error
 {
     struct ring *ring = store->ring;
     *status = (struct store_status){.control = store_control(store),
-                                    .end_unknown = store->end_unknown,
+                                    .end_unknown = ring_phase(ring) == RING_OPENED &&
+                                                   store->options.mode != STORE_READ_ONLY,
                                     .cut_short = store->cut_short,
                                     .persist = store->probed_persist,
-                                    .caveat = store->probed_caveat,
+                                    .warning = store->probed_warning,
                                     .archive = catalog_totals(store->archive.catalog)};
     for (size_t i = 0; ring && ring_medium(ring, i); i++) {
         const struct medium *medium = ring_medium(ring, i);
@@ -233,12 +233,12 @@ bool store_status(struct store *store, struct store_status *status, struct error
         status->ring_paths.copy[status->ring_paths.count++] = medium->path;
         if (i == 0 && store->options.mode != STORE_READ_ONLY)
             status->persist = medium->persist;
-        if (medium->caveat)
-            status->caveat = medium->caveat;
+        if (medium->warning)
+            status->warning = medium->warning;
         status->salvaged |= medium->unreadable;
     }
-    if (!status->caveat && store->archive_is_volatile)
-        status->caveat = "the archive's file system is in RAM";
+    if (!status->warning && store->archive_is_volatile)
+        status->warning = "the archive's file system is in RAM";
     if (!status->end_unknown)
         return store_view(store, &status->ring, err);
     status->ring = ring_view(ring);
@@ -247,10 +247,11 @@ bool store_status(struct store *store, struct store_status *status, struct error
 
 void store_suspect_ring(struct store *store)
 {
-    store->ring_suspect = true;
+    if (store->ring)
+        ring_suspect(store->ring);
 }
 
-bool store_ring_is_suspect(struct store *store)
+enum ring_phase store_ring_phase(const struct store *store)
 {
-    return store->ring_suspect;
+    return ring_phase(store->ring);
 }

@@ -38,7 +38,7 @@ struct store_status {
     uint64_t ring_capacity;
     struct ring_paths ring_paths;
     enum persist persist; /* PERSIST_AUTO if no medium is open for writing */
-    const char *caveat;   /* why acknowledged WAL would not survive a power cut, or NULL */
+    const char *warning;  /* why acknowledged WAL would not survive a power cut, or NULL */
     bool end_unknown;     /* the ring has yet to be recovered, and shows only its recorded end */
     bool salvaged;        /* a sector that could not be read was given up */
     bool cut_short;       /* a recovery has ended the ring's WAL at damage */
@@ -56,7 +56,7 @@ void store_close(struct store **store);
 /* Only a read-only store does I/O for this, and can fail. */
 bool store_status(struct store *store, struct store_status *status, struct error *err);
 /* The segment size is 0 until the first WAL arrives. */
-struct wal_geometry store_geometry(struct store *store);
+struct cluster_identity store_cluster(struct store *store);
 void store_set_compression(struct store *store, struct compression compression);
 /* Durably sets a field of the control file from a variable of the same type. */
 #define store_record(store, field, variable, err)                                                  \
@@ -74,7 +74,8 @@ bool store_drain(struct store *store, bool *progress, struct error *err);
 bool store_drain_all(struct store *store, struct error *err);
 /* Has the ring checked and repaired before its next write. */
 void store_suspect_ring(struct store *store);
-bool store_ring_is_suspect(struct store *store);
+/* It takes no lock. */
+enum ring_phase store_ring_phase(const struct store *store);
 
 /* ---- archive-push ---- */
 

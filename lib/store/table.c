@@ -19,7 +19,7 @@ static struct path table_path(const char *directory, const struct table_format *
     return path_format("%s/pmwal/%s", directory, format->name);
 }
 
-static bool is_sealed(const char *bytes, size_t size, const struct table_format *format)
+static bool checksum_matches(const char *bytes, size_t size, const struct table_format *format)
 {
     uint64_t digest;
     if (size < OVERHEAD || memcmp(bytes, format->magic, strlen(format->magic)) != 0)
@@ -36,14 +36,14 @@ bool table_read(const char *directory, const struct table_format *format, void *
     AUTO_FREE char *bytes = NULL;
     size_t size = 0;
     if (file_read_text(path.text, TABLE_FILE_MAX, &bytes, &size, err)) {
-        bool sealed = is_sealed(bytes, size, format);
-        if (sealed)
+        bool intact = checksum_matches(bytes, size, format);
+        if (intact)
             memcpy(&header, bytes, sizeof(header));
-        if (sealed && header.version != format->version) {
+        if (intact && header.version != format->version) {
             fail(err, "\"%s\" has format version %u", path.text, header.version);
             return with_hint(err, "A later pmwal wrote it. Use that version.");
         }
-        if (!sealed || header.count > format->rows_max ||
+        if (!intact || header.count > format->rows_max ||
             size != OVERHEAD + header.count * format->row_size) {
             fail_as(err, ERROR_DAMAGE, "\"%s\" is damaged", path.text);
             return with_hint(err, "Restore it from a copy of the store, or remove it and set up "

@@ -109,7 +109,7 @@ static bool check_target(void *context, size_t index, struct error *err)
     struct error cause;
     drop_from_cache(file.path.text);
     if (target->listed ? check_listed(&file, &cause)
-                       : archive_examine(&verifier->control.owner.geometry, &file, &cause)) {
+                       : archive_examine(&verifier->control.owner.cluster, &file, &cause)) {
         target->entry = file.entry;
         return true;
     }
@@ -183,10 +183,10 @@ static bool check_ring_copy(const struct path *path, const struct ring_owner *ow
                             struct error *err)
 {
     AUTO_RING struct ring *ring = NULL;
-    struct ring_survey survey;
+    struct ring_scan survey;
     if (!ring_open(&(struct ring_paths){{*path}, 1}, owner, PERSIST_AUTO, RING_READ, &ring, err))
         return false;
-    for (int tries = 1; !ring_survey(ring, &survey, err); tries++) {
+    for (int tries = 1; !ring_scan(ring, &survey, err); tries++) {
         if (err->kind != ERROR_MOVED || tries == SURVEY_TRIES || !ring_refresh(ring, err))
             return false;
     }
@@ -195,11 +195,11 @@ static bool check_ring_copy(const struct path *path, const struct ring_owner *ow
         return false;
     }
     struct ring_view view = ring_view(ring);
-    return view.owed == 0 ||
+    return view.lost_end == 0 ||
            fail_as(err, ERROR_DAMAGE,
                    "ring \"%s\" was damaged, and still lacks the WAL from " LSN_FORMAT
                    " to " LSN_FORMAT,
-                   path->text, LSN_ARGS(view.end), LSN_ARGS(view.owed));
+                   path->text, LSN_ARGS(view.end), LSN_ARGS(view.lost_end));
 }
 
 static bool check_ring(struct verifier *verifier, struct error *err)
@@ -217,13 +217,13 @@ static bool check_ring(struct verifier *verifier, struct error *err)
 
 /* ---- The whole ---- */
 
-static bool report_gap(struct verifier *verifier, const struct wal_geometry *geometry,
+static bool report_gap(struct verifier *verifier, const struct cluster_identity *cluster,
                        const struct wal_gap *gap, struct error *err)
 {
     struct wal_name_text first =
-        wal_name_format(wal_name_at(geometry, gap->timeline, gap->from, WAL_SEGMENT));
+        wal_name_format(wal_name_at(cluster, gap->timeline, gap->from, WAL_SEGMENT));
     struct wal_name_text last =
-        wal_name_format(wal_name_at(geometry, gap->timeline, gap->to - 1, WAL_SEGMENT));
+        wal_name_format(wal_name_at(cluster, gap->timeline, gap->to - 1, WAL_SEGMENT));
     bool several = strcmp(first.text, last.text) != 0;
     error_set(err, ERROR_GAP, "WAL from " LSN_FORMAT " to " LSN_FORMAT " is missing: %s%s%s",
               LSN_ARGS(gap->from), LSN_ARGS(gap->to), first.text, several ? " to " : "",
@@ -239,7 +239,7 @@ static bool check_gaps(struct verifier *verifier, struct store *store, struct er
     if (!store_inventory(store, INVENTORY_LISTED, &inventory, err))
         return false;
     FOR_EACH (gap, &inventory.gaps) {
-        if (!gap->accepted && !report_gap(verifier, &inventory.geometry, gap, err))
+        if (!gap->accepted && !report_gap(verifier, &inventory.cluster, gap, err))
             return false;
     }
     return true;

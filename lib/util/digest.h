@@ -13,6 +13,6 @@ static inline uint64_t digest_add(uint64_t digest, const void *data, size_t size
 }
 
 /* Stored structures end with a field named checksum that covers all before it. */
-#define SEAL_OF(object) digest_add(0, object, sizeof(*(object)) - sizeof((object)->checksum))
-#define SEAL(object) ((object)->checksum = SEAL_OF(object))
-#define IS_SEALED(object) ((object)->checksum == SEAL_OF(object))
+#define CHECKSUM_OF(object) digest_add(0, object, sizeof(*(object)) - sizeof((object)->checksum))
+#define SET_CHECKSUM(object) ((object)->checksum = CHECKSUM_OF(object))
+#define CHECKSUM_MATCHES(object) ((object)->checksum == CHECKSUM_OF(object))

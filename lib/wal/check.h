@@ -19,10 +19,10 @@ enum wal_phase {
 };
 
 /* All that a checker knows at a page boundary. Part of stored formats. */
-struct wal_cursor {
-    struct wal_mark mark; /* the end of the last whole record */
-    lsn_t position;       /* the next byte */
-    lsn_t record_start;   /* the current record; 0 if its start was not seen */
+struct decoder_state {
+    struct last_record last; /* the end of the last whole record */
+    lsn_t position;          /* the next byte */
+    lsn_t record_start;      /* the current record; 0 if its start was not seen */
     uint32_t record_size;
     uint32_t record_seen;
     uint8_t record_header[WAL_RECORD_HEADER_SIZE];
@@ -34,22 +34,23 @@ struct wal_cursor {
 };
 
 struct wal_checker {
-    struct wal_geometry geometry;
+    struct cluster_identity cluster;
     uint32_t timeline; /* no page may be of a later one */
-    struct wal_cursor cursor;
+    struct decoder_state decoder;
     uint8_t page_header[WAL_LONG_HEADER_SIZE];
 };
 
 /* A cursor at the start of a segment, with nothing known of what came before. */
-struct wal_cursor wal_cursor_at_segment(lsn_t start);
+struct decoder_state decoder_at_segment(lsn_t start);
 /* A cursor that goes on from a mark. */
-struct wal_cursor wal_cursor_at_mark(const struct wal_geometry *geometry, struct wal_mark mark);
+struct decoder_state decoder_after_record(const struct cluster_identity *cluster,
+                                          struct last_record last);
 /* Whether a stored cursor is one that a checker can have had at a segment's start. */
-bool wal_cursor_is_sound(const struct wal_geometry *geometry, const struct wal_cursor *cursor);
+bool decoder_is_sound(const struct cluster_identity *cluster, const struct decoder_state *decoder);
 /* The end of the last whole record, even if that is a switch whose padding is still to come. */
-lsn_t wal_cursor_record_end(const struct wal_cursor *cursor);
-struct wal_checker wal_checker_at(const struct wal_geometry *geometry, uint32_t timeline,
-                                  struct wal_cursor cursor);
+lsn_t decoder_record_end(const struct decoder_state *decoder);
+struct wal_checker wal_checker_at(const struct cluster_identity *cluster, uint32_t timeline,
+                                  struct decoder_state decoder);
 
 /* Fails with ERROR_DAMAGE, or ERROR_CONFLICT for another cluster's WAL. After a failure only
  * cursor.mark is meaningful: it is where valid WAL ends. */
@@ -60,7 +61,7 @@ bool wal_opens_like_switch(const void *segment, size_t size);
 /* Whether a page, of which this much is known, may abandon the record before it. */
 bool wal_page_may_overwrite(const void *page, size_t size);
 /* Reads the geometry from a segment's first WAL_LONG_HEADER_SIZE bytes. */
-bool wal_read_geometry(const void *header, struct wal_geometry *geometry, struct error *err);
+bool wal_read_identity(const void *header, struct cluster_identity *cluster, struct error *err);
 /* Fails with ERROR_CONFLICT, naming both, unless they are the same cluster. */
-bool wal_same_cluster(const struct wal_geometry *ours, const struct wal_geometry *theirs,
+bool wal_same_cluster(const struct cluster_identity *ours, const struct cluster_identity *theirs,
                       struct error *err);

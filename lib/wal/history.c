@@ -63,7 +63,7 @@ void wal_history_free(struct wal_history *history)
     *history = (struct wal_history){0};
 }
 
-const struct wal_branch *wal_history_tip(const struct wal_history *history)
+const struct wal_branch *wal_history_last(const struct wal_history *history)
 {
     return &history->branches[history->count - 1];
 }
@@ -79,19 +79,19 @@ const struct wal_branch *wal_history_find(const struct wal_history *history, uin
 
 const struct wal_branch *wal_history_at(const struct wal_history *history, lsn_t lsn)
 {
-    const struct wal_branch *branch = wal_history_tip(history);
+    const struct wal_branch *branch = wal_history_last(history);
     while (branch->begin > lsn)
         branch--;
     return branch;
 }
 
 uint32_t wal_history_file_timeline(const struct wal_history *history,
-                                   const struct wal_geometry *geometry, lsn_t lsn)
+                                   const struct cluster_identity *cluster, lsn_t lsn)
 {
-    return wal_history_at(history, segment_end(geometry, lsn) - 1)->timeline;
+    return wal_history_at(history, segment_end(cluster, lsn) - 1)->timeline;
 }
 
-lsn_t wal_history_fork(const struct wal_history *a, const struct wal_history *b)
+lsn_t wal_history_switchpoint(const struct wal_history *a, const struct wal_history *b)
 {
     lsn_t lsn = 0;
     while (lsn != UINT64_MAX) {

@@ -26,7 +26,7 @@ bool wal_history_parse(uint32_t timeline, const char *text, size_t size,
                        struct wal_history *history, struct error *err);
 void wal_history_free(struct wal_history *history);
 
-const struct wal_branch *wal_history_tip(const struct wal_history *history);
+const struct wal_branch *wal_history_last(const struct wal_history *history);
 /* NULL unless the timeline is this one or an ancestor. */
 const struct wal_branch *wal_history_find(const struct wal_history *history, uint32_t timeline);
 /* The branch that wrote the byte at this position. */
@@ -34,6 +34,6 @@ const struct wal_branch *wal_history_at(const struct wal_history *history, lsn_t
 /* The timeline in the name of the file that holds this position. A new timeline's first segment
  * begins with a copy of its parent's bytes, so it is the last one to write in that segment. */
 uint32_t wal_history_file_timeline(const struct wal_history *history,
-                                   const struct wal_geometry *geometry, lsn_t lsn);
+                                   const struct cluster_identity *cluster, lsn_t lsn);
 /* The first position at which the two differ, or UINT64_MAX. */
-lsn_t wal_history_fork(const struct wal_history *a, const struct wal_history *b);
+lsn_t wal_history_switchpoint(const struct wal_history *a, const struct wal_history *b);

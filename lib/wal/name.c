@@ -58,12 +58,12 @@ struct wal_name_text wal_name_format(struct wal_name name)
     return out;
 }
 
-struct wal_name wal_name_at(const struct wal_geometry *geometry, uint32_t timeline, lsn_t lsn,
+struct wal_name wal_name_at(const struct cluster_identity *cluster, uint32_t timeline, lsn_t lsn,
                             enum wal_kind kind)
 {
     return (struct wal_name){.timeline = timeline,
                              .high = (uint32_t)(lsn >> 32),
-                             .low = (uint32_t)lsn / geometry->segment_size,
+                             .low = (uint32_t)lsn / cluster->segment_size,
                              .kind = kind};
 }
 
@@ -78,14 +78,14 @@ struct wal_name wal_history_name(uint32_t timeline)
     return (struct wal_name){.timeline = timeline, .kind = WAL_HISTORY};
 }
 
-bool wal_name_fits(const struct wal_geometry *geometry, struct wal_name name)
+bool wal_name_fits(const struct cluster_identity *cluster, struct wal_name name)
 {
-    return (uint64_t)name.low * geometry->segment_size <= UINT32_MAX && name.high != UINT32_MAX;
+    return (uint64_t)name.low * cluster->segment_size <= UINT32_MAX && name.high != UINT32_MAX;
 }
 
-lsn_t wal_name_start(const struct wal_geometry *geometry, struct wal_name name)
+lsn_t wal_name_start(const struct cluster_identity *cluster, struct wal_name name)
 {
-    return ((lsn_t)name.high << 32) + (lsn_t)name.low * geometry->segment_size;
+    return ((lsn_t)name.high << 32) + (lsn_t)name.low * cluster->segment_size;
 }
 
 bool wal_name_holds_wal(struct wal_name name)

@@ -31,13 +31,13 @@ struct wal_name_text {
 bool wal_name_parse(const char *text, struct wal_name *name, struct error *err);
 struct wal_name_text wal_name_format(struct wal_name name);
 /* The name of the segment that holds a position. */
-struct wal_name wal_name_at(const struct wal_geometry *geometry, uint32_t timeline, lsn_t lsn,
+struct wal_name wal_name_at(const struct cluster_identity *cluster, uint32_t timeline, lsn_t lsn,
                             enum wal_kind kind);
 struct wal_name wal_name_as(struct wal_name name, enum wal_kind kind);
 struct wal_name wal_history_name(uint32_t timeline);
 /* Whether a cluster of this geometry has a file of that name. */
-bool wal_name_fits(const struct wal_geometry *geometry, struct wal_name name);
-lsn_t wal_name_start(const struct wal_geometry *geometry, struct wal_name name);
+bool wal_name_fits(const struct cluster_identity *cluster, struct wal_name name);
+lsn_t wal_name_start(const struct cluster_identity *cluster, struct wal_name name);
 /* Whether the file has a segment's size and layout. */
 bool wal_name_holds_wal(struct wal_name name);
 /* History files first, then by timeline and position: the order in which PostgreSQL archives. */

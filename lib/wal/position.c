@@ -5,10 +5,10 @@ static bool is_power_of_two_in(uint64_t value, uint64_t low, uint64_t high)
     return value >= low && value <= high && (value & (value - 1)) == 0;
 }
 
-bool wal_geometry_is_valid(const struct wal_geometry *geometry)
+bool cluster_identity_is_valid(const struct cluster_identity *cluster)
 {
-    return is_power_of_two_in(geometry->segment_size, MIB, GIB) &&
-           is_power_of_two_in(geometry->page_size, KIB, 64 * KIB);
+    return is_power_of_two_in(cluster->segment_size, MIB, GIB) &&
+           is_power_of_two_in(cluster->page_size, KIB, 64 * KIB);
 }
 
 static bool parse_half(const char **text, uint64_t *half)

@@ -2,31 +2,31 @@
 
 #include "util/digest.h"
 
-void wal_scan_begin(struct wal_scan *scan, const struct wal_geometry *geometry, uint32_t timeline,
-                    struct wal_cursor cursor)
+void wal_scan_begin(struct wal_scan *scan, const struct cluster_identity *cluster,
+                    uint32_t timeline, struct decoder_state decoder)
 {
-    *scan = (struct wal_scan){.checker = wal_checker_at(geometry, timeline, cursor),
-                              .start = cursor.position};
+    *scan = (struct wal_scan){.checker = wal_checker_at(cluster, timeline, decoder),
+                              .start = decoder.position};
 }
 
 /* A switch record that crosses into a segment leaves it empty, and finished. A checker that did not
  * see the record begin takes the zeros for the end of WAL. */
 static void accept_switch_padding(struct wal_scan *scan)
 {
-    struct wal_cursor *cursor = &scan->checker.cursor;
-    if (scan->size != scan->checker.geometry.segment_size || cursor->mark.record_start != 0 ||
+    struct decoder_state *decoder = &scan->checker.decoder;
+    if (scan->size != scan->checker.cluster.segment_size || decoder->last.record_start != 0 ||
         !wal_scan_is_padded(scan))
         return;
     scan->stopped = false;
-    cursor->position = cursor->mark.end = scan->start + scan->size;
-    cursor->phase = WAL_BETWEEN;
+    decoder->position = decoder->last.end = scan->start + scan->size;
+    decoder->phase = WAL_BETWEEN;
 }
 
 static void check_and_digest(struct wal_scan *scan, const uint8_t *bytes, size_t size)
 {
     lsn_t from = scan->start + scan->size;
     scan->stopped = !wal_check(&scan->checker, bytes, size, &scan->stop);
-    lsn_t record_end = wal_cursor_record_end(&scan->checker.cursor);
+    lsn_t record_end = decoder_record_end(&scan->checker.decoder);
     size_t head = record_end > from ? record_end - from : 0;
     scan->digest = digest_add(scan->digest, bytes, head);
     if (head > 0)
@@ -37,7 +37,7 @@ static void check_and_digest(struct wal_scan *scan, const uint8_t *bytes, size_t
 void wal_scan_add(struct wal_scan *scan, const void *data, size_t size)
 {
     const uint8_t *bytes = data;
-    if (scan->size == 0 && scan->checker.cursor.phase == WAL_UNKNOWN)
+    if (scan->size == 0 && scan->checker.decoder.phase == WAL_UNKNOWN)
         scan->opens_like_switch = wal_opens_like_switch(data, size);
     if (scan->stopped)
         scan->digest = digest_add(scan->digest, bytes, size);
@@ -56,15 +56,15 @@ void wal_scan_add(struct wal_scan *scan, const void *data, size_t size)
 
 bool wal_scan_is_whole(const struct wal_scan *scan)
 {
-    return !scan->stopped && scan->size == scan->checker.geometry.segment_size;
+    return !scan->stopped && scan->size == scan->checker.cluster.segment_size;
 }
 
 uint32_t wal_scan_length(const struct wal_scan *scan)
 {
-    const struct wal_mark *mark = &scan->checker.cursor.mark;
-    if (wal_scan_is_whole(scan) && mark->end != scan->start + scan->size)
+    const struct last_record *last = &scan->checker.decoder.last;
+    if (wal_scan_is_whole(scan) && last->end != scan->start + scan->size)
         return (uint32_t)scan->size;
-    lsn_t record_end = wal_cursor_record_end(&scan->checker.cursor);
+    lsn_t record_end = decoder_record_end(&scan->checker.decoder);
     return (uint32_t)(max_u64(record_end, scan->start) - scan->start);
 }
 

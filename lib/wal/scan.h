@@ -16,8 +16,8 @@ struct wal_scan {
 };
 
 /* The cursor is at the segment's start. */
-void wal_scan_begin(struct wal_scan *scan, const struct wal_geometry *geometry, uint32_t timeline,
-                    struct wal_cursor cursor);
+void wal_scan_begin(struct wal_scan *scan, const struct cluster_identity *cluster,
+                    uint32_t timeline, struct decoder_state decoder);
 void wal_scan_add(struct wal_scan *scan, const void *data, size_t size);
 
 /* Whether the file is a segment of valid WAL from end to end. */

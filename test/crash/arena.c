@@ -39,7 +39,7 @@ size_t arena_mark(void)
     return used;
 }
 
-void arena_release(size_t mark)
+void arena_release(size_t last)
 {
-    used = mark;
+    used = last;
 }

@@ -8,4 +8,4 @@
 void *arena_new(size_t size);
 void *arena_copy(const void *data, size_t size);
 size_t arena_mark(void);
-void arena_release(size_t mark);
+void arena_release(size_t last);

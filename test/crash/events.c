@@ -3,10 +3,10 @@
 
 #include "crash/story.h"
 #include "ring/internal.h"
-#include "store/follow.h"
 #include "store/internal.h"
 #include "store/prune.h"
-#include "store/sweep.h"
+#include "store/rescan.h"
+#include "store/writer.h"
 
 static struct primary *const primary = &story.primary;
 static struct ledger *const ledger = &story.ledger;
@@ -22,7 +22,7 @@ static bool push(struct wal_name name, const void *content, size_t size)
 
 static struct wal_name name_at(uint32_t timeline, lsn_t lsn, enum wal_kind kind)
 {
-    return wal_name_at(&primary->timeline[1].writer.geometry, timeline, lsn, kind);
+    return wal_name_at(&primary->timeline[1].writer.cluster, timeline, lsn, kind);
 }
 
 /* At promotion, the old timeline's last segment is archived as far as it was replayed. */
@@ -73,25 +73,25 @@ bool step_push(void)
 }
 
 /* A second server on the same timeline: its segment has other records than were acknowledged. */
-bool step_push_rival(void)
+bool step_push_conflicting(void)
 {
-    static struct timeline rival;
+    static struct timeline conflicting;
     uint32_t id = ledger->acked_timeline;
     const struct timeline *timeline = &primary->timeline[id];
     lsn_t after = max_u64(timeline->begin, ledger->whole_from);
-    const struct wal_mark *fork =
+    const struct last_record *switchpoint =
         id ? timeline_pick(timeline, after, ledger->acked - 1, &story.seed) : NULL;
-    if (!fork || fork->end % MIB > MIB - KIB || ledger->damaged ||
-        ledger_length(ledger, id, fork->end) <= fork->end % MIB + KIB)
+    if (!switchpoint || switchpoint->end % MIB > MIB - KIB || ledger->damaged ||
+        ledger_length(ledger, id, switchpoint->end) <= switchpoint->end % MIB + KIB)
         return true;
-    timeline_fork(timeline, *fork, id, &rival);
+    timeline_switchpoint(timeline, *switchpoint, id, &conflicting);
     {
         UNWATCHED;
-        write_record(&rival.writer, 101);
-        write_switch(&rival.writer);
+        write_record(&conflicting.writer, 101);
+        write_switch(&conflicting.writer);
     }
-    bool accepted = push(name_at(id, fork->end, WAL_SEGMENT), rival.writer.bytes, MIB);
-    wal_writer_free(&rival.writer);
+    bool accepted = push(name_at(id, switchpoint->end, WAL_SEGMENT), conflicting.writer.bytes, MIB);
+    wal_writer_free(&conflicting.writer);
     if (accepted)
         violation("a segment that contradicts acknowledged WAL is accepted");
     if (!is_heard(err->kind == ERROR_CONFLICT))
@@ -100,15 +100,15 @@ bool step_push_rival(void)
     return true;
 }
 
-bool step_push_stray(void)
+bool step_push_foreign(void)
 {
     char text[32];
     snprintf(text, sizeof(text), "1\t" LSN_FORMAT "\tclone\n",
              LSN_ARGS(primary->start + SEGMENTS_MAX * MIB));
-    ledger->stray = ledger->stray == PRESENT ? PRESENT : MAYBE;
-    if (!push(wal_history_name(STRAY_TIMELINE), text, strlen(text)))
+    ledger->foreign = ledger->foreign == PRESENT ? PRESENT : MAYBE;
+    if (!push(wal_history_name(FOREIGN_TIMELINE), text, strlen(text)))
         return is_heard(err->kind == ERROR_CONFLICT); /* it was set aside before */
-    ledger->stray = PRESENT;
+    ledger->foreign = PRESENT;
     return true;
 }
 
@@ -116,7 +116,7 @@ bool step_push_stray(void)
  * keep once a sweep has found it, or a push has. */
 bool step_copy_in(void)
 {
-    struct sweep_result swept;
+    struct rescan_result rescanned;
     struct wal_name name = name_at(1, primary->start + SEGMENTS_MAX * MIB, WAL_BACKUP);
     struct inode *inode = inode_new(INODE_FILE);
     name.detail = story.steps;
@@ -125,7 +125,7 @@ bool step_copy_in(void)
                    path_format("%s/%s", story.options.directory, wal_name_format(name).text).text,
                    inode);
     if (!(draw(2) ? push(name, BACKUP_LABEL, strlen(BACKUP_LABEL))
-                  : store_sweep(story.store, NULL, &swept, err) && !machine->faulted))
+                  : store_rescan(story.store, NULL, &rescanned, err) && !machine->faulted))
         return false;
     ledger->label = name;
     return true;
@@ -136,11 +136,12 @@ bool step_promote(void)
 {
     const struct timeline *timeline = &primary->timeline[primary->current];
     lsn_t after = max_u64(timeline->begin, max_u64(primary->oldest, ledger->whole_from));
-    const struct wal_mark *fork = timeline_pick(timeline, after, UINT64_MAX, &story.seed);
-    if (!fork || primary->current == TIMELINES_MAX || ledger->damaged)
+    const struct last_record *switchpoint = timeline_pick(timeline, after, UINT64_MAX, &story.seed);
+    if (!switchpoint || primary->current == TIMELINES_MAX || ledger->damaged)
         return true;
-    narrate("  timeline %u begins at " LSN_FORMAT, primary->current + 1, LSN_ARGS(fork->end));
-    primary_promote(primary, *fork);
+    narrate("  timeline %u begins at " LSN_FORMAT, primary->current + 1,
+            LSN_ARGS(switchpoint->end));
+    primary_promote(primary, *switchpoint);
     story.ring = NULL;
     return true;
 }
@@ -172,11 +173,10 @@ bool step_lose_wal(void)
 static bool note_pruned(void *context, const struct archive_file *file, struct error *unused)
 {
     const struct ring *ring = story.store->ring;
-    lsn_t start = wal_name_start(&primary->timeline[1].writer.geometry, file->entry.name);
+    lsn_t start = wal_name_start(&primary->timeline[1].writer.cluster, file->entry.name);
     (void)context;
     (void)unused;
-    if (!machine->halted &&
-        (!ring || ring->recorded.vacant || start < ring->recorded.base.position))
+    if (!machine->halted && (!ring || ring->recorded.empty || start < ring->recorded.base.position))
         ledger->pruned = file->path;
     return true;
 }
@@ -247,10 +247,10 @@ bool step_damage(void)
     if (!ring_record(story.ring, err) || !is_heard(store_status(story.store, &status, err)))
         return false;
     const struct ring_view *view = &status.ring;
-    const struct wal_mark *record = timeline_pick(&primary->timeline[story.timeline],
-                                                  view->base.position, view->end, &story.seed);
+    const struct last_record *record = timeline_pick(&primary->timeline[story.timeline],
+                                                     view->base.position, view->end, &story.seed);
     if (!record || record->record_start < max_u64(view->base.position, primary->oldest) ||
-        view->base.mark.end < primary->oldest || story.timeline != primary->current)
+        view->base.last.end < primary->oldest || story.timeline != primary->current)
         return true;
     uint64_t offset = ring_offset(story.ring, record->record_start);
     uint64_t end = ring_offset(story.ring, view->end);

@@ -1,8 +1,8 @@
 #include "crash/ledger.h"
 
 #include "crash/machine.h"
-#include "store/follow.h"
 #include "store/internal.h"
+#include "store/writer.h"
 
 static size_t index_of(const struct ledger *ledger, lsn_t lsn)
 {
@@ -57,7 +57,7 @@ static bool is_excused(const struct ledger *ledger, const struct error *err)
 }
 
 static void check_content(const struct ledger *ledger, struct store_file *file,
-                          struct wal_name name, lsn_t start, uint64_t owed)
+                          struct wal_name name, lsn_t start, uint64_t lost_end)
 {
     static _Alignas(SIM_PAGE) uint8_t chunk[CHUNK_SIZE];
     const struct timeline *truth = &ledger->primary->timeline[name.timeline];
@@ -66,13 +66,14 @@ static void check_content(const struct ledger *ledger, struct store_file *file,
     bool whole = info.finished && name.kind == WAL_SEGMENT;
     uint64_t length = whole ? MIB : info.length;
     struct error err;
-    if (length < owed || info.size != MIB)
-        violation("%s has %" PRIu64 " bytes, but %" PRIu64 " are owed", text.text, length, owed);
+    if (length < lost_end || info.size != MIB)
+        violation("%s has %" PRIu64 " bytes, but %" PRIu64 " are owed", text.text, length,
+                  lost_end);
     if (start + length > truth->writer.end ||
         (!whole && length > 0 && !timeline_record_ending(truth, start + length)))
         violation("%s stops after %" PRIu64 " bytes, where no record ends", text.text, length);
     /* Nothing reads the padding after a switch record, and a cut may leave old bytes in it. */
-    const struct wal_mark *last = whole ? timeline_record_ending(truth, start + MIB) : NULL;
+    const struct last_record *last = whole ? timeline_record_ending(truth, start + MIB) : NULL;
     if (last)
         length = last->record_end - start;
     for (uint64_t at = 0; at < align_up(length + (length < MIB), CHUNK_SIZE); at += CHUNK_SIZE) {
@@ -91,25 +92,25 @@ static void check_content(const struct ledger *ledger, struct store_file *file,
 static void check_segment(const struct ledger *ledger, struct store *store, uint32_t timeline,
                           lsn_t start)
 {
-    const struct wal_geometry *geometry = &ledger->primary->timeline[1].writer.geometry;
-    struct wal_name name = wal_name_at(geometry, timeline, start, WAL_SEGMENT);
-    uint32_t owed = ledger_length(ledger, timeline, start);
+    const struct cluster_identity *cluster = &ledger->primary->timeline[1].writer.cluster;
+    struct wal_name name = wal_name_at(cluster, timeline, start, WAL_SEGMENT);
+    uint32_t lost_end = ledger_length(ledger, timeline, start);
     AUTO_STORE_FILE struct store_file *file = NULL;
     struct error err;
     if (!store_get(store, name, &file, &err) && err.kind == ERROR_GAP &&
         start < ledger->whole_from) {
         /* Before a gap, the bytes are in a .partial file: this timeline's, or its parent's. */
-        if (start + owed <= ledger->primary->timeline[timeline].begin &&
-            owed <= ledger_length(ledger, timeline - 1, start))
-            owed = 0;
+        if (start + lost_end <= ledger->primary->timeline[timeline].begin &&
+            lost_end <= ledger_length(ledger, timeline - 1, start))
+            lost_end = 0;
         name.kind = WAL_PARTIAL;
         store_get(store, name, &file, &err);
     }
     if (file)
-        check_content(ledger, file, name, start, owed);
-    else if (!is_excused(ledger, &err) && (owed > 0 || err.kind != ERROR_ABSENT))
+        check_content(ledger, file, name, start, lost_end);
+    else if (!is_excused(ledger, &err) && (lost_end > 0 || err.kind != ERROR_ABSENT))
         violation("%s, of which %u bytes are owed, is refused: %s", wal_name_format(name).text,
-                  owed, err.message);
+                  lost_end, err.message);
 }
 
 static void check_text(const struct ledger *ledger, struct store *store, struct wal_name name,
@@ -154,7 +155,8 @@ static void check_status(const struct ledger *ledger, struct store *store)
     if (store->options.mode == STORE_READ_ONLY && status.ring.timeline == 0)
         return;
     if (end.timeline < ledger->acked_timeline ||
-        (end.timeline == ledger->acked_timeline && max_u64(end.resume, end.owed) < ledger->acked))
+        (end.timeline == ledger->acked_timeline &&
+         max_u64(end.resume, end.lost_end) < ledger->acked))
         violation("the store ends at " LSN_FORMAT " on timeline %u, but acknowledged " LSN_FORMAT
                   " on timeline %u",
                   LSN_ARGS(end.resume), end.timeline, LSN_ARGS(ledger->acked),
@@ -164,7 +166,7 @@ static void check_status(const struct ledger *ledger, struct store *store)
 void ledger_check(const struct ledger *ledger, struct store *store)
 {
     const struct primary *primary = ledger->primary;
-    bool knows_cluster = store_geometry(store).segment_size != 0;
+    bool knows_cluster = store_cluster(store).segment_size != 0;
     for (uint32_t id = 1; id <= primary->current; id++) {
         const struct wal_writer *writer = &primary->timeline[id].writer;
         for (lsn_t start = writer->start; start <= writer->end; start += MIB) {
@@ -175,7 +177,7 @@ void ledger_check(const struct ledger *ledger, struct store *store)
             check_text(ledger, store, wal_history_name(id), primary->timeline[id].history,
                        ledger->history[id] ? PRESENT : MAYBE);
     }
-    check_text(ledger, store, wal_history_name(STRAY_TIMELINE), NULL, ledger->stray);
+    check_text(ledger, store, wal_history_name(FOREIGN_TIMELINE), NULL, ledger->foreign);
     if (ledger->label.timeline != 0)
         check_text(ledger, store, ledger->label, BACKUP_LABEL, PRESENT);
     check_status(ledger, store);

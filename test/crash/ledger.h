@@ -5,7 +5,7 @@
 #include "store/store.h"
 
 /* The timeline of a promoted clone that pushes its history file. */
-#define STRAY_TIMELINE 50
+#define FOREIGN_TIMELINE 50
 
 #define BACKUP_LABEL "START WAL LOCATION: 0/28\n"
 
@@ -19,7 +19,7 @@ struct ledger {
     const struct primary *primary;
     uint32_t length[TIMELINES_MAX + 1][SEGMENTS_MAX]; /* of each segment, the bytes that are owed */
     bool history[TIMELINES_MAX + 1];
-    enum presence stray;
+    enum presence foreign;
     struct wal_name label; /* the last backup history file, if any */
     struct path pruned;    /* the last file that retention said was gone */
     size_t set_aside;      /* files */

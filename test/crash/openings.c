@@ -42,7 +42,7 @@ static bool write_back_wal(void)
 
 static bool tear_first_of_two_records(void)
 {
-    lsn_t first = ring_cursor(story.ring).position;
+    lsn_t first = ring_decoder(story.ring).position;
     for (int records = 0; records < 2; records++) {
         if (!append_one_record())
             return false;

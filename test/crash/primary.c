@@ -17,7 +17,7 @@ static void note_record(struct timeline *timeline, bool is_switch)
         lsn_t page = align_down(start + 23, PAGE);
         end = start + 24 + (page <= start ? 0 : page % MIB == 0 ? 40 : 24);
     }
-    timeline->records[timeline->record_count++] = (struct wal_mark){writer->end, start, end};
+    timeline->records[timeline->record_count++] = (struct last_record){writer->end, start, end};
 }
 
 void primary_write(struct primary *primary)
@@ -79,41 +79,41 @@ void primary_free(struct primary *primary)
         wal_writer_free(&primary->timeline[id].writer);
 }
 
-static void end_at(struct timeline *timeline, struct wal_mark mark)
+static void end_at(struct timeline *timeline, struct last_record last)
 {
-    timeline->writer.end = mark.end;
-    timeline->writer.last_record = mark.record_start;
-    while (timeline->records[timeline->record_count - 1].end > mark.end)
+    timeline->writer.end = last.end;
+    timeline->writer.last_record = last.record_start;
+    while (timeline->records[timeline->record_count - 1].end > last.end)
         timeline->record_count--;
 }
 
-void timeline_fork(const struct timeline *parent, struct wal_mark fork, uint32_t id,
-                   struct timeline *child)
+void timeline_switchpoint(const struct timeline *parent, struct last_record switchpoint,
+                          uint32_t id, struct timeline *child)
 {
     UNWATCHED;
-    lsn_t start = align_down(fork.end, MIB);
+    lsn_t start = align_down(switchpoint.end, MIB);
     *child = *parent;
-    child->begin = fork.end;
+    child->begin = switchpoint.end;
     child->writer = wal_writer_new(start, SEGMENTS_MAX);
     child->writer.timeline = id;
     child->writer.seed = ~parent->writer.seed;
-    memcpy(child->writer.bytes, wal_writer_at(&parent->writer, start), fork.end - start);
-    end_at(child, fork);
+    memcpy(child->writer.bytes, wal_writer_at(&parent->writer, start), switchpoint.end - start);
+    end_at(child, switchpoint);
     size_t used = strlen(child->history);
     snprintf(child->history + used, sizeof(child->history) - used, "%u\t" LSN_FORMAT "\tpromoted\n",
-             parent->writer.timeline, LSN_ARGS(fork.end));
+             parent->writer.timeline, LSN_ARGS(switchpoint.end));
 }
 
-void timeline_roll_back(struct timeline *timeline, struct wal_mark mark)
+void timeline_roll_back(struct timeline *timeline, struct last_record last)
 {
-    memset(wal_writer_at(&timeline->writer, mark.end), 0, timeline->writer.end - mark.end);
-    end_at(timeline, mark);
+    memset(wal_writer_at(&timeline->writer, last.end), 0, timeline->writer.end - last.end);
+    end_at(timeline, last);
 }
 
-void primary_promote(struct primary *primary, struct wal_mark fork)
+void primary_promote(struct primary *primary, struct last_record switchpoint)
 {
     uint32_t id = ++primary->current;
-    timeline_fork(&primary->timeline[id - 1], fork, id, &primary->timeline[id]);
+    timeline_switchpoint(&primary->timeline[id - 1], switchpoint, id, &primary->timeline[id]);
     primary_write(primary);
 }
 
@@ -131,7 +131,7 @@ uint32_t primary_file_timeline(const struct primary *primary, lsn_t lsn)
     return id;
 }
 
-const struct wal_mark *timeline_record_ending(const struct timeline *timeline, lsn_t end)
+const struct last_record *timeline_record_ending(const struct timeline *timeline, lsn_t end)
 {
     for (size_t i = timeline->record_count; i-- > 0;) {
         if (timeline->records[i].end == end || timeline->records[i].record_end == end)
@@ -140,10 +140,10 @@ const struct wal_mark *timeline_record_ending(const struct timeline *timeline, l
     return NULL;
 }
 
-const struct wal_mark *timeline_pick(const struct timeline *timeline, lsn_t after, lsn_t until,
-                                     uint64_t *seed)
+const struct last_record *timeline_pick(const struct timeline *timeline, lsn_t after, lsn_t until,
+                                        uint64_t *seed)
 {
-    const struct wal_mark *picked = NULL;
+    const struct last_record *picked = NULL;
     for (size_t i = timeline->record_count; i-- > 0 && timeline->records[i].end > after;) {
         if (timeline->records[i].end > until)
             continue;

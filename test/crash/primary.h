@@ -11,7 +11,7 @@
 struct timeline {
     struct wal_writer writer; /* from the start of the segment in which the timeline begins */
     lsn_t begin;
-    struct wal_mark records[RECORDS_MAX];
+    struct last_record records[RECORDS_MAX];
     size_t record_count;
     char history[256];
 };
@@ -33,19 +33,19 @@ void primary_write(struct primary *primary);
 /* Crashes inside a record, and writes another over the rest of it. */
 void primary_abandon_record(struct primary *primary);
 /* Starts the next timeline at the end of one of the current timeline's records. */
-void primary_promote(struct primary *primary, struct wal_mark fork);
+void primary_promote(struct primary *primary, struct last_record switchpoint);
 /* Where the primary's history leaves this timeline. */
 lsn_t primary_end_of(const struct primary *primary, uint32_t timeline);
 /* The timeline in the name of the file that holds this position. */
 uint32_t primary_file_timeline(const struct primary *primary, lsn_t lsn);
 
 /* The same WAL up to a record's end, and ready for other records after it. */
-void timeline_fork(const struct timeline *parent, struct wal_mark fork, uint32_t id,
-                   struct timeline *child);
+void timeline_switchpoint(const struct timeline *parent, struct last_record switchpoint,
+                          uint32_t id, struct timeline *child);
 /* Forgets all after a record's end. What is written next differs from what was there. */
-void timeline_roll_back(struct timeline *timeline, struct wal_mark mark);
+void timeline_roll_back(struct timeline *timeline, struct last_record last);
 /* The record that ends here, with or without its padding, or NULL. */
-const struct wal_mark *timeline_record_ending(const struct timeline *timeline, lsn_t end);
+const struct last_record *timeline_record_ending(const struct timeline *timeline, lsn_t end);
 /* One of the last few records that end in (after, until], or NULL. */
-const struct wal_mark *timeline_pick(const struct timeline *timeline, lsn_t after, lsn_t until,
-                                     uint64_t *seed);
+const struct last_record *timeline_pick(const struct timeline *timeline, lsn_t after, lsn_t until,
+                                        uint64_t *seed);

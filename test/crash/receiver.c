@@ -1,7 +1,8 @@
 /* The steps of the receiver and the drainer, which call the store as daemon/receive does. */
 #include "crash/story.h"
 #include "store/backlog.h"
-#include "store/follow.h"
+#include "store/internal.h"
+#include "store/writer.h"
 
 static struct primary *const primary = &story.primary;
 static struct ledger *const ledger = &story.ledger;
@@ -10,12 +11,12 @@ static struct error *const err = &story.err;
 static bool put_histories(void)
 {
     size_t count;
-    if (ledger->stray == PRESENT)
-        ledger->stray = MAYBE;
-    if (!is_heard(store_set_aside_strays(story.store, primary->current, &count, err)))
+    if (ledger->foreign == PRESENT)
+        ledger->foreign = MAYBE;
+    if (!is_heard(store_set_aside_foreign(story.store, primary->current, &count, err)))
         return false;
     if (count > 0)
-        ledger->stray = ABSENT;
+        ledger->foreign = ABSENT;
     for (uint32_t id = 2; id <= primary->current; id++) {
         const char *text = primary->timeline[id].history;
         if (!is_heard(store_put_history(story.store, id, text, strlen(text), err)))
@@ -30,16 +31,17 @@ static bool resume(struct ring *ring)
     struct store_end end;
     if (!store_end(story.store, &end, err))
         return false;
-    lsn_t fork =
+    lsn_t switchpoint =
         end.timeline == primary->current ? UINT64_MAX : primary->timeline[end.timeline + 1].begin;
-    lsn_t lsn = end.timeline == 0 ? primary->oldest : min_u64(end.resume, fork);
+    lsn_t lsn = end.timeline == 0 ? primary->oldest : min_u64(end.resume, switchpoint);
     if (end.timeline == 0)
         ledger->whole_from = primary->oldest;
     story.timeline = primary_file_timeline(primary, lsn);
     narrate("  from " LSN_FORMAT " on timeline %u to " LSN_FORMAT " on %u", LSN_ARGS(end.resume),
             end.timeline, LSN_ARGS(lsn), story.timeline);
-    return store_resume(story.store, story.timeline, lsn, min_u64(fork, end.owed), err) &&
-           ring_cursor(ring).position <= lsn;
+    return store_resume(story.store, story.timeline, lsn, min_u64(switchpoint, end.lost_end),
+                        err) &&
+           ring_decoder(ring).position <= lsn;
 }
 
 /* The primary has removed what the store needs next. */
@@ -61,13 +63,13 @@ static bool bridge_gap(void)
 
 static void acknowledge(struct ring *ring)
 {
-    lsn_t end = ring_mark(ring).end;
+    lsn_t end = ring_last_record(ring).end;
     if (machine->halted)
         return;
-    if (end > ring_cursor(ring).position)
+    if (end > ring_decoder(ring).position)
         violation("the ring's end " LSN_FORMAT " is beyond what was sent", LSN_ARGS(end));
     /* Inside a record whose start it never saw, the ring knows no end, and none is acknowledged. */
-    if (ring_mark(ring).record_start != 0 || end >= ring_view(ring).base.position)
+    if (ring_last_record(ring).record_start != 0 || end >= ring_view(ring).base.position)
         ledger_acknowledge(ledger, story.timeline, end);
     if (end >= ledger->damaged)
         ledger->damaged = 0;
@@ -76,22 +78,23 @@ static void acknowledge(struct ring *ring)
 void replace_unsent_wal(struct ring *ring)
 {
     struct timeline *timeline = &primary->timeline[story.timeline];
-    lsn_t lsn = ring_cursor(ring).position;
-    const struct wal_mark *mark = timeline_record_ending(timeline, lsn);
-    if (machine->halted || story.timeline != primary->current || !mark || mark->end != lsn ||
+    lsn_t lsn = ring_decoder(ring).position;
+    const struct last_record *last = timeline_record_ending(timeline, lsn);
+    if (machine->halted || story.timeline != primary->current || !last || last->end != lsn ||
         lsn <= timeline->begin || lsn < story.pushed || ledger->damaged)
         return;
     narrate("  the primary writes other WAL from " LSN_FORMAT, LSN_ARGS(lsn));
-    timeline_roll_back(timeline, *mark);
+    timeline_roll_back(timeline, *last);
 }
 
 bool connect_to_primary(void)
 {
-    struct ring *ring;
-    if (!store_attach(story.store, &primary->timeline[1].writer.geometry, &ring, err) ||
-        !put_histories() || !resume(ring))
+    if (!store_attach(story.store, &primary->timeline[1].writer.cluster, err))
         return false;
-    while (ring_cursor(ring).position < primary->oldest) {
+    struct ring *ring = story.store->ring;
+    if (!put_histories() || !resume(ring))
+        return false;
+    while (ring_decoder(ring).position < primary->oldest) {
         if (!bridge_gap() || !resume(ring))
             return false;
     }
@@ -104,12 +107,12 @@ bool connect_to_primary(void)
 static uint64_t unsent(void)
 {
     lsn_t end = primary_end_of(primary, story.timeline);
-    return end - min_u64(end, ring_cursor(story.ring).position);
+    return end - min_u64(end, ring_decoder(story.ring).position);
 }
 
 static bool append(uint64_t size)
 {
-    lsn_t lsn = ring_cursor(story.ring).position;
+    lsn_t lsn = ring_decoder(story.ring).position;
     size = min_u64(size, ring_room(story.ring));
     narrate("  append " LSN_FORMAT " to " LSN_FORMAT, LSN_ARGS(lsn), LSN_ARGS(lsn + size));
     return size == 0 ||
@@ -121,7 +124,7 @@ static bool commit(void)
 {
     if (!ring_commit(story.ring, err))
         return false;
-    narrate("  commit to " LSN_FORMAT, LSN_ARGS(ring_mark(story.ring).end));
+    narrate("  commit to " LSN_FORMAT, LSN_ARGS(ring_last_record(story.ring).end));
     acknowledge(story.ring);
     return true;
 }
@@ -129,7 +132,7 @@ static bool commit(void)
 bool append_one_record(void)
 {
     const struct timeline *timeline = &primary->timeline[story.timeline];
-    lsn_t lsn = ring_cursor(story.ring).position;
+    lsn_t lsn = ring_decoder(story.ring).position;
     if (unsent() == 0 && story.timeline == primary->current)
         primary_write(primary);
     for (size_t i = 0; i < timeline->record_count; i++) {
@@ -172,7 +175,7 @@ bool step_break_off(void)
 
 bool step_stream(void)
 {
-    if (store_ring_is_suspect(story.store) ||
+    if (ring_needs_recovery(store_ring_phase(story.store)) ||
         (unsent() == 0 && story.timeline != primary->current)) {
         story.ring = NULL;
         return true;
@@ -191,10 +194,10 @@ bool step_stream(void)
 static bool add_segments(struct backlog *backlog)
 {
     const struct wal_writer *writer = &primary->timeline[story.timeline].writer;
-    while (backlog->cursor.position + MIB <= primary_end_of(primary, story.timeline)) {
-        struct byte_span span = {(const char *)wal_writer_at(writer, backlog->cursor.position)};
-        narrate("  the segment at " LSN_FORMAT, LSN_ARGS(backlog->cursor.position));
-        story.pushed = max_u64(story.pushed, backlog->cursor.position + MIB);
+    while (backlog->decoder.position + MIB <= primary_end_of(primary, story.timeline)) {
+        struct byte_span span = {(const char *)wal_writer_at(writer, backlog->decoder.position)};
+        narrate("  the segment at " LSN_FORMAT, LSN_ARGS(backlog->decoder.position));
+        story.pushed = max_u64(story.pushed, backlog->decoder.position + MIB);
         if (!backlog_add(backlog, &(struct byte_source){span_read, &span, MIB}, err))
             return !machine->faulted && strstr(err->message, "longer than a segment");
         if (draw(4) == 0 && !backlog_move_ring(backlog, err))
@@ -239,7 +242,7 @@ bool stream_everything(void)
             !commit() || !store_drain(story.store, &progress, err))
             return false;
         if (!progress && story.timeline == primary->current &&
-            ring_mark(story.ring).end == primary_end_of(primary, story.timeline))
+            ring_last_record(story.ring).end == primary_end_of(primary, story.timeline))
             return true;
     }
     return fail(err, "the receiver does not catch up with the primary");

@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "crash/arena.h"
-#include "store/follow.h"
 #include "store/internal.h"
-#include "store/sweep.h"
+#include "store/rescan.h"
+#include "store/writer.h"
 #include "unit/support.h"
 
 #define STEPS 90
@@ -108,24 +108,23 @@ void story_begin(uint64_t seed, const struct opening *opening)
 /* A store that could not recover its ring must say nothing false, until a second try works. */
 static bool recover_late(void)
 {
-    struct wal_geometry geometry = store_geometry(story.store);
-    struct ring *ring;
-    if (!story.store->end_unknown)
+    struct cluster_identity cluster = store_cluster(story.store);
+    if (store_ring_phase(story.store) != RING_OPENED)
         return true;
     if (!machine->faulted)
         violation("the ring does not recover: %s", story.store->unrecovered.message);
     ledger_check(&story.ledger, story.store);
-    return store_attach(story.store, &geometry, &ring, &story.err);
+    return store_attach(story.store, &cluster, &story.err);
 }
 
 bool step_open(void)
 {
-    struct sweep_result swept;
+    struct rescan_result rescanned;
     if (!store_open(&story.options, &story.store, &story.err))
         return false;
     story.ledger.created |= is_heard(true);
-    if (store_move_in(story.store, NULL, &swept, &story.err) && recover_late())
-        return draw(2) || store_sweep(story.store, NULL, &swept, &story.err);
+    if (store_import(story.store, NULL, &rescanned, &story.err) && recover_late())
+        return draw(2) || store_rescan(story.store, NULL, &rescanned, &story.err);
     store_close(&story.store);
     return false;
 }
@@ -157,8 +156,8 @@ static const struct step steps[] = {
     {"drain", step_drain, 12},
     {"break off", step_break_off, 4},
     {"push", step_push, 7},
-    {"push a rival", step_push_rival, 2},
-    {"push a stray", step_push_stray, 1},
+    {"push a rival", step_push_conflicting, 2},
+    {"push a stray", step_push_foreign, 1},
     {"copy in", step_copy_in, 1},
     {"promote", step_promote, 4},
     {"lose WAL", step_lose_wal, 2},
@@ -207,7 +206,7 @@ void serve_after_kill(void)
     struct store_status status;
     options.mode = STORE_READ_ONLY;
     if (!store_open(&options, &store, &story.err) ||
-        !is_heard(store_status(store, &status, &story.err)) || status.ring.vacant)
+        !is_heard(store_status(store, &status, &story.err)) || ring_is_empty(status.ring.phase))
         return;
     for (size_t i = 0; i < status.ring_paths.count; i++) {
         if (strncmp(status.ring_paths.copy[i].text, SIM_DAX, strlen(SIM_DAX)) == 0)
@@ -283,7 +282,7 @@ void story_end(void)
 void story_check_cut(uint64_t seed)
 {
     struct machine *running = machine;
-    size_t mark = arena_mark();
+    size_t last = arena_mark();
     const char *step = doing;
     struct path context = path_format("a power cut during \"%s\"", step);
     doing = context.text;
@@ -291,7 +290,7 @@ void story_check_cut(uint64_t seed)
     ledger_check_reopened(&story.ledger, story.options, true);
     machine = running;
     doing = step;
-    arena_release(mark);
+    arena_release(last);
 }
 
 static int sync_nothing(enum call call)
@@ -302,11 +301,11 @@ static int sync_nothing(enum call call)
 void story_check_beside(void)
 {
     struct machine *running = machine;
-    size_t mark = arena_mark();
+    size_t last = arena_mark();
     machine = arena_copy(running, sizeof(*running));
     machine->watcher = sync_nothing;
     machine->faulted = false;
     ledger_check_reopened(&story.ledger, story.options, false);
     machine = running;
-    arena_release(mark);
+    arena_release(last);
 }

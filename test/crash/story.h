@@ -91,8 +91,8 @@ bool stream_everything(void);
 
 /* events.c */
 bool step_push(void);
-bool step_push_rival(void);
-bool step_push_stray(void);
+bool step_push_conflicting(void);
+bool step_push_foreign(void);
 bool step_copy_in(void);
 bool step_promote(void);
 bool step_lose_wal(void);

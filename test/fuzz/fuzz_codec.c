@@ -56,14 +56,14 @@ static struct decoded decode(enum codec codec, const char *path, size_t piece)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    const struct wal_geometry geometry = {7001, MIB, 8 * KIB};
+    const struct cluster_identity cluster = {7001, MIB, 8 * KIB};
     struct options options;
     struct error err;
     fuzz_take(&data, &size, &options, sizeof(options));
     enum codec codec = options.codec % CODEC_COUNT;
     struct archive_file file = {.entry = {.name = options.history % 2
                                                       ? wal_history_name(9)
-                                                      : wal_name_at(&geometry, 1, MIB, WAL_SEGMENT),
+                                                      : wal_name_at(&cluster, 1, MIB, WAL_SEGMENT),
                                           .codec = codec},
                                 .path = fuzz_path("file")};
     if (options.encode % 2)
@@ -75,7 +75,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (options.encode % 2 && size <= MIB)
         assert(decoded.valid && decoded.size == size &&
                decoded.digest == digest_add(0, data, size));
-    if (archive_examine(&geometry, &file, &err))
+    if (archive_examine(&cluster, &file, &err))
         assert(decoded.valid && file.entry.length <= decoded.size);
     return 0;
 }

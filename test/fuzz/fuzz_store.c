@@ -4,7 +4,7 @@
 
 #include "fuzz/harness.h"
 #include "ring/internal.h"
-#include "store/follow.h"
+#include "store/writer.h"
 #include "unit/wal_writer.h"
 #include "util/digest.h"
 
@@ -60,13 +60,13 @@ static void transfer_ring_header(struct headers *headers, bool write)
                  sizeof(headers->state[i]));
 }
 
-static void feed(struct ring *ring, lsn_t until)
+static void feed(struct store *store, lsn_t until)
 {
     struct error err;
-    lsn_t lsn = ring_cursor(ring).position;
-    if (lsn >= START && lsn < until && until - lsn <= ring_room(ring) &&
-        ring_append(ring, wal_writer_at(&writer, lsn), until - lsn, &err))
-        ring_commit(ring, &err);
+    lsn_t lsn = store_insert_position(store);
+    if (lsn >= START && lsn < until && until - lsn <= store_ring_room(store) &&
+        store_append(store, wal_writer_at(&writer, lsn), until - lsn, &err))
+        store_commit(store, &err);
 }
 
 /* One archived segment, a history file, and some records in the ring. */
@@ -74,7 +74,6 @@ static void build_store(void)
 {
     const char history[] = "1\t0/500000\n";
     AUTO_STORE struct store *store = NULL;
-    struct ring *ring = NULL;
     struct error err;
     bool progress;
     struct path directory = fuzz_path("store");
@@ -83,41 +82,41 @@ static void build_store(void)
                      archive_create(directory.text, &err) &&
                      control_write(directory.text, &pristine, &err) &&
                      open_store(STORE_CREATE, &store, &err) &&
-                     store_attach(store, &writer.geometry, &ring, &err) &&
+                     store_attach(store, &writer.cluster, &err) &&
                      store_resume(store, 1, START, 0, &err),
                  &err);
-    feed(ring, START + MIB + 20 * KIB);
-    fuzz_require(store_drain(store, &progress, &err) && ring_record(ring, &err) &&
+    feed(store, START + MIB + 20 * KIB);
+    fuzz_require(store_drain(store, &progress, &err) && store_record_end(store, &err) &&
                      store_put_history(store, 2, history, strlen(history), &err),
                  &err);
     assert(progress);
 }
 
-static void seal(struct input *input, struct control *control, size_t entries)
+static void set_checksum(struct input *input, struct control *control, size_t entries)
 {
     uint64_t unsealed = input->headers.unsealed;
     if (!(unsealed & 1))
-        SEAL(control);
+        SET_CHECKSUM(control);
     if (!(unsealed & 2))
-        SEAL(&input->headers.identity);
+        SET_CHECKSUM(&input->headers.identity);
     for (size_t i = 0; i < 2; i++) {
         if (!(unsealed >> (2 + i) & 1))
-            SEAL(&input->headers.state[i]);
+            SET_CHECKSUM(&input->headers.state[i]);
     }
     for (size_t i = 0; i < entries; i++) {
         if (!(unsealed >> (4 + i) & 1))
-            SEAL(&input->catalog[i]);
+            SET_CHECKSUM(&input->catalog[i]);
     }
 }
 
 static void read_store(struct store *store)
 {
-    struct wal_geometry geometry = store_geometry(store);
+    struct cluster_identity cluster = store_cluster(store);
     struct store_status status;
     struct store_end end;
     struct error err;
     char bytes[256];
-    if (store_status(store, &status, &err) && geometry.segment_size == MIB)
+    if (store_status(store, &status, &err) && cluster.segment_size == MIB)
         store_end(store, &end, &err);
     for (uint32_t i = 0; i < 4; i++) {
         AUTO_STORE_FILE struct store_file *file = NULL;
@@ -129,14 +128,13 @@ static void read_store(struct store *store)
 
 static void write_store(struct store *store)
 {
-    struct ring *ring;
     struct store_end end;
     struct error err;
     bool progress;
-    if (!store_attach(store, &writer.geometry, &ring, &err) || !store_end(store, &end, &err) ||
-        end.timeline == 0 || !store_resume(store, end.timeline, end.resume, end.owed, &err))
+    if (!store_attach(store, &writer.cluster, &err) || !store_end(store, &end, &err) ||
+        end.timeline == 0 || !store_resume(store, end.timeline, end.resume, end.lost_end, &err))
         return;
-    feed(ring, writer.end);
+    feed(store, writer.end);
     store_drain(store, &progress, &err);
 }
 
@@ -163,7 +161,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     fuzz_take(&data, &size, &input, sizeof(input));
     /* The ring's paths stay empty, which keeps it inside the store. */
     memcpy(&control, input.headers.control, CONTROL_HEAD);
-    seal(&input, &control, catalog_size / sizeof(input.catalog[0]));
+    set_checksum(&input, &control, catalog_size / sizeof(input.catalog[0]));
     fuzz_write(fuzz_path("store/pmwal/control").text, &control, sizeof(control));
     fuzz_write(fuzz_path("store/pmwal/catalog").text, input.catalog, catalog_size);
     transfer_ring_header(&input.headers, true);
@@ -171,7 +169,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (open_store(STORE_READ_ONLY, &store, &err) && lot % READ_ONE_IN == 0)
         read_store(store);
     store_close(&store);
-    if (lot % WRITE_ONE_IN != 0 || control.owner.geometry.segment_size != MIB)
+    if (lot % WRITE_ONE_IN != 0 || control.owner.cluster.segment_size != MIB)
         return 0;
     if (open_store(STORE_CREATE, &store, &err))
         write_store(store);

@@ -4,12 +4,12 @@
 #include <stdio.h>
 
 #include "archive/archive.h"
+#include "base/text.h"
 #include "config/address.h"
 #include "config/conninfo.h"
 #include "config/load.h"
 #include "fuzz/harness.h"
-#include "receive/message.h"
-#include "text.h"
+#include "pgproto/replication.h"
 
 static void parse_names(const char *text)
 {
@@ -33,14 +33,14 @@ static void parse_history(const uint8_t *data, size_t size)
     struct error err;
     if (!wal_history_parse(1000, (const char *)data, size, &history, &err))
         return;
-    assert(history.branches[0].begin == 0 && wal_history_tip(&history)->timeline == 1000);
-    for (const struct wal_branch *branch = history.branches; branch < wal_history_tip(&history);
+    assert(history.branches[0].begin == 0 && wal_history_last(&history)->timeline == 1000);
+    for (const struct wal_branch *branch = history.branches; branch < wal_history_last(&history);
          branch++) {
         assert(branch->begin <= branch->end && branch->end == branch[1].begin);
         assert(branch->timeline < branch[1].timeline);
         assert(branch->begin == branch->end || wal_history_at(&history, branch->begin) == branch);
     }
-    assert(wal_history_fork(&history, &history) == UINT64_MAX);
+    assert(wal_history_switchpoint(&history, &history) == UINT64_MAX);
 }
 
 static void parse_values(const char *text)
@@ -52,7 +52,7 @@ static void parse_values(const char *text)
     compression_parse(text, &compression, &err);
     address_parse(text, &address, &err);
     if (conninfo_check(text, &err))
-        free(conninfo_without_secrets(text, &(struct link_overrides){0}));
+        free(conninfo_without_secrets(text, &(struct conninfo_overrides){0}));
     size_t length = escape_controls(escaped, sizeof(escaped), text);
     assert(length == strlen(escaped) && !strpbrk(escaped, "\n\r\033"));
 }

@@ -17,16 +17,16 @@ struct options {
     uint8_t pad;      /* odd: the scan sees a whole segment */
 };
 
-static const struct wal_geometry geometry = {7001, MIB, KIB};
+static const struct cluster_identity cluster = {7001, MIB, KIB};
 
 static struct wal_checker first_checker(const struct options *options)
 {
     lsn_t late = SEGMENT + MIB - 2 * KIB;
     return wal_checker_at(
-        &geometry, TIMELINE,
+        &cluster, TIMELINE,
         options->near_end % 2
-            ? wal_cursor_at_mark(&geometry, (struct wal_mark){late, SEGMENT, late})
-            : wal_cursor_at_segment(SEGMENT));
+            ? decoder_after_record(&cluster, (struct last_record){late, SEGMENT, late})
+            : decoder_at_segment(SEGMENT));
 }
 
 /* The position of a field in a record's header, which a page header may interrupt. */
@@ -42,18 +42,18 @@ static lsn_t field_at(lsn_t record, size_t offset)
 static bool mend(const struct options *options, uint8_t *wal, size_t size)
 {
     struct wal_checker checker = first_checker(options);
-    const struct wal_cursor *cursor = &checker.cursor;
-    lsn_t start = cursor->position;
+    const struct decoder_state *decoder = &checker.decoder;
+    lsn_t start = decoder->position;
     struct error err;
     if (wal_check(&checker, wal, size, &err))
         return false;
-    lsn_t page = align_down(cursor->position, KIB);
-    uint32_t crc = ~crc32_iscsi(checker.cursor.record_header, RECORD_CRC_AT, cursor->crc);
+    lsn_t page = align_down(decoder->position, KIB);
+    uint32_t crc = ~crc32_iscsi(checker.decoder.record_header, RECORD_CRC_AT, decoder->crc);
     if (strstr(err.message, "CRC"))
-        memcpy(wal + (field_at(cursor->record_start, RECORD_CRC_AT) - start), &crc, sizeof(crc));
+        memcpy(wal + (field_at(decoder->record_start, RECORD_CRC_AT) - start), &crc, sizeof(crc));
     else if (strstr(err.message, "follows"))
-        memcpy(wal + (field_at(cursor->record_start, RECORD_PREV_AT) - start),
-               &cursor->mark.record_start, sizeof(lsn_t));
+        memcpy(wal + (field_at(decoder->record_start, RECORD_PREV_AT) - start),
+               &decoder->last.record_start, sizeof(lsn_t));
     else if (strstr(err.message, "belongs at"))
         memcpy(wal + (page + PAGE_ADDRESS_AT - start), &page, sizeof(page));
     else
@@ -65,7 +65,7 @@ static void check_in_any_pieces(const struct options *options, const uint8_t *wa
 {
     struct wal_checker whole = first_checker(options);
     struct wal_checker pieces = whole;
-    lsn_t start = whole.cursor.position;
+    lsn_t start = whole.decoder.position;
     struct error err;
     bool valid = wal_check(&whole, wal, size, &err);
     bool pieces_valid = true;
@@ -73,30 +73,30 @@ static void check_in_any_pieces(const struct options *options, const uint8_t *wa
         pieces_valid =
             wal_check(&pieces, wal + done, min_u64(options->piece + 1U, size - done), &err);
     }
-    struct wal_mark mark = whole.cursor.mark;
-    assert(valid == pieces_valid && memcmp(&mark, &pieces.cursor.mark, sizeof(mark)) == 0);
-    assert(mark.end >= start && mark.end <= start + size && mark.end % 8 == 0);
-    assert(mark.record_start < mark.record_end && mark.record_end <= mark.end);
+    struct last_record last = whole.decoder.last;
+    assert(valid == pieces_valid && memcmp(&last, &pieces.decoder.last, sizeof(last)) == 0);
+    assert(last.end >= start && last.end <= start + size && last.end % 8 == 0);
+    assert(last.record_start < last.record_end && last.record_end <= last.end);
 
     /* A restart goes on from the mark alone. */
     struct wal_checker resumed =
-        wal_checker_at(&geometry, TIMELINE, wal_cursor_at_mark(&geometry, mark));
-    bool rest_valid = wal_check(&resumed, wal + (mark.end - start), start + size - mark.end, &err);
-    assert(!valid || (rest_valid && resumed.cursor.mark.end == mark.end));
+        wal_checker_at(&cluster, TIMELINE, decoder_after_record(&cluster, last));
+    bool rest_valid = wal_check(&resumed, wal + (last.end - start), start + size - last.end, &err);
+    assert(!valid || (rest_valid && resumed.decoder.last.end == last.end));
 }
 
 static void scan_segment(const struct options *options, const uint8_t *wal, size_t size)
 {
     static uint8_t segment[MIB];
     struct wal_scan scan;
-    struct wal_geometry claimed;
+    struct cluster_identity claimed;
     struct error err;
     size = min_u64(size, MIB);
     size_t scanned = options->pad % 2 ? MIB : size;
     memcpy(segment, wal, size);
-    if (wal_read_geometry(segment, &claimed, &err))
-        assert(wal_geometry_is_valid(&claimed));
-    wal_scan_begin(&scan, &geometry, TIMELINE, wal_cursor_at_segment(SEGMENT));
+    if (wal_read_identity(segment, &claimed, &err))
+        assert(cluster_identity_is_valid(&claimed));
+    wal_scan_begin(&scan, &cluster, TIMELINE, decoder_at_segment(SEGMENT));
     wal_scan_add(&scan, segment, size);
     wal_scan_add(&scan, segment + size, scanned - size);
     uint32_t length = wal_scan_length(&scan);
@@ -126,8 +126,8 @@ static void seed(bool near_end, lsn_t switch_at)
         struct options options;
         uint8_t wal[SEED_SIZE];
     } input = {.options = {.mends = 31, .piece = 99, .near_end = near_end, .pad = true}};
-    lsn_t start = writer.end = first_checker(&input.options).cursor.position;
-    writer.geometry = geometry;
+    lsn_t start = writer.end = first_checker(&input.options).decoder.position;
+    writer.cluster = cluster;
     writer.last_record = near_end ? SEGMENT : 0;
     write_record(&writer, 24);
     write_record(&writer, 301);

@@ -2,14 +2,14 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "client/message_json.h"
-#include "failover/quorum.h"
+#include "admin/request.h"
+#include "cli/client/message_json.h"
+#include "cli/failover/quorum.h"
 #include "fuzz/harness.h"
-#include "serve/grammar.h"
-#include "serve/request.h"
-#include "serve/slots.h"
-#include "serve/wire.h"
+#include "server/wire.h"
 #include "util/digest.h"
+#include "walsender/grammar.h"
+#include "walsender/slots.h"
 
 #define VERIFIER                                                                                   \
     "SCRAM-SHA-256$4096:W22ZaJ0SNY7soEsUEjb6gQ==$WG5d8oPm3OtcPnkdi4Uo7BkeZkBFzpcXkuLmtbsT4qY=:"    \
@@ -119,15 +119,15 @@ static void parse_protobuf(const uint8_t *data, size_t size)
 static void read_tables(const uint8_t *data, size_t size)
 {
     uint64_t digest = digest_add(0, data, size);
-    AUTO_FREE char *sealed = malloc(size + sizeof(digest));
+    AUTO_FREE char *intact = malloc(size + sizeof(digest));
     AUTO_FREE struct account *accounts = NULL;
     AUTO_SLOTS struct slots *slots = NULL;
     struct slot list[SLOTS_MAX];
     size_t count;
     struct error err;
-    memcpy(mempcpy(sealed, data, size), &digest, sizeof(digest));
-    fuzz_write(fuzz_path("pmwal/slots").text, sealed, size + sizeof(digest));
-    fuzz_write(fuzz_path("pmwal/users").text, sealed, size + sizeof(digest));
+    memcpy(mempcpy(intact, data, size), &digest, sizeof(digest));
+    fuzz_write(fuzz_path("pmwal/slots").text, intact, size + sizeof(digest));
+    fuzz_write(fuzz_path("pmwal/users").text, intact, size + sizeof(digest));
     if (slots_open(fuzz_path("").text, &slots, &err))
         for (size_t i = slots_list(slots, list); i-- > 0;)
             assert(slots_find(slots, list[i].record.name, &(struct slot){0}));

@@ -15,27 +15,27 @@ static bool check_file(uint32_t timeline, lsn_t start, size_t piece, const char 
                        struct error *err)
 {
     uint64_t size;
-    struct wal_geometry geometry;
+    struct cluster_identity cluster;
     AUTO_CLOSE int fd = file_open(path, O_RDONLY, err);
     if (fd < 0 || !file_size(fd, path, &size, err))
         return false;
     AUTO_FREE uint8_t *wal = calloc(size + WAL_LONG_HEADER_SIZE, 1);
     if (!wal)
         return fail_memory(err);
-    if (!file_read(fd, path, 0, wal, size, err) || !wal_read_geometry(wal, &geometry, err))
+    if (!file_read(fd, path, 0, wal, size, err) || !wal_read_identity(wal, &cluster, err))
         return false;
 
-    struct wal_checker checker = wal_checker_at(&geometry, timeline, wal_cursor_at_segment(start));
-    const struct wal_mark *mark = &checker.cursor.mark;
+    struct wal_checker checker = wal_checker_at(&cluster, timeline, decoder_at_segment(start));
+    const struct last_record *last = &checker.decoder.last;
     bool valid = true;
     for (uint64_t fed = 0; valid && fed < size;) {
-        lsn_t before = mark->end;
+        lsn_t before = last->end;
         size_t count = min_u64(piece, size - fed);
         valid = wal_check(&checker, wal + fed, count, err);
         fed += count;
-        if (mark->end != before)
-            printf("%" PRIu64 " %" PRIu64 " %" PRIu64 "\n", start + fed, mark->end,
-                   mark->record_start);
+        if (last->end != before)
+            printf("%" PRIu64 " %" PRIu64 " %" PRIu64 "\n", start + fed, last->end,
+                   last->record_start);
     }
     return valid;
 }

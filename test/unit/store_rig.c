@@ -37,7 +37,7 @@ void rig_free(struct rig **rig)
 void rig_close(struct rig *rig)
 {
     struct error err;
-    assert_succeeds(ring_record(rig->ring, &err));
+    assert_succeeds(store_record_end(rig->store, &err));
     store_close(&rig->store);
 }
 
@@ -46,18 +46,18 @@ void rig_open(struct rig *rig)
     struct store_end end;
     struct error err;
     assert_succeeds(store_open(&rig->options, &rig->store, &err));
-    assert_succeeds(store_attach(rig->store, &rig->wal.geometry, &rig->ring, &err));
+    assert_succeeds(store_attach(rig->store, &rig->wal.cluster, &err));
     assert_succeeds(store_end(rig->store, &end, &err));
     assert_succeeds(store_resume(rig->store, rig->wal.timeline,
-                                 end.timeline ? end.resume : RIG_START, end.owed, &err));
+                                 end.timeline ? end.resume : RIG_START, end.lost_end, &err));
 }
 
 void rig_stream(struct rig *rig, lsn_t end)
 {
     struct error err;
-    lsn_t lsn = ring_cursor(rig->ring).position;
-    assert_succeeds(ring_append(rig->ring, wal_writer_at(&rig->wal, lsn), end - lsn, &err));
-    assert_succeeds(ring_commit(rig->ring, &err));
+    lsn_t lsn = store_insert_position(rig->store);
+    assert_succeeds(store_append(rig->store, wal_writer_at(&rig->wal, lsn), end - lsn, &err));
+    assert_succeeds(store_commit(rig->store, &err));
 }
 
 void rig_drain(struct rig *rig)
@@ -83,7 +83,7 @@ void flip_byte(const char *path, uint64_t offset)
 
 struct wal_name rig_name(const struct rig *rig, uint32_t timeline, lsn_t lsn)
 {
-    return wal_name_at(&rig->wal.geometry, timeline, lsn, WAL_SEGMENT);
+    return wal_name_at(&rig->wal.cluster, timeline, lsn, WAL_SEGMENT);
 }
 
 void assert_serves(const struct rig *rig, struct store *store, uint32_t timeline, lsn_t end)

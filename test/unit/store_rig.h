@@ -1,7 +1,7 @@
 /* A real store in a test's directory, fed with synthetic WAL. */
 #pragma once
 
-#include "store/follow.h"
+#include "store/writer.h"
 #include "unit/support.h"
 #include "unit/wal_writer.h"
 
@@ -13,7 +13,6 @@ struct rig {
     struct store_options options;
     struct wal_writer wal;
     struct store *store;
-    struct ring *ring;
     struct error notice; /* the store's last */
 };
 

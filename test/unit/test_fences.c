@@ -23,14 +23,14 @@ static uint64_t fences_per_commit(const char *directory, size_t copies, int reco
 {
     AUTO_WRITER struct wal_writer writer = wal_writer_new(MIB, SEGMENTS + 1);
     AUTO_RING struct ring *ring = NULL;
-    struct ring_owner owner = {.generation = 1, .geometry = writer.geometry};
+    struct ring_owner owner = {.generation = 1, .cluster = writer.cluster};
     struct ring_paths paths = {.count = copies};
     for (size_t i = 0; i < copies; i++)
         paths.copy[i] = path_format("%s/ring-%zu-%d-%zu", directory, copies, records_a_commit, i);
     assert_succeeds(ring_create(&paths, &owner, RING_SEGMENTS_MIN * MIB, PERSIST_EMULATE, &err));
     assert_succeeds(ring_open(&paths, &owner, PERSIST_EMULATE, RING_WRITE, &ring, &err));
     assert_succeeds(
-        ring_restart(ring, 1, wal_cursor_at_segment(MIB), &(struct byte_source){0}, 0, &err));
+        ring_restart(ring, 1, decoder_at_segment(MIB), &(struct byte_source){0}, 0, &err));
 
     uint64_t most = 0;
     lsn_t sent = writer.start;

@@ -101,13 +101,13 @@ static void an_ordinary_disk_is_never_taken_for_persistent_memory(void **state)
     struct path path = new_file(*state);
     AUTO_MEDIUM struct medium *medium = opened(path, PERSIST_AUTO);
     assert_int_equal(medium->persist, PERSIST_DIRECT);
-    assert_null(medium->caveat);
+    assert_null(medium->warning);
     medium_close(&medium);
 
     assert_fails(medium_open(path.text, PERSIST_PMEM, &medium, &err), ERROR_OTHER,
                  "is not on persistent memory");
     medium = opened(path, PERSIST_EMULATE);
-    assert_non_null(medium->caveat);
+    assert_non_null(medium->warning);
 }
 
 static void auto_refuses_a_file_system_in_memory(void **state)
@@ -120,7 +120,7 @@ static void auto_refuses_a_file_system_in_memory(void **state)
                  "does not survive a power cut");
     medium = opened(path, PERSIST_FDATASYNC);
     remove(path.text);
-    assert_non_null(medium->caveat);
+    assert_non_null(medium->warning);
 }
 
 static void a_medium_has_one_writer_at_a_time(void **state)

@@ -1,7 +1,7 @@
 /* Where a store goes on with a server, for every way in which their histories can relate. */
 #include "unit/support.h"
 
-#include "receive/plan.h"
+#include "walreceiver/plan.h"
 
 #define SEGMENT MIB
 
@@ -18,7 +18,7 @@ static struct store_end ending_at(uint32_t timeline, lsn_t lsn)
 static struct outcome decide(struct store_end end, const char *ours, uint32_t timeline,
                              const char *theirs, lsn_t server_end)
 {
-    struct server_facts server = {.geometry = {1, SEGMENT, 8192}, .end = server_end};
+    struct server_facts server = {.cluster = {1, SEGMENT, 8192}, .end = server_end};
     AUTO_HISTORY struct wal_history history = {0};
     struct outcome outcome = {0};
     struct error err;
@@ -103,14 +103,14 @@ static void refuses_another_promotion_with_the_same_number(void **state)
             PLAN_SUPERSEDED);
 }
 
-static void refuses_a_server_that_is_behind_the_end_or_behind_what_is_owed(void **state)
+static void refuses_a_server_that_is_behind_the_end_or_behind_a_lost_range(void **state)
 {
     (void)state;
     struct store_end end = ending_at(1, 0x540000);
     assert_int_equal(decide(end, "", 1, "", 0x53FFF8).verdict, PLAN_BEHIND);
-    end.owed = 0x560000;
+    end.lost_end = 0x560000;
     assert_int_equal(decide(end, "", 1, "", 0x550000).verdict, PLAN_BEHIND);
-    assert_int_equal(decide(end, "", 1, "", 0x560000).plan.owed, 0x560000);
+    assert_int_equal(decide(end, "", 1, "", 0x560000).plan.lost_end, 0x560000);
 }
 
 static void a_store_without_its_history_file_takes_the_servers_word(void **state)
@@ -131,7 +131,7 @@ int main(void)
         cmocka_unit_test(follows_a_later_sibling_from_where_they_part),
         cmocka_unit_test(refuses_an_older_timeline),
         cmocka_unit_test(refuses_another_promotion_with_the_same_number),
-        cmocka_unit_test(refuses_a_server_that_is_behind_the_end_or_behind_what_is_owed),
+        cmocka_unit_test(refuses_a_server_that_is_behind_the_end_or_behind_a_lost_range),
         cmocka_unit_test(a_store_without_its_history_file_takes_the_servers_word),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "ring/internal.h"
+#include "store/internal.h"
 #include "unit/store_rig.h"
 
 static const enum persist media[] = {PERSIST_EMULATE, PERSIST_AUTO, PERSIST_FDATASYNC};
@@ -116,8 +118,8 @@ static void damage_is_never_drained(void **state)
     flip_byte(rig->ring_path[0].text, rig_offset(records.end[1] + 100));
     assert_fails(store_drain(rig->store, &progress, &err), ERROR_DAMAGE,
                  path_format(LSN_FORMAT, LSN_ARGS(records.end[1])).text);
-    assert_true(store_ring_is_suspect(rig->store));
-    assert_int_equal(ring_view(rig->ring).base.position, RIG_START);
+    assert_int_equal(store_ring_phase(rig->store), RING_SUSPECT);
+    assert_int_equal(ring_view(rig->store->ring).base.position, RIG_START);
 }
 
 /* With the other copy gone, the repaired one must stand alone. */
@@ -258,7 +260,7 @@ static void poison_in_a_read_is_damage(void **state)
     poison(rig, 0, stream_records(rig).end[1]);
     assert_fails(store_get(rig->store, rig_name(rig, 1, RIG_START), &file, &err), ERROR_DAMAGE,
                  "SIGBUS");
-    assert_true(store_ring_is_suspect(rig->store));
+    assert_int_equal(store_ring_phase(rig->store), RING_SUSPECT);
 }
 
 static void a_mirror_is_read_in_place_of_poison(void **state)
@@ -276,14 +278,46 @@ static void poison_in_a_write_is_not_acknowledged(void **state)
     struct error err;
     write_record(&rig->wal, 200000);
     poison(rig, 0, end + 150000);
-    assert_fails(ring_append(rig->ring, wal_writer_at(&rig->wal, end), rig->wal.end - end, &err),
+    assert_fails(store_append(rig->store, wal_writer_at(&rig->wal, end), rig->wal.end - end, &err),
                  ERROR_DAMAGE, "SIGBUS");
-    assert_true(ring_has_failed(rig->ring));
-    assert_int_equal(ring_view(rig->ring).end, end);
+    assert_int_equal(store_ring_phase(rig->store), RING_FAILED);
+    assert_int_equal(ring_view(rig->store->ring).end, end);
     rig_close(rig);
     rig_open(rig);
     rig_stream(rig, rig->wal.end);
     assert_serves(rig, rig->store, 1, rig->wal.end);
+}
+
+/* With a mutex that checks for errors, a commit that took it would leave it unlocked, not hang. */
+static void the_first_commit_after_a_drain_takes_no_lock(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_EMULATE, false);
+    struct ring *ring = rig->store->ring;
+    rig_stream(rig, write_switch(&rig->wal));
+    rig_drain(rig);
+    ring->mutex = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+    assert_int_equal(pthread_mutex_lock(&ring->mutex), 0);
+    rig_stream(rig, write_record(&rig->wal, 100));
+    assert_int_equal(pthread_mutex_unlock(&ring->mutex), 0);
+    assert_int_equal(ring->recorded.base.position, RIG_START + MIB);
+}
+
+static void a_ring_goes_through_its_phases(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_FDATASYNC, false);
+    struct error err;
+    lsn_t end = stream_records(rig).end[3];
+    assert_int_equal(store_ring_phase(rig->store), RING_ACTIVE);
+    store_suspect_ring(rig->store);
+    assert_int_equal(store_ring_phase(rig->store), RING_SUSPECT);
+    assert_succeeds(store_archive_all(rig->store, &err));
+    assert_int_equal(store_ring_phase(rig->store), RING_EMPTY_FAILED);
+    assert_fails(store_resume(rig->store, 1, end, 0, &err), ERROR_OTHER, "recovered first");
+    assert_succeeds(store_attach(rig->store, &rig->wal.cluster, &err));
+    assert_int_equal(store_ring_phase(rig->store), RING_EMPTY);
+    assert_succeeds(store_resume(rig->store, 1, end, 0, &err));
+    assert_int_equal(store_ring_phase(rig->store), RING_ACTIVE);
+    assert_serves(rig, rig->store, 1, end);
 }
 
 int main(void)
@@ -305,6 +339,8 @@ int main(void)
         test_in_directory(poison_in_a_read_is_damage),
         test_in_directory(a_mirror_is_read_in_place_of_poison),
         test_in_directory(poison_in_a_write_is_not_acknowledged),
+        test_in_directory(the_first_commit_after_a_drain_takes_no_lock),
+        test_in_directory(a_ring_goes_through_its_phases),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,12 +2,12 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 
-#include "failover/quorum.h"
-#include "serve/accounts.h"
-#include "serve/grammar.h"
-#include "serve/slots.h"
-#include "serve/sockets.h"
+#include "cli/failover/quorum.h"
+#include "server/accounts.h"
+#include "server/sockets.h"
 #include "unit/support.h"
+#include "walsender/grammar.h"
+#include "walsender/slots.h"
 
 static struct replication_command parsed(const char *text)
 {

@@ -52,7 +52,7 @@ static void the_end_of_a_switch_record_is_a_whole_segment(void **state)
     write_record_until(&rig->wal, RIG_START + MIB - 8);
     rig_stream(rig, write_switch(&rig->wal));
     assert_serves(rig, rig->store, 1, RIG_START + 2 * MIB);
-    assert_false(store_ring_is_suspect(rig->store));
+    assert_false(ring_needs_recovery(store_ring_phase(rig->store)));
     rig_drain(rig);
     assert_serves(rig, rig->store, 1, RIG_START + 2 * MIB);
 }
@@ -62,15 +62,15 @@ static void a_new_timeline_has_all_that_was_pushed_before_its_fork(void **state)
     AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
     struct error err;
     lsn_t streamed = write_record(&rig->wal, 100);
-    lsn_t fork = write_record(&rig->wal, 100);
-    struct path history = path_format("1\t" LSN_FORMAT "\n", LSN_ARGS(fork));
+    lsn_t switchpoint = write_record(&rig->wal, 100);
+    struct path history = path_format("1\t" LSN_FORMAT "\n", LSN_ARGS(switchpoint));
     write_switch(&rig->wal);
     rig_stream(rig, streamed);
     assert_succeeds(push(rig, RIG_START, &err));
     assert_succeeds(store_put_history(rig->store, 2, history.text, strlen(history.text), &err));
-    assert_serves(rig, rig->store, 2, fork);
+    assert_serves(rig, rig->store, 2, switchpoint);
     assert_succeeds(store_resume(rig->store, 2, streamed, 0, &err));
-    assert_serves(rig, rig->store, 2, fork);
+    assert_serves(rig, rig->store, 2, switchpoint);
 }
 
 static void a_commit_before_a_record_longer_than_the_ring_is_served(void **state)
@@ -101,7 +101,7 @@ static void a_provisional_file_that_was_never_listed_goes_with_its_segment(void 
 
 static bool add_next(struct rig *rig, struct backlog *backlog, struct error *err)
 {
-    struct byte_span span = {(const char *)wal_writer_at(&rig->wal, backlog->cursor.position)};
+    struct byte_span span = {(const char *)wal_writer_at(&rig->wal, backlog->decoder.position)};
     return backlog_add(backlog, &(struct byte_source){span_read, &span, MIB}, err);
 }
 
@@ -123,7 +123,7 @@ static void a_backlog_installs_no_segment_before_its_last_record_is_checked(void
 
     *wal_writer_at(&rig->wal, RIG_START + 2 * MIB - 1) ^= 1;
     assert_succeeds(backlog_move_ring(&backlog, &err));
-    assert_int_equal(ring_cursor(rig->ring).position, RIG_START + MIB);
+    assert_int_equal(store_insert_position(rig->store), RIG_START + MIB);
     rig_stream(rig, rig->wal.end);
     for (lsn_t lsn = RIG_START; lsn < rig->wal.end; lsn += MIB)
         assert_serves(rig, rig->store, 1, min_u64(lsn + MIB, rig->wal.end));
@@ -181,7 +181,7 @@ static void a_new_ring_goes_on_from_the_stream_and_not_from_what_was_pushed(void
         assert_succeeds(store_open(&rig->options, &rig->store, &err));
         assert_succeeds(store_end(rig->store, &end, &err));
         assert_int_equal(end.resume, streamed);
-        assert_int_equal(end.mark.end, streamed);
+        assert_int_equal(end.last.end, streamed);
     }
 }
 
@@ -190,35 +190,36 @@ static void damage_is_still_refused_once_the_ring_has_left_its_timeline(void **s
     AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
     struct store_file *file = NULL;
     struct error err;
-    lsn_t fork = write_record(&rig->wal, 100);
-    struct path history = path_format("1\t" LSN_FORMAT "\n", LSN_ARGS(fork));
+    lsn_t switchpoint = write_record(&rig->wal, 100);
+    struct path history = path_format("1\t" LSN_FORMAT "\n", LSN_ARGS(switchpoint));
     rig_stream(rig, write_record(&rig->wal, 100));
     rig_close(rig);
-    flip_byte(rig->ring_path[0].text, rig_offset(fork + 30));
+    flip_byte(rig->ring_path[0].text, rig_offset(switchpoint + 30));
     rig_open(rig);
 
     assert_succeeds(store_put_history(rig->store, 2, history.text, strlen(history.text), &err));
-    assert_succeeds(store_resume(rig->store, 2, fork, rig->wal.end, &err));
-    history = path_format("%s2\t" LSN_FORMAT "\n", history.text, LSN_ARGS(fork));
+    assert_succeeds(store_resume(rig->store, 2, switchpoint, rig->wal.end, &err));
+    history = path_format("%s2\t" LSN_FORMAT "\n", history.text, LSN_ARGS(switchpoint));
     assert_succeeds(store_put_history(rig->store, 3, history.text, strlen(history.text), &err));
-    assert_succeeds(store_resume(rig->store, 3, fork, 0, &err));
+    assert_succeeds(store_resume(rig->store, 3, switchpoint, 0, &err));
     AUTO_STORE struct store *reader = rig_reader(rig);
-    assert_serves(rig, reader, 3, fork);
-    assert_fails(store_get(reader, rig_name(rig, 1, fork), &file, &err), ERROR_DAMAGE, "damaged");
-    assert_succeeds(store_forgive_debt(rig->store, 1, &err));
-    assert_serves(rig, rig->store, 1, fork);
+    assert_serves(rig, reader, 3, switchpoint);
+    assert_fails(store_get(reader, rig_name(rig, 1, switchpoint), &file, &err), ERROR_DAMAGE,
+                 "damaged");
+    assert_succeeds(store_give_up_lost_range(rig->store, 1, &err));
+    assert_serves(rig, rig->store, 1, switchpoint);
 }
 
-static void a_stray_history_is_set_aside_although_it_is_not_listed(void **state)
+static void a_foreign_history_is_set_aside_although_it_is_not_listed(void **state)
 {
     static const char text[] = "1\t0/500000\tclone\n";
     AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
-    struct path stray = path_format("%s/00000002.history", rig->directory.text);
+    struct path foreign = path_format("%s/00000002.history", rig->directory.text);
     struct store_file *file = NULL;
     struct error err;
     size_t count;
-    assert_succeeds(file_replace(stray.text, text, strlen(text), &err));
-    assert_succeeds(store_set_aside_strays(rig->store, 1, &count, &err));
+    assert_succeeds(file_replace(foreign.text, text, strlen(text), &err));
+    assert_succeeds(store_set_aside_foreign(rig->store, 1, &count, &err));
     assert_int_equal(count, 1);
     assert_fails(store_get(rig->store, wal_history_name(2), &file, &err), ERROR_ABSENT, "");
 }
@@ -236,7 +237,7 @@ int main(void)
         test_in_directory(with_a_damaged_catalog_nothing_is_known_to_be_absent),
         test_in_directory(a_new_ring_goes_on_from_the_stream_and_not_from_what_was_pushed),
         test_in_directory(damage_is_still_refused_once_the_ring_has_left_its_timeline),
-        test_in_directory(a_stray_history_is_set_aside_although_it_is_not_listed),
+        test_in_directory(a_foreign_history_is_set_aside_although_it_is_not_listed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,12 +10,12 @@ static struct error err;
 
 static struct wal_checker checker_at(const struct wal_writer *wal, lsn_t segment)
 {
-    return wal_checker_at(&wal->geometry, wal->timeline, wal_cursor_at_segment(segment));
+    return wal_checker_at(&wal->cluster, wal->timeline, decoder_at_segment(segment));
 }
 
 static bool check_until(struct wal_checker *checker, const struct wal_writer *wal, lsn_t end)
 {
-    lsn_t position = checker->cursor.position;
+    lsn_t position = checker->decoder.position;
     return wal_check(checker, wal_writer_at(wal, position), end - position, &err);
 }
 
@@ -33,7 +33,7 @@ static size_t write_assortment(struct wal_writer *wal, lsn_t *ends)
     return count;
 }
 
-static void mark_is_the_last_whole_record_after_every_byte(void **state)
+static void the_last_whole_record_is_known_after_every_byte(void **state)
 {
     (void)state;
     AUTO_WRITER struct wal_writer wal = wal_writer_new(START, 3);
@@ -47,7 +47,7 @@ static void mark_is_the_last_whole_record_after_every_byte(void **state)
     for (lsn_t end = START + 1; end <= wal.end; end++) {
         assert_succeeds(check_until(&checker, &wal, end));
         whole += ends[whole + 1] == end;
-        assert_int_equal(checker.cursor.mark.end, ends[whole]);
+        assert_int_equal(checker.decoder.last.end, ends[whole]);
     }
     assert_int_equal(whole + 1, count);
 }
@@ -65,12 +65,12 @@ static void the_size_of_the_pieces_makes_no_difference(void **state)
             end = min_u64(wal.end, end + random_below(&seed, largest));
             assert_succeeds(check_until(&checker, &wal, end));
         }
-        assert_int_equal(checker.cursor.mark.end, wal.end);
-        assert_int_equal(checker.cursor.mark.record_start, wal.last_record);
+        assert_int_equal(checker.decoder.last.end, wal.end);
+        assert_int_equal(checker.decoder.last.record_start, wal.last_record);
     }
 }
 
-static void checking_resumes_from_any_mark_and_any_page_boundary(void **state)
+static void checking_resumes_after_any_record_and_at_any_page_boundary(void **state)
 {
     (void)state;
     AUTO_WRITER struct wal_writer wal = wal_writer_new(START, 2);
@@ -82,17 +82,17 @@ static void checking_resumes_from_any_mark_and_any_page_boundary(void **state)
     struct wal_checker first = checker_at(&wal, START);
     for (lsn_t at = START; at < wal.end; at += PAGE) {
         assert_succeeds(check_until(&first, &wal, at));
-        struct wal_cursor cursors[] = {first.cursor,
-                                       wal_cursor_at_mark(&wal.geometry, first.cursor.mark)};
+        struct decoder_state cursors[] = {first.decoder,
+                                          decoder_after_record(&wal.cluster, first.decoder.last)};
         for (size_t i = 0; i < COUNT_OF(cursors); i++) {
-            struct wal_checker resumed = wal_checker_at(&wal.geometry, 1, cursors[i]);
+            struct wal_checker resumed = wal_checker_at(&wal.cluster, 1, cursors[i]);
             assert_succeeds(check_until(&resumed, &wal, wal.end));
-            assert_int_equal(resumed.cursor.mark.end, wal.end);
+            assert_int_equal(resumed.decoder.last.end, wal.end);
         }
     }
 }
 
-static void no_changed_bit_gets_below_the_mark(void **state)
+static void no_changed_bit_gets_into_a_checked_record(void **state)
 {
     (void)state;
     AUTO_WRITER struct wal_writer wal = wal_writer_new(START, 1);
@@ -112,7 +112,7 @@ static void no_changed_bit_gets_below_the_mark(void **state)
             check_until(&checker, &wal, wal.end);
             *wal_writer_at(&wal, at) ^= 1 << bit;
             /* One page alone cannot tell a changed magic from a newer version's. */
-            assert_in_range(checker.cursor.mark.end, START, at < START + 2 ? START + PAGE : at);
+            assert_in_range(checker.decoder.last.end, START, at < START + 2 ? START + PAGE : at);
         }
     }
 }
@@ -159,7 +159,7 @@ static void a_valid_record_that_follows_another_one_is_refused(void **state)
 
     struct wal_checker checker = checker_at(&wal, START);
     assert_fails(check_until(&checker, &wal, wal.end), ERROR_DAMAGE, "the record follows");
-    assert_int_equal(checker.cursor.mark.end, good_end);
+    assert_int_equal(checker.decoder.last.end, good_end);
 }
 
 static void a_switch_counts_once_its_padding_has_arrived(void **state)
@@ -175,12 +175,12 @@ static void a_switch_counts_once_its_padding_has_arrived(void **state)
 
         struct wal_checker checker = checker_at(&wal, START);
         assert_succeeds(check_until(&checker, &wal, after - 1));
-        assert_int_equal(checker.cursor.mark.end, before);
+        assert_int_equal(checker.decoder.last.end, before);
         assert_succeeds(check_until(&checker, &wal, after));
-        assert_int_equal(checker.cursor.mark.end, after);
-        assert_int_equal(checker.cursor.mark.record_end, before + 24 + (room >= 24 ? 0 : 40));
+        assert_int_equal(checker.decoder.last.end, after);
+        assert_int_equal(checker.decoder.last.record_end, before + 24 + (room >= 24 ? 0 : 40));
         assert_succeeds(check_until(&checker, &wal, wal.end));
-        assert_int_equal(checker.cursor.mark.end, wal.end);
+        assert_int_equal(checker.decoder.last.end, wal.end);
     }
 }
 
@@ -196,9 +196,9 @@ static void an_overwritten_continuation_abandons_its_record(void **state)
 
         struct wal_checker checker = checker_at(&wal, START);
         assert_succeeds(check_until(&checker, &wal, wal.end - 1));
-        assert_int_equal(checker.cursor.mark.end, before);
+        assert_int_equal(checker.decoder.last.end, before);
         assert_succeeds(check_until(&checker, &wal, wal.end));
-        assert_int_equal(checker.cursor.mark.end, wal.end);
+        assert_int_equal(checker.decoder.last.end, wal.end);
 
         wal_writer_at(&wal, cuts[i])[PAGE_FLAGS_AT] &= ~8;
         checker = checker_at(&wal, START);
@@ -215,7 +215,7 @@ static void checking_can_begin_inside_a_record_of_several_segments(void **state)
     for (lsn_t segment = START; segment < wal.end; segment += MIB) {
         struct wal_checker checker = checker_at(&wal, segment);
         assert_succeeds(check_until(&checker, &wal, wal.end));
-        assert_int_equal(checker.cursor.mark.end, wal.end);
+        assert_int_equal(checker.decoder.last.end, wal.end);
     }
 }
 
@@ -231,7 +231,7 @@ static void timelines_may_rise_to_the_checkers_but_never_fall(void **state)
     write_record(&wal, 100);
 
     assert_fails(check_until(&checker, &wal, wal.end), ERROR_DAMAGE, "timeline 2 is out of place");
-    assert_int_equal(checker.cursor.mark.end, START + 2 * PAGE);
+    assert_int_equal(checker.decoder.last.end, START + 2 * PAGE);
 }
 
 static void a_newer_magic_is_accepted_and_an_older_is_not(void **state)
@@ -240,24 +240,24 @@ static void a_newer_magic_is_accepted_and_an_older_is_not(void **state)
     const uint16_t magics[] = {0xD101, 0xD106, 0xD118, 0xD140};
     for (size_t i = 0; i < COUNT_OF(magics); i++) {
         AUTO_WRITER struct wal_writer wal = wal_writer_new(START, 1);
-        struct wal_geometry geometry = {0};
+        struct cluster_identity cluster = {0};
         wal.magic = magics[i];
         write_record(&wal, 2 * PAGE);
 
         struct wal_checker checker = checker_at(&wal, START);
         assert_int_equal(check_until(&checker, &wal, wal.end), i > 0);
-        assert_int_equal(wal_read_geometry(wal.bytes, &geometry, &err), i > 0);
-        assert_int_equal(geometry.segment_size, i > 0 ? MIB : 0);
+        assert_int_equal(wal_read_identity(wal.bytes, &cluster, &err), i > 0);
+        assert_int_equal(cluster.segment_size, i > 0 ? MIB : 0);
     }
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(mark_is_the_last_whole_record_after_every_byte),
+        cmocka_unit_test(the_last_whole_record_is_known_after_every_byte),
         cmocka_unit_test(the_size_of_the_pieces_makes_no_difference),
-        cmocka_unit_test(checking_resumes_from_any_mark_and_any_page_boundary),
-        cmocka_unit_test(no_changed_bit_gets_below_the_mark),
+        cmocka_unit_test(checking_resumes_after_any_record_and_at_any_page_boundary),
+        cmocka_unit_test(no_changed_bit_gets_into_a_checked_record),
         cmocka_unit_test(each_fault_is_named_with_its_position),
         cmocka_unit_test(a_valid_record_that_follows_another_one_is_refused),
         cmocka_unit_test(a_switch_counts_once_its_padding_has_arrived),

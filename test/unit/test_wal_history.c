@@ -15,17 +15,17 @@ static void each_position_belongs_to_the_timeline_that_wrote_it(void **state)
     (void)state;
     AUTO_HISTORY struct wal_history history =
         parsed(5, "1\t0/300100\tno recovery target specified\n\n# a note\n 3\t0/500000\r\n");
-    struct wal_geometry geometry = {1, MIB, 8192};
+    struct cluster_identity cluster = {1, MIB, 8192};
 
-    assert_int_equal(wal_history_tip(&history)->timeline, 5);
+    assert_int_equal(wal_history_last(&history)->timeline, 5);
     assert_int_equal(wal_history_at(&history, 0)->timeline, 1);
     assert_int_equal(wal_history_at(&history, 0x3000FF)->timeline, 1);
     assert_int_equal(wal_history_at(&history, 0x300100)->timeline, 3);
     assert_int_equal(wal_history_at(&history, 0x500000)->timeline, 5);
     /* A fork inside a segment copies it under the new name. A fork at a boundary does not. */
-    assert_int_equal(wal_history_file_timeline(&history, &geometry, 0x2FFFFF), 1);
-    assert_int_equal(wal_history_file_timeline(&history, &geometry, 0x300000), 3);
-    assert_int_equal(wal_history_file_timeline(&history, &geometry, 0x4FFFFF), 3);
+    assert_int_equal(wal_history_file_timeline(&history, &cluster, 0x2FFFFF), 1);
+    assert_int_equal(wal_history_file_timeline(&history, &cluster, 0x300000), 3);
+    assert_int_equal(wal_history_file_timeline(&history, &cluster, 0x4FFFFF), 3);
 }
 
 static void histories_fork_where_they_first_differ(void **state)
@@ -36,10 +36,10 @@ static void histories_fork_where_they_first_differ(void **state)
     AUTO_HISTORY struct wal_history grandchild = parsed(3, "1\t0/500\n2\t0/900\n");
     AUTO_HISTORY struct wal_history namesake = parsed(2, "1\t0/400\n");
 
-    assert_int_equal(wal_history_fork(&root, &child), 0x500);
-    assert_int_equal(wal_history_fork(&grandchild, &child), 0x900);
-    assert_int_equal(wal_history_fork(&child, &namesake), 0x400);
-    assert_int_equal(wal_history_fork(&child, &child), UINT64_MAX);
+    assert_int_equal(wal_history_switchpoint(&root, &child), 0x500);
+    assert_int_equal(wal_history_switchpoint(&grandchild, &child), 0x900);
+    assert_int_equal(wal_history_switchpoint(&child, &namesake), 0x400);
+    assert_int_equal(wal_history_switchpoint(&child, &child), UINT64_MAX);
 }
 
 static void an_ancestor_may_have_written_nothing(void **state)

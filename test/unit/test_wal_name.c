@@ -64,15 +64,15 @@ static void names_and_positions_agree_for_every_segment_size(void **state)
     (void)state;
     uint64_t seed = 1;
     for (uint32_t size = MIB; size <= GIB; size *= 2) {
-        struct wal_geometry geometry = {1, size, 8192};
+        struct cluster_identity cluster = {1, size, 8192};
         for (int i = 0; i < 100; i++) {
             lsn_t lsn = random_below(&seed, 100 * GIB);
-            struct wal_name name = wal_name_at(&geometry, 1, lsn, WAL_SEGMENT);
-            assert_true(wal_name_fits(&geometry, name));
-            assert_int_equal(wal_name_start(&geometry, name), lsn - lsn % size);
+            struct wal_name name = wal_name_at(&cluster, 1, lsn, WAL_SEGMENT);
+            assert_true(wal_name_fits(&cluster, name));
+            assert_int_equal(wal_name_start(&cluster, name), lsn - lsn % size);
         }
     }
-    struct wal_geometry usual = {1, 16 * MIB, 8192};
+    struct cluster_identity usual = {1, 16 * MIB, 8192};
     assert_string_equal(wal_name_format(wal_name_at(&usual, 3, 0x2FF000001, WAL_SEGMENT)).text,
                         "0000000300000002000000FF");
     assert_false(wal_name_fits(&usual, parsed("000000030000000200000100")));
@@ -93,15 +93,15 @@ static void positions_parse_strictly(void **state)
     assert_string_equal(rest, "\treason");
 }
 
-static void only_sizes_that_postgresql_allows_are_a_geometry(void **state)
+static void only_sizes_that_postgresql_allows_are_valid(void **state)
 {
     (void)state;
-    assert_true(wal_geometry_is_valid(&(struct wal_geometry){1, MIB, 64 * KIB}));
-    assert_true(wal_geometry_is_valid(&(struct wal_geometry){1, GIB, KIB}));
-    assert_false(wal_geometry_is_valid(&(struct wal_geometry){1, 0, 8192}));
-    assert_false(wal_geometry_is_valid(&(struct wal_geometry){1, 3 * MIB, 8192}));
-    assert_false(wal_geometry_is_valid(&(struct wal_geometry){1, 2 * GIB, 8192}));
-    assert_false(wal_geometry_is_valid(&(struct wal_geometry){1, MIB, 8000}));
+    assert_true(cluster_identity_is_valid(&(struct cluster_identity){1, MIB, 64 * KIB}));
+    assert_true(cluster_identity_is_valid(&(struct cluster_identity){1, GIB, KIB}));
+    assert_false(cluster_identity_is_valid(&(struct cluster_identity){1, 0, 8192}));
+    assert_false(cluster_identity_is_valid(&(struct cluster_identity){1, 3 * MIB, 8192}));
+    assert_false(cluster_identity_is_valid(&(struct cluster_identity){1, 2 * GIB, 8192}));
+    assert_false(cluster_identity_is_valid(&(struct cluster_identity){1, MIB, 8000}));
 }
 
 int main(void)
@@ -111,7 +111,7 @@ int main(void)
         cmocka_unit_test(anything_else_is_not_a_name),
         cmocka_unit_test(names_and_positions_agree_for_every_segment_size),
         cmocka_unit_test(positions_parse_strictly),
-        cmocka_unit_test(only_sizes_that_postgresql_allows_are_a_geometry),
+        cmocka_unit_test(only_sizes_that_postgresql_allows_are_valid),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,7 @@
 static struct wal_scan scan_file(const struct wal_writer *wal, lsn_t segment, size_t size)
 {
     struct wal_scan scan;
-    wal_scan_begin(&scan, &wal->geometry, 1, wal_cursor_at_segment(segment));
+    wal_scan_begin(&scan, &wal->cluster, 1, decoder_at_segment(segment));
     for (size_t done = 0; done < size; done += 100000)
         wal_scan_add(&scan, wal_writer_at(wal, segment + done), min_u64(100000, size - done));
     return scan;

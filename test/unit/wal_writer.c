@@ -8,7 +8,7 @@
 struct wal_writer wal_writer_new(lsn_t start, size_t segments)
 {
     struct wal_writer writer = {
-        .geometry = {.system_id = 7001, .segment_size = MIB, .page_size = 8 * KIB},
+        .cluster = {.system_id = 7001, .segment_size = MIB, .page_size = 8 * KIB},
         .magic = 0xD110,
         .timeline = 1,
         .bytes = calloc(segments, MIB),
@@ -46,9 +46,9 @@ static uint32_t crc32c(uint32_t crc, const uint8_t *data, size_t size)
 
 static size_t page_header_size(const struct wal_writer *writer, lsn_t lsn)
 {
-    if (lsn % writer->geometry.page_size != 0)
+    if (lsn % writer->cluster.page_size != 0)
         return 0;
-    return lsn % writer->geometry.segment_size == 0 ? 40 : 24;
+    return lsn % writer->cluster.segment_size == 0 ? 40 : 24;
 }
 
 static void open_page_if_due(struct wal_writer *writer, uint32_t remaining)
@@ -64,7 +64,7 @@ static void open_page_if_due(struct wal_writer *writer, uint32_t remaining)
     PUT(page + PAGE_ADDRESS_AT, lsn_t, writer->end);
     PUT(page + PAGE_REMAINING_AT, uint32_t, remaining);
     if (size == 40)
-        memcpy(page + PAGE_SYSTEM_ID_AT, &writer->geometry, sizeof(writer->geometry));
+        memcpy(page + PAGE_SYSTEM_ID_AT, &writer->cluster, sizeof(writer->cluster));
     writer->overwriting = false;
     writer->end += size;
 }
@@ -87,7 +87,7 @@ static lsn_t append(struct wal_writer *writer, uint32_t size, uint8_t info, lsn_
         if (writer->end == limit)
             return limit;
         open_page_if_due(writer, size - done);
-        uint32_t page_size = writer->geometry.page_size;
+        uint32_t page_size = writer->cluster.page_size;
         size_t run = min_u64(size - done, page_size - writer->end % page_size);
         writer->end += run;
         memcpy(wal_writer_at(writer, writer->end) - run, record + done, run);
@@ -100,7 +100,7 @@ static lsn_t append(struct wal_writer *writer, uint32_t size, uint8_t info, lsn_
 static uint32_t room_until(const struct wal_writer *writer, lsn_t end)
 {
     uint64_t room = end - writer->end;
-    uint32_t page_size = writer->geometry.page_size;
+    uint32_t page_size = writer->cluster.page_size;
     for (lsn_t page = align_up(writer->end, page_size); page < end; page += page_size)
         room -= page_header_size(writer, page);
     return (uint32_t)room;
@@ -120,7 +120,7 @@ lsn_t write_record_until(struct wal_writer *writer, lsn_t end)
 lsn_t write_switch(struct wal_writer *writer)
 {
     lsn_t record_end = append(writer, HEADER_SIZE, 0x40, UINT64_MAX);
-    return writer->end = align_up(record_end, writer->geometry.segment_size);
+    return writer->end = align_up(record_end, writer->cluster.segment_size);
 }
 
 lsn_t write_abandoned_record(struct wal_writer *writer, lsn_t cut)

@@ -19,7 +19,7 @@ enum {
 };
 
 struct wal_writer {
-    struct wal_geometry geometry; /* 1 MB segments of 8 kB pages */
+    struct cluster_identity cluster; /* 1 MB segments of 8 kB pages */
     uint16_t magic;
     uint32_t timeline;
     uint8_t *bytes; /* zero beyond the end */

@@ -1,8 +1,8 @@
 /* pmwal-manual installed DIR   writes the man pages and the completion
  * pmwal-manual committed DIR   writes the pages that the repository holds, DIR being its root
  * pmwal-manual compare DIR     fails if one of those is out of date */
+#include "admin/metrics/exposition.h"
 #include "manual.h"
-#include "metrics/exposition.h"
 
 static void write_metrics(const struct page *page)
 {

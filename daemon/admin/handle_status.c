@@ -1,0 +1,287 @@
+#include <stdio.h>
+#include <sys/statvfs.h>
+
+#include "admin/handlers.h"
+#include "base/text.h"
+#include "config/conninfo.h"
+#include "config/redirect.h"
+#include "jobs/device_watch.h"
+#include "jobs/forwarder.h"
+#include "server/session.h"
+#include "store/forward_queue.h"
+
+#define NOTES_MAX (TOPIC_COUNT + 8)
+
+struct notes {
+    char texts[NOTES_MAX][sizeof(struct error)];
+    char *pointers[NOTES_MAX];
+    size_t count;
+};
+
+/* A status, and all that it points to. */
+struct report {
+    Pmwal__Status status;
+    struct store_status store;
+    struct receiver_status receiver;
+    struct short_text system_id;
+    char *primary_conninfo;
+    char *ring_paths[RING_COPIES_MAX];
+    Pmwal__Counters counters;
+    Pmwal__Latencies latencies[2];
+    Pmwal__Forwarding forwarding;
+    struct device_report devices;
+    struct slot_report slots;
+    struct listed_consumer *listed;
+    Pmwal__Consumer *consumers;
+    struct notes problems;
+    struct notes warnings;
+    struct error standing[TOPIC_COUNT];
+    Pmwal__Problem details[TOPIC_COUNT];
+    Pmwal__Problem *detail_pointers[TOPIC_COUNT];
+};
+
+static void report_free(struct report **report)
+{
+    if (!*report)
+        return;
+    free((*report)->primary_conninfo);
+    free((*report)->listed);
+    free((*report)->consumers);
+    free((*report)->status.consumers);
+    free(*report);
+}
+
+static void add_note(struct notes *notes, const struct error *note)
+{
+    if (notes->count == NOTES_MAX)
+        return;
+    char *text = notes->texts[notes->count];
+    size_t length = strlen(note->message);
+    bool punctuated = length > 0 && strchr(".?", note->message[length - 1]);
+    const char *joint = !*note->hint ? "" : punctuated ? " " : ". ";
+    snprintf(text, sizeof(notes->texts[0]), "%s%s%s", note->message, joint, note->hint);
+    notes->pointers[notes->count++] = text;
+}
+
+static bool describe_settings(const struct call *call, struct report *report, struct error *err)
+{
+    const struct settings *settings = call->settings;
+    Pmwal__Status *status = &report->status;
+    status->version = PMWAL_VERSION;
+    status->archive_dir = (char *)settings->archive_dir;
+    status->start_time = call->daemon ? (uint64_t)call->daemon->started : 0;
+    if (!settings->stream)
+        return true;
+    status->report_apply = settings->report_apply;
+    status->slot = (char *)settings->slot;
+    status->application_name = (char *)settings->application_name;
+    status->primary_conninfo = report->primary_conninfo = conninfo_without_secrets(
+        settings->primary_conninfo,
+        call->daemon ? call->daemon->overrides : &(struct conninfo_overrides){0});
+    return report->primary_conninfo || fail_memory(err);
+}
+
+static bool describe_store(const struct call *call, struct report *report, struct error *err)
+{
+    const struct store_status *store = &report->store;
+    const struct ring_view *ring = &store->ring;
+    Pmwal__Status *status = &report->status;
+    struct store_wal_end wal_end = {0};
+    if (!store_status(call->store, &report->store, err) ||
+        (ring->timeline == 0 && !store_wal_end(call->store, &wal_end, err)))
+        return false;
+    if (store->control.owner.cluster.segment_size)
+        report->system_id = format_number(store->control.owner.cluster.system_id);
+    status->system_id = report->system_id.text;
+    status->segment_size = store->control.owner.cluster.segment_size;
+    status->end_unknown = store->end_unknown;
+    status->fenced_timeline = store->control.fenced_timeline;
+    status->timeline = ring->timeline ? ring->timeline : wal_end.timeline;
+    status->durable_lsn = ring->timeline ? ring->end : wal_end.end;
+    status->received_lsn = status->durable_lsn;
+    status->drained_lsn =
+        ring_is_empty(ring->phase) ? status->durable_lsn : min_u64(ring->base.position, ring->end);
+
+    status->persist =
+        (char *)persist_names[store->persist ? store->persist : call->settings->persist];
+    status->power_safe = !store->warning && call->settings->persist != PERSIST_EMULATE;
+    for (size_t i = 0; i < store->ring_paths.count; i++)
+        report->ring_paths[i] = report->store.ring_paths.copy[i].text;
+    status->ring_paths = report->ring_paths;
+    status->n_ring_paths = store->ring_paths.count;
+    status->ring_bytes = store->ring_capacity;
+    if (!ring_is_empty(ring->phase) && ring->stored > ring->base.position)
+        status->ring_used_bytes = ring->stored - ring->base.position;
+    status->archive_files = store->archive.files;
+    status->archive_bytes = store->archive.bytes;
+    struct statvfs space;
+    if (statvfs(call->settings->archive_dir, &space) == 0) {
+        status->archive_free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
+        status->archive_capacity_bytes = (uint64_t)space.f_blocks * space.f_frsize;
+    }
+    return true;
+}
+
+static Pmwal__Latencies *describe_latencies(Pmwal__Latencies *message, struct latencies *latencies)
+{
+    pmwal__latencies__init(message);
+    message->buckets = latencies->buckets;
+    message->n_buckets = LATENCY_BUCKETS;
+    message->total_ns = latencies->total_ns;
+    return message;
+}
+
+static void describe_receiver(struct report *report)
+{
+    struct receiver_status *receiver = &report->receiver;
+    Pmwal__Status *status = &report->status;
+    Pmwal__Counters *counters = status->counters = &report->counters;
+    status->state = (char *)receiver_state_names[receiver->state];
+    status->primary = receiver->server;
+    status->primary_lsn = receiver->primary_lsn;
+    status->received_lsn = max_u64(receiver->received_lsn, status->durable_lsn);
+    status->acked_lsn = min_u64(receiver->acked_lsn, status->durable_lsn);
+    pmwal__counters__init(counters);
+    counters->received_bytes = receiver->received_bytes;
+    counters->acks = receiver->acks;
+    counters->connections = receiver->connections;
+    counters->errors = receiver->errors;
+    counters->persist_latency = describe_latencies(&report->latencies[0], &receiver->persist);
+    counters->ack_latency = describe_latencies(&report->latencies[1], &receiver->ack);
+}
+
+static void describe_consumer(Pmwal__Consumer *message, struct listed_consumer *listed,
+                              lsn_t durable)
+{
+    struct consumer *state = &listed->state;
+    pmwal__consumer__init(message);
+    message->application_name = listed->identity.application_name;
+    message->user = listed->identity.user;
+    message->address = listed->identity.address;
+    message->slot = state->slot;
+    message->state = state->caught_up ? "streaming" : "catchup";
+    message->timeline = state->timeline;
+    message->sent_lsn = state->sent;
+    message->write_lsn = state->write;
+    message->flush_lsn = state->flush;
+    message->replay_lsn = state->replay;
+    message->lag_bytes = durable - min_u64(durable, state->write ? state->write : state->sent);
+}
+
+static bool describe_consumers(struct server *server, struct report *report, struct error *err)
+{
+    Pmwal__Status *status = &report->status;
+    size_t count;
+    if (!consumers_list(server, &report->listed, &count, err))
+        return false;
+    report->consumers = calloc(count + 1, sizeof(Pmwal__Consumer));
+    status->consumers = calloc(count + 1, sizeof(Pmwal__Consumer *));
+    if (!report->consumers || !status->consumers)
+        return fail_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        status->consumers[i] = &report->consumers[i];
+        describe_consumer(status->consumers[i], &report->listed[count - 1 - i],
+                          status->durable_lsn);
+    }
+    status->n_consumers = count;
+    return true;
+}
+
+static void add_problem(struct report *report, enum topic topic)
+{
+    if (topic_is_warning(topic)) {
+        add_note(&report->warnings, &report->standing[topic]);
+        return;
+    }
+    Pmwal__Problem *detail = &report->details[topic];
+    pmwal__problem__init(detail);
+    detail->topic = (char *)topic_names[topic];
+    detail->message = report->standing[topic].message;
+    detail->hint = report->standing[topic].hint;
+    report->status.problem_details = report->detail_pointers;
+    report->detail_pointers[report->status.n_problem_details++] = detail;
+    add_note(&report->problems, &report->standing[topic]);
+}
+
+static void describe_troubles(struct daemon *daemon, struct report *report)
+{
+    struct error note;
+    if (!daemon) {
+        error_set(&note, ERROR_OTHER, "the daemon is not running");
+        add_note(&report->problems, &note);
+    }
+    for (enum topic topic = 0; daemon && topic < TOPIC_COUNT; topic++)
+        if (problem_get(daemon->problems, topic, &report->standing[topic]))
+            add_problem(report, topic);
+    if (report->store.warning) {
+        error_set(&note, ERROR_OTHER, "acknowledged WAL does not survive a power cut: %s",
+                  report->store.warning);
+        add_note(&report->warnings, &note);
+    }
+    if (daemon && daemon_awaits_restart(daemon, &note))
+        add_note(&report->warnings, &note);
+    if (daemon && redirect_is_active(daemon, &note))
+        add_note(&report->warnings, &note);
+}
+
+static void describe_devices(const struct call *call, struct report *report)
+{
+    struct error doubt;
+    device_report(call->daemon ? call->daemon->device_watch : NULL, call->store, &report->devices);
+    report->status.devices = report->devices.pointers;
+    report->status.n_devices = report->devices.count;
+    report->status.end_in_doubt = store_end_is_in_doubt(call->store, &doubt);
+    if (report->status.end_in_doubt && !call->daemon)
+        add_note(&report->problems, &doubt);
+}
+
+static bool describe_forwarding(const struct call *call, Pmwal__Forwarding *forwarding,
+                                struct error *err)
+{
+    struct forward_queue forward_queue;
+    if (!store_forward_queue(call->store, &forward_queue, err))
+        return false;
+    *forwarding = (Pmwal__Forwarding)PMWAL__FORWARDING__INIT;
+    forwarding->waiting_files = forward_queue.files;
+    forwarding->waiting_bytes = forward_queue.bytes;
+    if (forward_queue.files > 0 && time(NULL) > forward_queue.oldest_time)
+        forwarding->lag_seconds = (uint64_t)(time(NULL) - forward_queue.oldest_time);
+    if (call->daemon)
+        forwarder_counts(call->daemon->forwarder, &forwarding->forwarded_files,
+                         &forwarding->failures);
+    return true;
+}
+
+bool handle_status(const struct call *call, struct error *err)
+{
+    struct daemon *daemon = call->daemon;
+    struct error note;
+    CLEANUP(report_free) struct report *report = calloc(1, sizeof(*report));
+    if (!report)
+        return fail_memory(err);
+    Pmwal__Status *status = &report->status;
+    pmwal__status__init(status);
+    pmwal__forwarding__init(&report->forwarding);
+    if (daemon && daemon->receiver)
+        receiver_status(daemon->receiver, &report->receiver);
+    if (!describe_settings(call, report, err) || !describe_store(call, report, err) ||
+        (daemon && !describe_consumers(daemon->server, report, err)))
+        return false;
+    status->state = !daemon ? "stopped" : report->store.control.retired ? "retired" : "archiving";
+    if (daemon && daemon->receiver)
+        describe_receiver(report);
+    describe_troubles(daemon, report);
+    describe_devices(call, report);
+    if (*call->settings->forward_command && describe_forwarding(call, &report->forwarding, &note))
+        status->forwarding = &report->forwarding;
+    if (!report_slots(call, &report->slots, &note))
+        add_note(&report->problems, &note);
+
+    status->slots = report->slots.pointers;
+    status->n_slots = report->slots.count;
+    status->problems = report->problems.pointers;
+    status->n_problems = report->problems.count;
+    status->warnings = report->warnings.pointers;
+    status->n_warnings = report->warnings.count;
+    return call_reply(call, REPLY(STATUS, status, status), err);
+}

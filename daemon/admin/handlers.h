@@ -1,0 +1,43 @@
+/* The handlers in the table of requests. */
+#pragma once
+
+#include "admin/request.h"
+#include "walsender/slots.h"
+
+/* handle_status.c */
+bool handle_status(const struct call *call, struct error *err);
+
+/* handle_files.c */
+bool handle_find_copy(const struct call *call, struct error *err);
+bool handle_push(const struct call *call, struct error *err);
+bool handle_get(const struct call *call, struct error *err);
+
+/* handle_archive.c */
+bool handle_list(const struct call *call, struct error *err);
+/* Opens the store by itself, so the call needs only settings and an exchange. */
+bool handle_verify(const struct call *call, struct error *err);
+bool handle_cleanup(const struct call *call, struct error *err);
+
+/* handle_stream.c */
+bool handle_skip_gap(const struct call *call, struct error *err);
+bool handle_retire(const struct call *call, struct error *err);
+bool handle_fence(const struct call *call, struct error *err);
+bool handle_unfence(const struct call *call, struct error *err);
+bool handle_follow(const struct call *call, struct error *err);
+
+/* handle_slots.c */
+struct slot_report {
+    struct slot list[SLOTS_MAX];
+    Pmwal__Slot messages[SLOTS_MAX];
+    Pmwal__Slot *pointers[SLOTS_MAX];
+    size_t count;
+};
+
+bool report_slots(const struct call *call, struct slot_report *report, struct error *err);
+bool handle_slot_list(const struct call *call, struct error *err);
+bool handle_slot_drop(const struct call *call, struct error *err);
+
+/* handle_users.c */
+bool handle_user_list(const struct call *call, struct error *err);
+bool handle_user_add(const struct call *call, struct error *err);
+bool handle_user_remove(const struct call *call, struct error *err);

@@ -1,0 +1,63 @@
+/* The requests of proto/pmwal.proto. One handler serves a request wherever it comes from: a session
+ * of the daemon, or a client command that has opened the store because the daemon is down.
+ *
+ * To add one: a field in Request (and Reply), a handler in handlers.h, a row in request.c. */
+#pragma once
+
+#include "main/daemon.h"
+#include "pmwal.pb-c.h"
+#include "server/accounts.h"
+
+/* The caller's end of one request. Any member may be NULL. A callback that fails ends the call. */
+struct exchange {
+    const struct byte_source *upload;
+    bool (*on_reply)(void *context, const Pmwal__Reply *reply, struct error *err);
+    bool (*on_data)(void *context, const void *data, size_t size, struct error *err);
+    void *context;
+};
+
+struct call {
+    struct daemon *daemon; /* NULL while the daemon is down */
+    struct store *store;
+    const struct settings *settings;
+    const Pmwal__Request *request;
+    const struct exchange *exchange;
+};
+
+/* How a request is served while the daemon is down. */
+enum offline {
+    OFFLINE_NEVER,
+    OFFLINE_READ_ONLY,
+    OFFLINE_MODIFY,
+    OFFLINE_SALVAGE, /* as OFFLINE_MODIFY, even if the ring is lost */
+};
+
+struct request_type {
+    Pmwal__Request__KindCase kind;
+    unsigned roles; /* the caller needs one of these */
+    enum offline offline;
+    bool (*handle)(const struct call *call, struct error *err);
+};
+
+/* Fails for a request that this version does not know. */
+bool request_type_of(const Pmwal__Request *request, const struct request_type **type,
+                     struct error *err);
+const char *request_name(const struct request_type *type);
+
+/* A handler may reply any number of times, from one thread at a time: progress, or pages of a
+ * list. The reply is copied, so it may point into the handler's stack. */
+bool call_reply(const struct call *call, const Pmwal__Reply *reply, struct error *err);
+/* Sends at most CHUNK_SIZE bytes. */
+bool call_send(const struct call *call, const void *data, size_t size, struct error *err);
+
+/* REQUEST(PUSH, push, &file_name) and REPLY(COPY, copy, &copy) point to a message that lasts until
+ * the end of the enclosing block. */
+#define REQUEST(KIND, field, message)                                                              \
+    (&(Pmwal__Request){.base = PROTOBUF_C_MESSAGE_INIT(&pmwal__request__descriptor),               \
+                       .kind_case = PMWAL__REQUEST__KIND_##KIND,                                   \
+                       .field = (message)})
+#define EMPTY_REQUEST(KIND, field) REQUEST(KIND, field, &(Pmwal__Empty)PMWAL__EMPTY__INIT)
+#define REPLY(KIND, field, message)                                                                \
+    (&(Pmwal__Reply){.base = PROTOBUF_C_MESSAGE_INIT(&pmwal__reply__descriptor),                   \
+                     .kind_case = PMWAL__REPLY__KIND_##KIND,                                       \
+                     .field = (message)})

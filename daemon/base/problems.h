@@ -1,0 +1,37 @@
+/* What is wrong right now: at most one problem a topic. Any thread may call these. */
+#pragma once
+
+#include "util/error.h"
+
+enum topic {
+    TOPIC_STREAM,   /* why nothing is being acknowledged */
+    TOPIC_TIMELINE, /* an abandoned tail */
+    TOPIC_CLONE,    /* a promoted copy that archives here */
+    TOPIC_DRAIN,
+    TOPIC_RESCAN, /* files in the archive that fail their check */
+    TOPIC_FORWARD,
+    TOPIC_RETENTION,
+    TOPIC_DEVICE,
+    TOPIC_SETTINGS,
+    TOPIC_COUNT,
+};
+
+/* Indexed by enum topic. */
+extern const char *const topic_names[TOPIC_COUNT];
+
+/* These tell of an event, which nothing undoes. They stand as warnings until a restart. */
+static inline bool topic_is_warning(enum topic topic)
+{
+    return topic == TOPIC_TIMELINE || topic == TOPIC_CLONE;
+}
+
+struct problems;
+
+/* NULL if memory is short. Release it with free. */
+struct problems *problems_new(void);
+
+/* Logs the problem too, unless it is the one that already stands. */
+void problem_set(struct problems *problems, enum topic topic, const struct error *err);
+void problem_clear(struct problems *problems, enum topic topic);
+/* False if the topic has none. */
+bool problem_get(struct problems *problems, enum topic topic, struct error *err);

@@ -1,0 +1,35 @@
+/* The examinations of `pmwal check`. None of them changes anything. */
+#pragma once
+
+#include "cli/check/findings.h"
+#include "cli/client/status.h"
+
+struct checkup {
+    struct findings findings;
+    struct client *client;
+    const Pmwal__Status *status;
+    bool local; /* the store's paths are this machine's */
+    /* primary_conninfo, slot and application_name are those to check. */
+    struct settings settings;
+    struct connection primary;
+};
+
+/* The daemon's state, the medium, the devices and the archive. */
+void check_store(struct checkup *checkup);
+/* Part of check_store: the health of persistent memory. */
+void check_devices(struct findings *findings, const Pmwal__Status *status);
+/* The connection, the slot, and whether commits wait for pmwal. */
+void check_primary(struct checkup *checkup);
+
+/* ---- Parts of check_primary ---- */
+
+void check_synchronous_names(struct checkup *checkup);
+/* These need an SQL connection. */
+void check_synchronous_state(struct checkup *checkup);
+void check_synchronous_commit(struct checkup *checkup);
+/* Runs a query on the primary. A failure becomes a finding, and gives NULL. */
+PGresult *check_query(struct checkup *checkup, const char *check, const char *format, ...)
+    PRINTF_LIKE(3);
+
+/* Whether two paths are known to be on one disk, be it in different partitions or volumes. */
+bool same_disk(const char *a, const char *b);

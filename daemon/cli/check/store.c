@@ -1,0 +1,138 @@
+/* What the daemon and its store say of themselves. */
+#include "base/text.h"
+#include "cli/check/check.h"
+
+#define FORWARD_LAG_LIMIT_S 900
+/* Below a twentieth of the file system, and below this, free space is short. */
+#define AMPLE_SPACE (16 * GIB)
+
+/* Problems that can cost a commit, or a restore. The others are warnings. */
+static const enum topic critical_topics[] = {TOPIC_STREAM, TOPIC_DRAIN, TOPIC_RESCAN, TOPIC_DEVICE};
+
+static void report_problem(struct findings *findings, const Pmwal__Problem *problem)
+{
+    enum severity severity = SEVERITY_WARNING;
+    for (size_t i = 0; i < COUNT_OF(critical_topics); i++)
+        if (strcmp(problem->topic, topic_names[critical_topics[i]]) == 0)
+            severity = SEVERITY_CRITICAL;
+    found(findings, problem->topic, severity, "%s", problem->message);
+    fix_by(findings, "%s", problem->hint[0] ? problem->hint : "Read pmwal's log.");
+}
+
+static void check_daemon(struct findings *findings, const Pmwal__Status *status)
+{
+    if (strcmp(status->state, "stopped") == 0) {
+        found(findings, "daemon", SEVERITY_CRITICAL, "pmwal is not running");
+        fix_by(findings, "Start it, as with: systemctl start pmwal");
+        return;
+    }
+    bool working = status_is_working(status);
+    found(findings, "daemon", working ? SEVERITY_OK : SEVERITY_CRITICAL,
+          "pmwal %s is in state %s%s", status->version, status->state,
+          working ? "" : ", and acknowledges nothing");
+    if (!working)
+        fix_by(findings, "Mend the problem below. The manual's operations.md explains each state.");
+    for (size_t i = 0; i < status->n_problem_details; i++)
+        report_problem(findings, status->problem_details[i]);
+}
+
+static void check_medium(struct findings *findings, const Pmwal__Status *status)
+{
+    if (!status->power_safe) {
+        found(findings, "medium", SEVERITY_CRITICAL,
+              "acknowledged WAL does not survive a power cut, with persist = %s", status->persist);
+        fix_by(findings, "Set persist = auto, keep the ring and the archive off tmpfs, leave "
+                         "PMEM_IS_PMEM_FORCE and PMEM_NO_FLUSH unset, and restart pmwal.");
+    } else if (status->n_ring_paths > 0 && strcmp(status->state, "stopped") != 0) {
+        found(findings, "medium", SEVERITY_OK, "the ring survives a power cut, with persist = %s",
+              status->persist);
+    }
+}
+
+static void check_placement(struct findings *findings, const Pmwal__Status *status)
+{
+    char *const *rings = status->ring_paths;
+    if (status->n_ring_paths == 2 && same_disk(rings[0], rings[1])) {
+        found(findings, "placement", SEVERITY_WARNING, "the ring and its mirror are on one device");
+        fix_by(findings, "Put mirror_ring_path on another device, and restart pmwal.");
+    }
+    if (status->n_ring_paths > 0 && same_disk(rings[0], status->archive_dir)) {
+        found(findings, "placement", SEVERITY_NOTE,
+              "the ring and the archive are on one device, so archiving can delay commits");
+        fix_by(findings, "Put ring_path on a device of its own, and restart pmwal.");
+    } else if (status->n_ring_paths > 0) {
+        found(findings, "placement", SEVERITY_OK,
+              "the ring and the archive are on different devices");
+    }
+}
+
+static void check_space(struct findings *findings, const Pmwal__Status *status)
+{
+    uint64_t room = status->archive_free_bytes;
+    uint64_t capacity = status->archive_capacity_bytes;
+    enum severity severity = SEVERITY_OK;
+    if (capacity == 0)
+        return; /* the file system does not say */
+    if (room < 2 * max_u64(status->segment_size, MIB))
+        severity = SEVERITY_CRITICAL;
+    else if (room < max_u64(status->ring_bytes, min_u64(capacity / 20, AMPLE_SPACE)))
+        severity = SEVERITY_WARNING;
+    found(findings, "space", severity, "the archive's file system has %s of %s free",
+          format_size(room).text, format_size(capacity).text);
+    if (severity != SEVERITY_OK)
+        fix_by(findings, "Free some space, as with pmwal archive-cleanup, or set retain_time. "
+                         "Once archive and ring are full, commits wait.");
+}
+
+static bool report_gap(void *context, const Pmwal__Reply *reply, struct error *err)
+{
+    (void)err;
+    struct findings *findings = context;
+    if (reply->kind_case != PMWAL__REPLY__KIND_MISSING_RANGE)
+        return true;
+    const Pmwal__MissingRange *gap = reply->missing_range;
+    found(findings, "gaps", gap->accepted ? SEVERITY_NOTE : SEVERITY_CRITICAL,
+          "WAL from %s to %s is missing%s, and no older base backup can be restored past it",
+          gap->first_file, gap->last_file, gap->accepted ? ", as skip-gap accepted" : "");
+    fix_by(findings, "Supply those files with pmwal archive-push. Or take a new base backup, and "
+                     "remove the WAL before it with pmwal archive-cleanup.");
+    return true;
+}
+
+static void check_gaps(struct findings *findings, struct client *client)
+{
+    struct exchange exchange = {.on_reply = report_gap, .context = findings};
+    struct error err;
+    size_t before = findings->count;
+    if (!client_call(client, EMPTY_REQUEST(LIST, list), &exchange, &err)) {
+        found(findings, "gaps", SEVERITY_UNKNOWN, "%s", err.message);
+        fix_by(findings, "%s", err.hint[0] ? err.hint : "Run pmwal verify.");
+    } else if (findings->count == before) {
+        found(findings, "gaps", SEVERITY_OK, "the stored WAL has no gap");
+    }
+}
+
+static void check_forwarding(struct findings *findings, const Pmwal__Forwarding *forwarding)
+{
+    bool late = forwarding->lag_seconds > FORWARD_LAG_LIMIT_S;
+    found(findings, "forward", late ? SEVERITY_WARNING : SEVERITY_OK,
+          "files waiting for forward_command: %" PRIu64 ", the oldest for %" PRIu64 " s",
+          forwarding->waiting_files, forwarding->lag_seconds);
+    if (late)
+        fix_by(findings, "Look in pmwal's log for failures, or make forward_command faster.");
+}
+
+void check_store(struct checkup *checkup)
+{
+    struct findings *findings = &checkup->findings;
+    const Pmwal__Status *status = checkup->status;
+    check_daemon(findings, status);
+    check_medium(findings, status);
+    check_devices(findings, status);
+    if (checkup->local)
+        check_placement(findings, status);
+    check_space(findings, status);
+    check_gaps(findings, checkup->client);
+    if (status->forwarding)
+        check_forwarding(findings, status->forwarding);
+}

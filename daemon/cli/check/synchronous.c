@@ -1,0 +1,206 @@
+/* Whether the primary's commits wait for pmwal. */
+#include <ctype.h>
+
+#include "cli/check/check.h"
+#include "cli/failover/quorum.h"
+
+#define RELOAD "SELECT pg_reload_conf();"
+
+/* How a value of synchronous_standby_names covers an application_name. */
+struct listing {
+    bool by_name;
+    bool by_star;
+    bool certain; /* named, and no other standby can make it a mere spare */
+};
+
+static struct listing standby_listing(const char *names, const char *name)
+{
+    struct listing listing = {0};
+    struct quorum quorum;
+    struct error too_long; /* The server has accepted it, so the names that fit are right. */
+    quorum_parse(names, &quorum, &too_long);
+    for (size_t i = 0; i < quorum.count && !listing.by_name; i++) {
+        listing.by_star |= strcmp(quorum.names[i], "*") == 0;
+        listing.by_name = strcasecmp(quorum.names[i], name) == 0;
+        listing.certain =
+            listing.by_name && (quorum.any || (i < quorum.needed && !listing.by_star));
+    }
+    return listing;
+}
+
+static void fix_by_naming(struct checkup *checkup, const char *preface)
+{
+    const char *name = checkup->settings.application_name;
+    bool plain = isalpha((unsigned char)name[0]) && strcasecmp(name, "any") != 0 &&
+                 strcasecmp(name, "first") != 0;
+    char escaped[2 * SETTING_NAME_MAX];
+    char *to = escaped;
+    for (; *name; *to++ = *name++) {
+        plain &= isalnum((unsigned char)*name) || *name == '_';
+        if (*name == '"' || *name == '\'')
+            *to++ = *name;
+    }
+    *to = '\0';
+    fix_by(&checkup->findings, "%s ALTER SYSTEM SET synchronous_standby_names = '%s%s%s'; " RELOAD,
+           preface, plain ? "" : "\"", escaped, plain ? "" : "\"");
+}
+
+void check_synchronous_names(struct checkup *checkup)
+{
+    AUTO_RESULT PGresult *row =
+        check_query(checkup, "synchronous", "SHOW synchronous_standby_names");
+    if (!row)
+        return;
+    struct findings *findings = &checkup->findings;
+    const char *names = PQgetvalue(row, 0, 0);
+    const char *name = checkup->settings.application_name;
+    struct listing listing = standby_listing(names, name);
+    if (!listing.by_name && !listing.by_star) {
+        found(findings, "synchronous", SEVERITY_CRITICAL,
+              "commits do not wait for \"%s\": synchronous_standby_names is '%s'", name, names);
+        fix_by_naming(checkup,
+                      names[0] ? "Add it to that list, or on the primary:" : "On the primary:");
+    } else if (!listing.by_name) {
+        found(findings, "synchronous", SEVERITY_WARNING,
+              "synchronous_standby_names covers \"%s\" only through *, so any other replication "
+              "client can acknowledge commits in its place",
+              name);
+        fix_by_naming(checkup, "On the primary:");
+    }
+}
+
+static void judge_state(struct checkup *checkup, const PGresult *row)
+{
+    const char *state = PQgetvalue(row, 0, 0);
+    const char *sync_state = PQgetvalue(row, 0, 1);
+    const char *names = PQgetvalue(row, 0, 2);
+    struct findings *findings = &checkup->findings;
+    const char *name = PQgetvalue(row, 0, 4);
+    struct listing listing = standby_listing(names, name);
+    bool listed = listing.by_name || listing.by_star;
+    if (!listed && strcmp(name, checkup->settings.application_name) != 0) {
+        found(findings, "synchronous", SEVERITY_CRITICAL,
+              "the slot is held by \"%s\", which commits do not wait for", name);
+        fix_by(findings, "If that is pmwal's old name, restart pmwal. Else stop that client.");
+    } else if (!listed) {
+        return; /* check_synchronous_names has said so */
+    } else if (!state[0] && listing.certain) {
+        /* Most roles see only the name of a connection, and here that is enough. */
+        found(findings, "synchronous", SEVERITY_OK, "commits wait for \"%s\", under '%s'", name,
+              names);
+    } else if (!state[0]) {
+        found(findings, "synchronous", SEVERITY_UNKNOWN,
+              "this role may not see whether \"%s\" is synchronous or a spare under '%s'", name,
+              names);
+        fix_by(findings, "On the primary: GRANT pg_read_all_stats TO %s;", PQgetvalue(row, 0, 5));
+    } else if (strcmp(state, "streaming") != 0) {
+        found(findings, "synchronous", SEVERITY_WARNING,
+              "\"%s\" is in state %s, and releases no commit until it has caught up", name, state);
+        fix_by(findings, "Wait, and follow it with: pmwal status --watch");
+    } else if (strcmp(sync_state, "sync") == 0) {
+        found(findings, "synchronous", SEVERITY_OK, "commits wait for \"%s\"", name);
+    } else if (strcmp(sync_state, "quorum") == 0) {
+        found(findings, "synchronous", SEVERITY_OK, "\"%s\" is a member of the quorum '%s'", name,
+              names);
+    } else {
+        bool spare = strcmp(sync_state, "potential") == 0;
+        found(findings, "synchronous", spare ? SEVERITY_WARNING : SEVERITY_CRITICAL,
+              "commits do not wait for \"%s\" now: it is %s under '%s'", name, sync_state, names);
+        fix_by_naming(checkup, "Put it first in that list, or on the primary:");
+    }
+}
+
+void check_synchronous_state(struct checkup *checkup)
+{
+    AUTO_RESULT PGresult *row = check_query(
+        checkup, "synchronous",
+        "SELECT state, sync_state, current_setting('synchronous_standby_names'),"
+        " (SELECT min(pid) FROM pg_stat_replication other WHERE other.pid <> r.pid AND"
+        "  lower(other.application_name) = lower(r.application_name)), application_name,"
+        " quote_ident(current_user)"
+        " FROM pg_stat_replication r JOIN pg_replication_slots ON active_pid = pid"
+        " WHERE slot_name = '%s'",
+        checkup->settings.slot);
+    if (!row)
+        return;
+    if (PQntuples(row) == 0) {
+        found(&checkup->findings, "synchronous", SEVERITY_CRITICAL,
+              "nothing streams from slot \"%s\", so pmwal acknowledges no commit",
+              checkup->settings.slot);
+        fix_by(&checkup->findings, "Start pmwal, or mend what \"pmwal status\" reports.");
+        return;
+    }
+    judge_state(checkup, row);
+    if (!PQgetisnull(row, 0, 3)) {
+        found(&checkup->findings, "synchronous", SEVERITY_WARNING,
+              "process %s of the primary also serves a client named \"%s\", which can acknowledge "
+              "in pmwal's place",
+              PQgetvalue(row, 0, 3), checkup->settings.application_name);
+        fix_by(&checkup->findings, "Give each standby an application_name of its own.");
+    }
+}
+
+/* Says whether the value was worth a finding. PostgreSQL keeps a role's value as it was typed. */
+static bool judge_commit(struct checkup *checkup, const char *value, const char *scope,
+                         const char *remedy, enum severity unprotected)
+{
+    static const char *const unwaiting[] = {"off", "false", "no", "0", "local"};
+    struct findings *findings = &checkup->findings;
+    for (size_t i = 0; i < COUNT_OF(unwaiting); i++)
+        if (strcasecmp(value, unwaiting[i]) == 0) {
+            found(findings, "synchronous_commit", unprotected,
+                  "synchronous_commit is %s for %s, so those commits do not wait for pmwal", value,
+                  scope);
+            fix_by(findings, "On the primary: %s", remedy);
+            return true;
+        }
+    if (strcasecmp(value, "remote_apply") != 0)
+        return false;
+    if (checkup->settings.report_apply) {
+        found(findings, "synchronous_commit", SEVERITY_NOTE,
+              "synchronous_commit is remote_apply for %s: pmwal applies nothing, and releases "
+              "those commits once they are durable",
+              scope);
+        fix_by(findings, "To have only real standbys release them, set report_apply = off.");
+    } else {
+        found(findings, "synchronous_commit", SEVERITY_CRITICAL,
+              "synchronous_commit is remote_apply for %s, and with report_apply = off pmwal never "
+              "releases those commits",
+              scope);
+        fix_by(findings, "Set report_apply = on, or on the primary: %s", remedy);
+    }
+    return true;
+}
+
+void check_synchronous_commit(struct checkup *checkup)
+{
+    AUTO_RESULT PGresult *server = check_query(
+        checkup, "synchronous_commit",
+        "SELECT setting FROM pg_settings WHERE name = 'synchronous_commit'"
+        " AND source IN ('default', 'configuration file', 'command line', 'environment variable')");
+    AUTO_RESULT PGresult *scoped = check_query(
+        checkup, "synchronous_commit",
+        "SELECT split_part(item, '=', 2),"
+        " coalesce('role ' || quote_ident(rolname), 'every role') ||"
+        "  coalesce(' in database ' || quote_ident(datname), ''),"
+        " 'ALTER ROLE ' || coalesce(quote_ident(rolname), 'ALL') ||"
+        "  coalesce(' IN DATABASE ' || quote_ident(datname), '') || ' RESET synchronous_commit;'"
+        " FROM pg_db_role_setting CROSS JOIN unnest(setconfig) item"
+        " LEFT JOIN pg_roles r ON r.oid = setrole LEFT JOIN pg_database d ON d.oid = setdatabase"
+        " WHERE item LIKE 'synchronous_commit=%%' ORDER BY 2");
+    if (!server || !scoped)
+        return;
+    if (PQntuples(server) == 0) {
+        found(&checkup->findings, "synchronous_commit", SEVERITY_NOTE,
+              "this connection has a synchronous_commit of its own, which hides the server's");
+        fix_by(&checkup->findings, "Check again with -d and another role or database.");
+    } else if (!judge_commit(checkup, PQgetvalue(server, 0, 0), "the whole server",
+                             "ALTER SYSTEM SET synchronous_commit = on; " RELOAD,
+                             SEVERITY_CRITICAL)) {
+        found(&checkup->findings, "synchronous_commit", SEVERITY_OK, "synchronous_commit is %s",
+              PQgetvalue(server, 0, 0));
+    }
+    for (int i = 0; i < PQntuples(scoped); i++)
+        judge_commit(checkup, PQgetvalue(scoped, i, 0), PQgetvalue(scoped, i, 1),
+                     PQgetvalue(scoped, i, 2), SEVERITY_WARNING);
+}

@@ -1,0 +1,209 @@
+#include "cli/client/channel.h"
+
+#include <poll.h>
+
+#include "admin/frames.h"
+#include "cli/client/client.h"
+#include "config/conninfo.h"
+
+#define DEFAULT_PORT "5480"
+#define CONNECT_TIMEOUT_S "10"
+#define SILENCE_MAX_S 300
+
+bool fail_libpq(struct error *err, const char *action, const char *libpq_message)
+{
+    char line[sizeof(err->message)];
+    size_t length = 0;
+    for (const char *c = libpq_message; *c && length + 1 < sizeof(line); c++) {
+        bool blank = strchr(" \t\n", *c) != NULL;
+        if (!blank || (length > 0 && line[length - 1] != ' '))
+            line[length++] = blank ? ' ' : *c;
+    }
+    line[length - (length > 0 && line[length - 1] == ' ')] = '\0';
+    return fail_as(err, ERROR_UNREACHABLE, "%s: %s", action, line);
+}
+
+void channel_close(PGconn **connection)
+{
+    PQfinish(TAKE(*connection));
+}
+
+static bool lost(PGconn *connection, struct error *err)
+{
+    AUTO_RESULT PGresult *result = PQisBusy(connection) ? NULL : PQgetResult(connection);
+    return fail_libpq(err, "lost the connection to pmwal", PQerrorMessage(connection));
+}
+
+static bool wait_for(PGconn *connection, short events, struct error *err)
+{
+    struct pollfd socket = {.fd = PQsocket(connection), .events = events};
+    if (poll(&socket, 1, SILENCE_MAX_S * 1000) == 0)
+        return fail_as(err, ERROR_UNREACHABLE, "pmwal has not answered for %d s", SILENCE_MAX_S);
+    return PQconsumeInput(connection) || lost(connection, err);
+}
+
+static bool flush(PGconn *connection, struct error *err)
+{
+    int left;
+    while ((left = PQflush(connection)) > 0)
+        if (!wait_for(connection, POLLIN | POLLOUT, err))
+            return false;
+    return left == 0 || lost(connection, err);
+}
+
+static bool start_calls(PGconn *connection, struct error *err)
+{
+    if (!PQparameterStatus(connection, "pmwal_version")) {
+        fail(err, "the server at \"%s\", port %s, is not pmwal", PQhost(connection),
+             PQport(connection));
+        return with_hint(err, "pmwal's port is " DEFAULT_PORT " unless it is set otherwise.");
+    }
+    if (PQsetnonblocking(connection, 1) != 0 || !PQsendQuery(connection, CALLS_COMMAND))
+        return lost(connection, err);
+    if (!flush(connection, err))
+        return false;
+    while (PQisBusy(connection))
+        if (!wait_for(connection, POLLIN, err))
+            return false;
+    AUTO_RESULT PGresult *result = PQgetResult(connection);
+    return PQresultStatus(result) == PGRES_COPY_BOTH || lost(connection, err);
+}
+
+/* Later values win, so the conninfo overrides the defaults before it. */
+static bool open_channel(const char *host, const char *port, const char *conninfo,
+                         PGconn **connection, struct error *err)
+{
+    const char *keys[] = {"host",   "port", "connect_timeout", "fallback_application_name",
+                          "dbname", NULL};
+    const char *values[] = {host, port, CONNECT_TIMEOUT_S, "pmwal client", conninfo, NULL};
+    CLEANUP(channel_close) PGconn *fresh = PQconnectdbParams(keys, values, true);
+    if (PQstatus(fresh) != CONNECTION_OK)
+        return fail_libpq(err, "could not connect to pmwal", PQerrorMessage(fresh));
+    if (!start_calls(fresh, err))
+        return false;
+    *connection = TAKE(fresh);
+    return true;
+}
+
+bool channel_open_local(const struct local_socket *local, PGconn **connection, struct error *err)
+{
+    /* The PG variables in the environment are meant for PostgreSQL. */
+    const char *neutral = "hostaddr='' user=local password=none requirepeer='' sslmode=disable "
+                          "gssencmode=disable channel_binding=disable target_session_attrs=any";
+    return open_channel(local->directory.text, path_format("%d", local->port).text, neutral,
+                        connection, err);
+}
+
+static bool is_bare_host(const char *server)
+{
+    return !strchr(server, '=') && !strstr(server, "://");
+}
+
+char *channel_conninfo(const char *server)
+{
+    if (is_bare_host(server))
+        return conninfo_moved("", server, DEFAULT_PORT);
+    /* A default would override the port in a service file. */
+    AUTO_FREE char *service = conninfo_value(server, "service");
+    AUTO_FREE char *port = conninfo_value(server, "port");
+    bool has_port = service || (port && port[strspn(port, ",")]);
+    return conninfo_moved(server, NULL, has_port ? NULL : DEFAULT_PORT);
+}
+
+bool channel_open_remote(const char *server, PGconn **connection, struct error *err)
+{
+    if (!is_bare_host(server) && !conninfo_check(server, err))
+        return with_context(err, "invalid --server");
+    AUTO_FREE char *conninfo = channel_conninfo(server);
+    return conninfo ? open_channel(NULL, NULL, conninfo, connection, err) : fail_memory(err);
+}
+
+static bool send_frame(PGconn *connection, const char *frame, size_t size, struct error *err)
+{
+    return (PQputCopyData(connection, frame, (int)size) == 1 || lost(connection, err)) &&
+           flush(connection, err);
+}
+
+static bool send_request(PGconn *connection, const Pmwal__Request *request,
+                         const struct byte_source *upload, struct error *err)
+{
+    Pmwal__Request announced = *request;
+    announced.upload_size = upload ? upload->size : 0;
+    AUTO_FREE char *frame = malloc(1 + pmwal__request__get_packed_size(&announced));
+    if (!frame)
+        return fail_memory(err);
+    frame[0] = FRAME_REQUEST;
+    return send_frame(connection, frame, 1 + pmwal__request__pack(&announced, (uint8_t *)frame + 1),
+                      err);
+}
+
+static bool send_upload(PGconn *connection, const struct byte_source *upload, struct error *err)
+{
+    AUTO_FREE char *frame = malloc(1 + CHUNK_SIZE);
+    if (!frame)
+        return fail_memory(err);
+    frame[0] = FRAME_DATA;
+    for (uint64_t offset = 0; upload && offset < upload->size; offset += CHUNK_SIZE) {
+        size_t size = min_u64(CHUNK_SIZE, upload->size - offset);
+        if (!source_read(upload, frame + 1, size, err) ||
+            !send_frame(connection, frame, 1 + size, err))
+            return false;
+    }
+    return true;
+}
+
+static bool receive_frame(PGconn *connection, char **frame, size_t *size, struct error *err)
+{
+    int length;
+    while ((length = PQgetCopyData(connection, frame, true)) == 0)
+        if (!wait_for(connection, POLLIN, err))
+            return false;
+    *size = (size_t)length;
+    return length > 0 || lost(connection, err);
+}
+
+static bool take_frame(PGconn *connection, const struct exchange *exchange,
+                       Pmwal__Outcome **outcome, struct error *err)
+{
+    AUTO_FREE char *frame = NULL;
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
+    size_t size;
+    if (!receive_frame(connection, &frame, &size, err))
+        return false;
+    const uint8_t *body = (const uint8_t *)frame + 1;
+    switch (frame[0]) {
+    case FRAME_UPLOAD:
+        return send_upload(connection, exchange->upload, err);
+    case FRAME_DATA:
+        return !exchange->on_data || exchange->on_data(exchange->context, body, size - 1, err);
+    case FRAME_REPLY:
+        reply = pmwal__reply__unpack(NULL, size - 1, body);
+        if (!reply)
+            break;
+        return !exchange->on_reply || exchange->on_reply(exchange->context, reply, err);
+    case FRAME_OUTCOME:
+        *outcome = pmwal__outcome__unpack(NULL, size - 1, body);
+        if (!*outcome)
+            break;
+        return true;
+    default:
+        break;
+    }
+    return fail(err, "pmwal sent an invalid frame");
+}
+
+bool channel_call(PGconn **connection, const Pmwal__Request *request,
+                  const struct exchange *exchange, struct error *err)
+{
+    Pmwal__Outcome *outcome = NULL;
+    bool sound = send_request(*connection, request, exchange->upload, err);
+    while (sound && !outcome)
+        sound = take_frame(*connection, exchange, &outcome, err);
+    if (!sound) {
+        channel_close(connection);
+        return false;
+    }
+    bool succeeded = outcome_to_error(outcome, err);
+    pmwal__outcome__free_unpacked(outcome, NULL);
+    return succeeded;
+}

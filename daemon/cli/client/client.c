@@ -1,0 +1,162 @@
+#include "cli/client/client.h"
+
+#include <sys/stat.h>
+
+#include "base/owner.h"
+#include "cli/client/channel.h"
+#include "config/load.h"
+
+struct client {
+    const char *conninfo;
+    const struct settings *settings;
+    struct daemon *daemon;
+    PGconn *connection;
+};
+
+static bool client_new(struct client initial, struct client **client, struct error *err)
+{
+    *client = malloc(sizeof(**client));
+    if (!*client)
+        return fail_memory(err);
+    **client = initial;
+    return true;
+}
+
+bool client_open(const char *conninfo, const struct settings *settings, struct client **client,
+                 struct error *err)
+{
+    return client_new((struct client){.conninfo = conninfo, .settings = settings}, client, err);
+}
+
+bool client_open_inside(struct daemon *daemon, struct client **client, struct error *err)
+{
+    return client_new((struct client){.daemon = daemon}, client, err);
+}
+
+void client_close(struct client **client)
+{
+    if (*client)
+        channel_close(&(*client)->connection);
+    free(TAKE(*client));
+}
+
+void client_free_reply(Pmwal__Reply **reply)
+{
+    pmwal__reply__free_unpacked(TAKE(*reply), NULL);
+}
+
+static bool call_inside(struct daemon *daemon, const struct request_type *type, struct call call,
+                        struct error *err)
+{
+    struct settings settings;
+    daemon_settings(daemon, &settings);
+    call.daemon = daemon;
+    call.store = daemon->store;
+    call.settings = &settings;
+    return type->handle(&call, err);
+}
+
+static bool open_and_call(const struct request_type *type, struct call call, struct error *err)
+{
+    AUTO_STORE struct store *store = NULL;
+    struct store_options options = settings_store_options(
+        call.settings, type->offline == OFFLINE_READ_ONLY ? STORE_READ_ONLY : STORE_MODIFY);
+    options.salvage = type->offline == OFFLINE_SALVAGE;
+    if (!store_open(&options, &store, err)) {
+        /* A missing part of the store says nothing about the object of the request. */
+        err->kind = err->kind == ERROR_ABSENT ? ERROR_DAMAGE : err->kind;
+        return false;
+    }
+    call.store = store;
+    return type->handle(&call, err);
+}
+
+static bool call_offline(const struct request_type *type, struct call call, struct error *err)
+{
+    if (type->offline == OFFLINE_READ_ONLY)
+        return open_and_call(type, call, err);
+    bool handled = owner_assume(call.settings->archive_dir, err) && open_and_call(type, call, err);
+    return owner_leave(err) && handled;
+}
+
+/* A socket outside the store may be another store's: two can be set up with one socket_dir, and a
+ * copy of a store has the original's link. What this user cannot see, it must take on trust. */
+static bool reaches_another_store(struct client *client)
+{
+    const char *served = PQparameterStatus(client->connection, "pmwal_archive_dir");
+    struct stat theirs;
+    struct stat ours;
+    if (!served || stat(served, &theirs) != 0)
+        return false;
+    if (stat(client->settings->archive_dir, &ours) != 0)
+        return errno == ENOENT;
+    return ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino;
+}
+
+static bool call_locally(struct client *client, const struct request_type *type, struct call call,
+                         struct error *err)
+{
+    const struct settings *settings = client->settings;
+    AUTO_LOCAL_SOCKET struct local_socket local =
+        local_socket_at(settings->socket_dir, settings->port);
+    int64_t began = monotonic_ns();
+    bool connected = channel_open_local(&local, &client->connection, err);
+    bool dead = !connected && local_socket_is_dead(&local);
+    /* The daemon may have begun to listen just after the refusal. A timeout is not tried again. */
+    if (!connected && !dead && monotonic_ns() - began < NS_PER_S) {
+        channel_close(&client->connection);
+        connected = channel_open_local(&local, &client->connection, err);
+    }
+    if (connected && !reaches_another_store(client))
+        return channel_call(&client->connection, call.request, call.exchange, err);
+    channel_close(&client->connection);
+
+    bool down = connected || dead;
+    /* Reading is safe beside a daemon that is only too busy, but it must not be called stopped. */
+    bool reads = type->offline == OFFLINE_READ_ONLY && type->kind != PMWAL__REQUEST__KIND_STATUS;
+    if (reads || (down && type->offline != OFFLINE_NEVER))
+        return call_offline(type, call, err);
+    if (!down)
+        return false;
+    fail_as(err, ERROR_UNREACHABLE, "pmwal is not running: %s listens on \"%s\"",
+            connected ? "another store's daemon" : "nothing", local.path.text);
+    return with_hint(err, "This command needs the daemon. Start it with \"pmwal run\".");
+}
+
+bool client_call(struct client *client, const Pmwal__Request *request,
+                 const struct exchange *exchange, struct error *err)
+{
+    static const struct exchange nothing;
+    struct call call = {.settings = client->settings,
+                        .request = request,
+                        .exchange = exchange ? exchange : &nothing};
+    const struct request_type *type;
+    if (!request_type_of(request, &type, err))
+        return false;
+    if (client->daemon)
+        return call_inside(client->daemon, type, call, err);
+    if (!client->connection && !client->conninfo)
+        return call_locally(client, type, call, err);
+    return (client->connection ||
+            channel_open_remote(client->conninfo, &client->connection, err)) &&
+           channel_call(&client->connection, request, call.exchange, err);
+}
+
+static bool keep_reply(void *context, const Pmwal__Reply *reply, struct error *err)
+{
+    Pmwal__Reply **kept = context;
+    AUTO_FREE uint8_t *packed = malloc(pmwal__reply__get_packed_size(reply) + 1);
+    client_free_reply(kept);
+    if (packed)
+        *kept = pmwal__reply__unpack(NULL, pmwal__reply__pack(reply, packed), packed);
+    return *kept || fail_memory(err);
+}
+
+bool client_ask(struct client *client, const Pmwal__Request *request, Pmwal__Reply__KindCase kind,
+                Pmwal__Reply **reply, struct error *err)
+{
+    client_free_reply(reply);
+    return client_call(client, request,
+                       &(struct exchange){.on_reply = keep_reply, .context = reply}, err) &&
+           ((*reply && (*reply)->kind_case == kind) || fail(err, "pmwal sent an unexpected reply"));
+}

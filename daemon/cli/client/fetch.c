@@ -1,0 +1,203 @@
+#include "cli/client/fetch.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "cli/client/status.h"
+#include "wal/scan.h"
+
+struct download {
+    const char *name;
+    const char *path;
+    bool take_unfinished;
+    struct path draft; /* empty unless there is a file to remove */
+    int fd;
+    Pmwal__File file;
+    uint64_t received;
+};
+
+static void discard(struct download *download)
+{
+    cleanup_close(&download->fd);
+    if (*download->draft.text)
+        unlink(download->draft.text);
+}
+
+static bool begin_file(void *context, const Pmwal__Reply *reply, struct error *err)
+{
+    struct download *download = context;
+    if (reply->kind_case != PMWAL__REPLY__KIND_FILE || download->fd >= 0)
+        return fail(err, "pmwal sent an unexpected reply");
+    download->file = *reply->file;
+    if (!reply->file->finished && !download->take_unfinished)
+        return fail_as(err, ERROR_ABSENT, "segment \"%s\" is not finished", download->name);
+    download->draft = path_format("%s.pmwal-part", download->path);
+    if (!file_remove(download->draft.text, err))
+        return false;
+    download->fd = file_open(download->draft.text, O_RDWR | O_CREAT | O_EXCL, err);
+    if (download->fd < 0)
+        return false;
+    /* The padding too gets real blocks: PostgreSQL may recycle the file, and write to it. */
+    errno = reply->file->size ? posix_fallocate(download->fd, 0, (off_t)reply->file->size) : 0;
+    return errno == 0 || fail_errno(err, "could not write \"%s\"", download->draft.text);
+}
+
+static bool add_data(void *context, const void *data, size_t size, struct error *err)
+{
+    struct download *download = context;
+    download->received += size;
+    return file_write(download->fd, download->draft.text, download->received - size, data, size,
+                      err);
+}
+
+/* The server's own copy of the segment, which a restored file would replace. */
+struct own_copy {
+    struct path path;
+    int fd;
+    bool whole;
+    uint64_t length; /* of its valid WAL; 0 if it has none of the store's cluster */
+};
+
+static void close_own_copy(struct own_copy *own)
+{
+    cleanup_close(&own->fd);
+}
+
+static bool is_of_cluster(struct client *client, const struct cluster_identity *cluster, bool *ours,
+                          struct error *err)
+{
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
+    if (!client_status(client, &reply, err))
+        return false;
+    *ours = reply->status->segment_size == cluster->segment_size &&
+            strcmp(reply->status->system_id, format_number(cluster->system_id).text) == 0;
+    return true;
+}
+
+/* By its records: a recycled file has the right name and size too. */
+static bool judge_own_copy(struct client *client, const struct download *download,
+                           struct wal_name name, struct own_copy *own, struct error *err)
+{
+    struct cluster_identity cluster;
+    struct wal_scan scan;
+    struct error ignored;
+    uint64_t size;
+    bool ours;
+    AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
+    if (!chunk)
+        return fail_memory(err);
+    own->path = path_format("%s/%s", path_parent(download->path).text, download->name);
+    const char *path = own->path.text;
+    own->fd = file_open(path, O_RDONLY | O_NONBLOCK, &ignored);
+    if (own->fd < 0 || !file_size(own->fd, path, &size, &ignored) ||
+        !file_read(own->fd, path, 0, chunk, WAL_LONG_HEADER_SIZE, &ignored) ||
+        !wal_read_identity(chunk, &cluster, &ignored) || size != cluster.segment_size)
+        return true;
+    if (!is_of_cluster(client, &cluster, &ours, err))
+        return false;
+    wal_scan_begin(&scan, &cluster, name.timeline,
+                   decoder_at_segment(wal_name_start(&cluster, name)));
+    for (uint64_t offset = 0; ours && !scan.stopped && offset < size; offset += CHUNK_SIZE) {
+        if (!file_read(own->fd, path, offset, chunk, CHUNK_SIZE, err))
+            return false;
+        wal_scan_add(&scan, chunk, CHUNK_SIZE);
+    }
+    own->whole = wal_scan_is_whole(&scan);
+    own->length = own->whole ? size : wal_scan_length(&scan);
+    return true;
+}
+
+static bool prefer_own_copy(const struct own_copy *own, struct error *err)
+{
+    return fail_as(err, ERROR_ABSENT, "\"%s\" has more of the segment than the store",
+                   own->path.text);
+}
+
+static bool improves_on_own_copy(struct client *client, const struct download *download,
+                                 struct wal_name name, struct error *err)
+{
+    CLEANUP(close_own_copy) struct own_copy own = {.fd = -1};
+    uint64_t length = download->file.length;
+    uint64_t digests[2];
+    if (!judge_own_copy(client, download, name, &own, err))
+        return false;
+    if (own.length <= length)
+        return true;
+    return file_digest(own.fd, own.path.text, length, &digests[0], err) &&
+           file_digest(download->fd, download->draft.text, length, &digests[1], err) &&
+           (digests[0] != digests[1] || prefer_own_copy(&own, err));
+}
+
+/* Always fails: with the gap, or as absent if the server can bridge it. */
+static bool explain_gap(struct client *client, const struct download *download,
+                        struct wal_name name, struct error *err)
+{
+    CLEANUP(close_own_copy) struct own_copy own = {.fd = -1};
+    struct error ignored;
+    return judge_own_copy(client, download, name, &own, &ignored) && own.whole &&
+           prefer_own_copy(&own, err);
+}
+
+/* An empty store, or another cluster's, lacks this one's files, which would look like the end of
+ * WAL. A restore runs in the data directory, whose control file starts with the system identifier.
+ */
+static bool check_cluster(struct client *client, struct error *err)
+{
+    const char *path = "global/pg_control";
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
+    struct error ignored;
+    uint64_t system_id;
+    AUTO_CLOSE int fd = file_open(path, O_RDONLY | O_NONBLOCK, &ignored);
+    if (fd < 0 || !file_read(fd, path, 0, &system_id, sizeof(system_id), &ignored))
+        return true;
+    /* Beside a daemon that is too busy to answer, a file can still be read. */
+    if (!client_status(client, &reply, err))
+        return err->kind == ERROR_UNREACHABLE;
+    const char *stored = reply->status->system_id;
+    if (strcmp(stored, format_number(system_id).text) == 0)
+        return true;
+    if (!*stored) {
+        fail_as(err, ERROR_CONFLICT,
+                "the store has never held WAL, so it cannot say where this cluster's ends");
+        return with_hint(err, "Check the store's path, and that its file system is mounted.");
+    }
+    fail_as(err, ERROR_CONFLICT,
+            "the store belongs to cluster %s, but this data directory is of cluster %" PRIu64,
+            stored, system_id);
+    return with_hint(err, "Name this cluster's store in restore_command.");
+}
+
+bool fetch_file(struct client *client, const char *name, const char *path, bool take_unfinished,
+                struct error *err)
+{
+    CLEANUP(discard)
+    struct download download = {name, path, take_unfinished, .fd = -1};
+    struct exchange exchange = {.on_reply = begin_file, .on_data = add_data, .context = &download};
+    Pmwal__FileName request = PMWAL__FILE_NAME__INIT;
+    struct wal_name parsed;
+    struct stat target;
+    request.name = (char *)name;
+    if (!wal_name_parse(name, &parsed, err))
+        return false;
+    if (strlen(path) >= DIRECTORY_MAX)
+        return fail(err, "path \"%.60s...\" is longer than %d bytes", path, DIRECTORY_MAX - 1);
+    if (stat(path, &target) == 0 && !S_ISREG(target.st_mode))
+        return fail(err, "\"%s\" is not a regular file", path);
+    /* Every recovery asks for a history file before it promotes. */
+    if (parsed.kind == WAL_HISTORY && !check_cluster(client, err))
+        return false;
+
+    if (!client_call(client, REQUEST(GET, get, &request), &exchange, err))
+        return err->kind == ERROR_GAP && explain_gap(client, &download, parsed, err);
+    if (download.fd < 0 || download.received != download.file.length)
+        return fail(err, "pmwal sent an incomplete \"%s\"", name);
+    if (!download.file.finished && !improves_on_own_copy(client, &download, parsed, err))
+        return false;
+    /* PostgreSQL syncs a restored file before it relies on it. */
+    if (rename(download.draft.text, path) != 0)
+        return fail_errno(err, "could not rename \"%s\" to \"%s\"", download.draft.text, path);
+    download.draft.text[0] = '\0';
+    return true;
+}

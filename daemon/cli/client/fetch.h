@@ -1,0 +1,9 @@
+/* Fetches one file for a recovering server. */
+#pragma once
+
+#include "cli/client/client.h"
+
+/* The path gets the whole file or stays as it was. ERROR_ABSENT means that PostgreSQL may go on
+ * without: the file does not exist, or its own copy beside the path is better. */
+bool fetch_file(struct client *client, const char *name, const char *path, bool take_unfinished,
+                struct error *err);

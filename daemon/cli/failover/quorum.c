@@ -1,0 +1,77 @@
+#include "cli/failover/quorum.h"
+
+#include <ctype.h>
+
+#define BLANKS " \t\r\n\f\v"
+
+static const char *skip_blanks(const char *text)
+{
+    return text + strspn(text, BLANKS);
+}
+
+/* Returns the start of the list if the text has the form "[ANY | FIRST] n (list)", else NULL. */
+static const char *parse_count(const char *text, struct quorum *quorum)
+{
+    size_t word = strcspn(text, BLANKS);
+    char *end;
+    bool any = word == strlen("ANY") && strncasecmp(text, "ANY", word) == 0;
+    if (any || (word == strlen("FIRST") && strncasecmp(text, "FIRST", word) == 0))
+        text = skip_blanks(text + word);
+    if (!isdigit((unsigned char)*text))
+        return NULL;
+    unsigned long count = strtoul(text, &end, 10);
+    text = skip_blanks(end);
+    if (*text != '(' || count == 0)
+        return NULL;
+    quorum->any = any;
+    quorum->needed = count;
+    return text + 1;
+}
+
+/* Returns what follows the name, or NULL. */
+static const char *parse_name(const char *text, char name[SETTING_NAME_MAX])
+{
+    size_t length = 0;
+    bool quoted = *text == '"';
+    for (text += quoted; quoted ? text[0] != '"' || text[1] == '"' : !strchr(BLANKS ",()\"", *text);
+         text++) {
+        if (!*text || length + 1 == SETTING_NAME_MAX)
+            return NULL;
+        text += *text == '"';
+        name[length++] = *text;
+    }
+    name[length] = '\0';
+    return length > 0 ? skip_blanks(text + quoted) : NULL;
+}
+
+bool quorum_parse(const char *text, struct quorum *quorum, struct error *err)
+{
+    *quorum = (struct quorum){.needed = 1};
+    const char *next = skip_blanks(text);
+    if (!*next)
+        return true;
+    const char *list = parse_count(next, quorum);
+    for (next = list ? list : next; quorum->count < QUORUM_NAMES_MAX; next++) {
+        next = parse_name(skip_blanks(next), quorum->names[quorum->count++]);
+        if (next && (list ? *next == ')' && !*skip_blanks(next + 1) : !*next))
+            return true;
+        if (!next || *next != ',')
+            break;
+    }
+    return fail(err, "invalid list of synchronous standbys: %.200s", text);
+}
+
+void quorum_strike(struct quorum *quorum, const char *name)
+{
+    for (size_t i = quorum->count; i-- > 0;)
+        if (strcasecmp(quorum->names[i], name) == 0)
+            memmove(quorum->names[i], quorum->names[--quorum->count], SETTING_NAME_MAX);
+}
+
+size_t quorum_remaining(const struct quorum *quorum, size_t silent_daemons)
+{
+    size_t named = 0;
+    for (size_t i = 0; i < quorum->count; i++)
+        named += strcmp(quorum->names[i], "*") != 0;
+    return max_u64(named, silent_daemons);
+}

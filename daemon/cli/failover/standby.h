@@ -1,0 +1,49 @@
+/* The PostgreSQL server that is to be promoted, through a superuser's connection. */
+#pragma once
+
+#include "base/text.h"
+#include "wal/history.h"
+#include "wal/name.h"
+#include "walreceiver/connection.h"
+
+#define STANDBY_SOURCE_SETTINGS 2
+
+struct standby {
+    PGconn *connection;
+    /* The statements that undo standby_borrow_source, or NULL. */
+    char *undo[STANDBY_SOURCE_SETTINGS];
+
+    /* As of the latest look. */
+    struct short_text system_id;
+    bool in_recovery;
+    bool paused;
+    uint32_t timeline; /* of what it has replayed, or now writes */
+    lsn_t received;
+    lsn_t replayed;
+    lsn_t flushed;
+};
+
+/* Connects, and takes a first look. */
+bool standby_open(const char *conninfo, struct standby *standby, struct error *err);
+void standby_close(struct standby *standby);
+bool standby_look(struct standby *standby, struct error *err);
+/* The caller frees the value. */
+bool standby_setting(struct standby *standby, const char *name, char **value, struct error *err);
+/* The name under which it replicates. The caller frees it. */
+bool standby_name(struct standby *standby, char **name, struct error *err);
+/* Whether its history has, or can come to have, all of a timeline up to the position. If not, this
+ * is ERROR_CONFLICT. */
+bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, struct error *err);
+/* Compares bytes of one segment with its pg_wal. ERROR_ABSENT if it has removed the file. */
+bool standby_differs(struct standby *standby, struct wal_name name, uint64_t offset,
+                     const void *wal, size_t size, bool *differs, struct error *err);
+/* Whether something is streaming from it through this slot. */
+bool standby_feeds_slot(struct standby *standby, const char *slot, bool *feeds, struct error *err);
+
+/* Has it stream from another server until standby_return_source. */
+bool standby_borrow_source(struct standby *standby, const char *conninfo, struct error *err);
+bool standby_return_source(struct standby *standby, struct error *err);
+/* Creates a slot that reserves WAL, unless it exists. */
+bool standby_reserve_slot(struct standby *standby, const char *slot, struct error *err);
+/* Asks for promotion, and does not wait. */
+bool standby_promote(struct standby *standby, struct error *err);

@@ -1,0 +1,128 @@
+#include "config/redirect.h"
+
+#include "config/conninfo.h"
+#include "main/daemon.h"
+#include "store/table.h"
+#include "util/digest.h"
+
+/* A stored format. */
+struct redirect {
+    uint64_t conninfo_digest; /* of the primary_conninfo that it amends */
+    char host[256];
+    char port[8];
+};
+_Static_assert(sizeof(struct redirect) == 272, "a stored format");
+
+static const struct table_format format = {
+    .name = "redirect",
+    .magic = "pmwalrdr",
+    .version = 1,
+    .row_size = sizeof(struct redirect),
+    .rows_max = 1,
+    .mode = 0640,
+};
+
+static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
+
+static uint64_t digest_of(const struct settings *settings)
+{
+    return digest_add(0, settings->primary_conninfo, strlen(settings->primary_conninfo));
+}
+
+static bool apply(struct redirect *redirect, struct settings *settings, struct error *err)
+{
+    redirect->host[sizeof(redirect->host) - 1] = redirect->port[sizeof(redirect->port) - 1] = '\0';
+    AUTO_FREE char *text =
+        conninfo_moved(settings->primary_conninfo, redirect->host, redirect->port);
+    if (!text)
+        return fail_memory(err);
+    if (strlen(text) >= sizeof(settings->primary_conninfo))
+        return fail(err, "primary_conninfo is too long for host \"%s\"", redirect->host);
+    memcpy(settings->primary_conninfo, text, strlen(text) + 1);
+    return true;
+}
+
+bool redirect_settings(struct settings *settings, struct error *err)
+{
+    AUTO_FREE struct redirect *redirect = NULL;
+    size_t count;
+    if (!table_read(settings->archive_dir, &format, (void **)&redirect, &count, err))
+        return false;
+    if (count > 0 && redirect->conninfo_digest != digest_of(settings))
+        return table_write(settings->archive_dir, &format, redirect, 0, err);
+    return count == 0 || apply(redirect, settings, err);
+}
+
+static void configured_settings(struct daemon *daemon, struct settings *settings)
+{
+    HOLD(&daemon->lock);
+    *settings = daemon->settings;
+}
+
+static bool load(struct daemon *daemon, struct error *err)
+{
+    struct settings settings;
+    configured_settings(daemon, &settings);
+    uint64_t configured = digest_of(&settings);
+    if (!redirect_settings(&settings, err))
+        return false;
+    HOLD(&daemon->lock);
+    daemon->redirected_conninfo[0] = '\0';
+    if (digest_of(&settings) != configured)
+        memcpy(daemon->redirected_conninfo, settings.primary_conninfo, SETTING_TEXT_MAX);
+    return true;
+}
+
+bool redirect_load(struct daemon *daemon, struct error *err)
+{
+    HOLD(&changing);
+    return load(daemon, err);
+}
+
+/* libpq takes one port for all hosts, or one for each. */
+static bool lists_server(const char *conninfo, const char *host, const char *port)
+{
+    AUTO_FREE char *hosts = conninfo_value(conninfo, "host");
+    AUTO_FREE char *ports = conninfo_value(conninfo, "port");
+    char *other_hosts = hosts;
+    char *other_ports = ports;
+    const char *its_port = "";
+    for (const char *its_host; (its_host = strsep(&other_hosts, ","));) {
+        its_port = other_ports ? strsep(&other_ports, ",") : its_port;
+        if (strcmp(its_host, host) == 0 && strcmp(*its_port ? its_port : "5432", port) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool redirect_set(struct daemon *daemon, const char *host, const char *port, struct error *err)
+{
+    struct settings settings;
+    struct redirect redirect = {0};
+    if (!*host || strlen(host) >= sizeof(redirect.host) || !*port ||
+        strlen(port) >= sizeof(redirect.port) || port[strspn(port, "0123456789")])
+        return fail(err, "invalid host \"%.100s\" or port \"%.20s\"", host, port);
+    if (daemon->overrides->host || daemon->overrides->port) {
+        fail(err, "the daemon's command line fixes the primary's host or port");
+        return with_hint(err, "Restart it with those of the new primary.");
+    }
+    HOLD(&changing);
+    configured_settings(daemon, &settings);
+    redirect.conninfo_digest = digest_of(&settings);
+    memcpy(redirect.host, host, strlen(host));
+    memcpy(redirect.port, port, strlen(port));
+    size_t count = lists_server(settings.primary_conninfo, host, port) ? 0 : 1;
+    return apply(&redirect, &settings, err) &&
+           table_write(settings.archive_dir, &format, &redirect, count, err) && load(daemon, err);
+}
+
+bool redirect_is_active(struct daemon *daemon, struct error *warning)
+{
+    HOLD(&daemon->lock);
+    if (!daemon->redirected_conninfo[0])
+        return false;
+    error_set(warning, ERROR_OTHER,
+              "pmwal follows the server that was promoted, not the one in primary_conninfo");
+    error_set_hint(warning, "Put the new primary in primary_conninfo, and reload.");
+    return true;
+}

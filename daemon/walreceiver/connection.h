@@ -1,0 +1,76 @@
+/* A libpq connection to the primary, on which every wait has a deadline and can be interrupted. */
+#pragma once
+
+#include <libpq-fe.h>
+
+#include "config/settings.h"
+
+/* What the command line adds to primary_conninfo. Each may be NULL. */
+struct conninfo_overrides {
+    const char *host;
+    const char *port;
+    const char *user;
+    const char *password;
+};
+
+#define SQLSTATE_DUPLICATE "42710"
+#define SQLSTATE_UNDEFINED "42704"
+#define SQLSTATE_IN_USE "55006"
+#define SQLSTATE_INVALIDATED "55000"
+#define SQLSTATE_WAL_REMOVED "58P01"
+
+struct connection {
+    PGconn *pg;
+    int interrupt_fd; /* a wait fails once this is readable; -1 for none */
+    int64_t timeout;
+    size_t hosts;        /* how many the last attempt could choose from */
+    size_t first_host;   /* where the next attempt starts in a list of hosts */
+    bool needs_password; /* the last attempt failed for want of one */
+    bool standby;        /* the server is in recovery */
+    char sqlstate[6];    /* of the last failed command */
+    char server[320];    /* host and port, for messages */
+};
+
+#define CONNECTION_INIT                                                                            \
+    {                                                                                              \
+        .interrupt_fd = -1                                                                         \
+    }
+#define AUTO_CONNECTION CLEANUP(connection_close)
+#define AUTO_RESULT CLEANUP(connection_free_result)
+
+/* Tries each host in turn; among several it takes only a primary. No message holds a password.
+ * With a database it makes an ordinary connection, and with NULL one for replication. */
+bool connection_open(struct connection *conn, const struct settings *settings,
+                     const struct conninfo_overrides *overrides, const char *database,
+                     struct error *err);
+void connection_close(struct connection *conn);
+/* Whether connection_open has ever given up on an attempt, whose thread may still be running. */
+bool connection_has_abandoned_thread(void);
+/* Sets link->standby, which a promotion outdates. */
+bool connection_find_role(struct connection *conn, struct error *err);
+/* Runs a command, and gives its first result: rows, a completion, or the start of COPY. */
+bool connection_run(struct connection *conn, PGresult **result, struct error *err,
+                    const char *format, ...) PRINTF_LIKE(4);
+/* Waits for the next result, which is NULL after the last. A server's error is a failure. */
+bool connection_result(struct connection *conn, PGresult **result, struct error *err);
+/* Waits for the next COPY message, which the caller frees with PQfreemem. The size is 0 once the
+ * server has ended the COPY. */
+bool connection_copy_data(struct connection *conn, char **data, size_t *size, struct error *err);
+/* Sends a COPY message, or leaves it in libpq's buffer. It never waits. */
+bool connection_send(struct connection *conn, const char *data, int size, struct error *err);
+/* Ends a COPY from our side, and drops whatever is still on its way. */
+bool connection_end_copy(struct connection *conn, struct error *err);
+/* Whether TLS has read bytes that libpq has not taken. The socket does not show those. */
+bool connection_has_buffered(const struct connection *conn);
+bool connection_failed_with(const struct connection *conn, const char *sqlstate);
+/* Puts libpq's text on one line after the prefix. */
+bool connection_fail(struct error *err, const char *prefix, const char *text);
+/* Fails with what libpq says of the connection. */
+bool connection_lost(struct connection *conn, struct error *err);
+void connection_free_result(PGresult **result);
+
+/* pg_receivewal's --create-slot and --drop-slot. */
+bool connection_create_slot(struct connection *conn, const char *slot, bool if_not_exists,
+                            struct error *err);
+bool connection_drop_slot(struct connection *conn, const char *slot, bool if_exists,
+                          struct error *err);

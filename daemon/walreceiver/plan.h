@@ -1,0 +1,39 @@
+/* Decides where a store goes on with a server, from the facts alone. */
+#pragma once
+
+#include "store/writer.h"
+
+/* The most that is compared with the server before the first acknowledgement. */
+#define OVERLAP_MAX MIB
+
+struct server_facts {
+    struct cluster_identity cluster;
+    struct wal_history history;
+    lsn_t end; /* of its flushed WAL */
+};
+
+struct plan {
+    uint32_t timeline; /* what to ask for */
+    lsn_t start;
+    lsn_t lost_end;
+    bool abandons; /* the store has WAL after the start, of a timeline that the server has left */
+    /* Stored WAL that the server must repeat first. */
+    uint32_t overlap_timeline;
+    lsn_t overlap_from;
+    lsn_t overlap_to;
+};
+
+enum plan_verdict {
+    PLAN_FOLLOW,
+    PLAN_SUPERSEDED, /* the server is on a timeline that the store has left, or never shared */
+    PLAN_BEHIND,     /* the server lacks WAL that the store has of its own timeline */
+};
+
+/* For a store that has WAL. The history is that of the store's timeline. */
+enum plan_verdict plan_resume(const struct store_end *end, const struct wal_history *history,
+                              const struct server_facts *server, struct plan *plan,
+                              struct error *why);
+/* Chooses the overlap, given a record's end that may be the plan's start. */
+void plan_overlap(struct last_record last, const struct server_facts *server, struct plan *plan);
+/* For an empty store, from the oldest position that its slot has kept. */
+struct plan plan_first(const struct server_facts *server, lsn_t oldest);

@@ -1,0 +1,79 @@
+/* The receiver: the thread that follows the primary, and the only writer of the ring.
+ * Any other thread may call these. It reports its troubles under TOPIC_STREAM. */
+#pragma once
+
+#include "pgproto/replication.h"
+#include "walreceiver/connection.h"
+
+enum receiver_state {
+    RECEIVER_CONNECTING,
+    RECEIVER_STREAMING,
+    RECEIVER_STALLED, /* it cannot store or check WAL */
+    RECEIVER_REFUSED, /* the primary is of another cluster or history */
+    RECEIVER_GAP,
+    RECEIVER_FENCED,
+    RECEIVER_RETIRED,
+};
+
+/* Indexed by enum receiver_state. */
+extern const char *const receiver_state_names[];
+
+/* Bucket i counts times of at most 2^i microseconds that fit no earlier one; the last, the rest. */
+#define LATENCY_BUCKETS 24
+struct latencies {
+    uint64_t buckets[LATENCY_BUCKETS];
+    uint64_t total_ns;
+};
+
+struct receiver_status {
+    enum receiver_state state;
+    char server[320];       /* host and port, while connected */
+    uint32_t live_timeline; /* that of the primary, while it streams; else 0 */
+    uint32_t met_timeline;  /* the same, but from before strays are set aside */
+    lsn_t primary_lsn;      /* the end of the server's WAL, as it last said */
+    lsn_t received_lsn;
+    lsn_t acked_lsn;
+    uint64_t received_bytes;
+    uint64_t acks;
+    uint64_t connections;
+    uint64_t errors;
+    struct latencies persist; /* the barrier */
+    struct latencies ack;     /* from reading a batch to sending its reply */
+    int64_t heartbeat; /* monotonic_ns of its last sign of life; 0 while it sleeps or dials */
+};
+
+struct receiver_options {
+    struct conninfo_overrides overrides; /* the strings must outlive the receiver */
+    lsn_t end_position;                  /* -E: exit 0 there; 0 for none */
+    bool no_loop;                        /* -n: exit 1 instead of reconnecting */
+};
+
+struct daemon;
+struct store;
+struct receiver;
+
+/* The drainer must be running. */
+bool receiver_start(struct daemon *daemon, const struct receiver_options *options,
+                    struct receiver **receiver, struct error *err);
+/* Disconnects, records the ring's end, and frees the receiver. */
+void receiver_stop(struct receiver **receiver);
+void receiver_status(struct receiver *receiver, struct receiver_status *status);
+/* Has it read the settings again and, if it is waiting to reconnect, try now. A change of
+ * primary_conninfo, slot or application_name takes effect with the next connection. */
+void receiver_wake(struct receiver *receiver);
+/* Relays this to the primary, now and on every later connection. */
+void receiver_set_feedback(struct receiver *receiver, struct feedback feedback);
+
+/* Returns once it is disconnected, so that no further acknowledgement leaves. Until the matching
+ * resume, the caller is the ring's writer. Callers take turns. */
+void receiver_pause(struct receiver *receiver);
+void receiver_resume(struct receiver *receiver);
+
+/* Accepts the gap or the damage that it has reported, and gives the positions that are missing. */
+bool receiver_skip_gap(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error *err);
+/* Closes the store, and drops the slot if the primary of this cluster can be reached. If it cannot,
+ * that is no failure: dropped is false, and err says why. */
+bool receiver_retire(struct receiver *receiver, bool *dropped, struct error *err);
+/* The second half of that, for a daemon that is down or does not stream. */
+bool receiver_drop_slot(struct store *store, const struct settings *settings,
+                        const struct conninfo_overrides *overrides, struct error *err);

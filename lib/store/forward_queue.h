@@ -1,0 +1,25 @@
+/* The archive's finished files that forward_command has not taken yet. The catalog remembers. */
+#pragma once
+
+#include "store/store.h"
+
+struct forward_queue {
+    uint64_t files;
+    uint64_t bytes;            /* as stored */
+    int64_t oldest_time;       /* when the longest waiting was stored; 0 without files */
+    struct catalog_entry next; /* the first in the order in which PostgreSQL archives */
+};
+
+bool store_forward_queue(struct store *store, struct forward_queue *forward_queue,
+                         struct error *err);
+/* The same, but waits out a file's replacement, during which the next would take its turn. */
+bool store_forward_queue_settled(struct store *store, struct forward_queue *forward_queue,
+                                 struct error *err);
+/* Writes a checked, uncompressed copy under the file's PostgreSQL name. The path holds only that
+ * copy until store_clear_export. One thread at a time may export. */
+bool store_export(struct store *store, const struct catalog_entry *entry, struct path *path,
+                  struct error *err);
+bool store_clear_export(struct store *store, struct error *err);
+/* Does nothing if other content has taken the name meanwhile. */
+bool store_mark_forwarded(struct store *store, const struct catalog_entry *entry,
+                          struct error *err);

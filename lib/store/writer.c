@@ -1,0 +1,251 @@
+#include "store/writer.h"
+
+#include "store/internal.h"
+#include "store/rescan.h"
+
+/* The caller holds draining. */
+static bool make_ring_sound(struct store *store, struct error *err)
+{
+    return !ring_needs_recovery(ring_phase(store->ring)) || store_recover_ring(store, err);
+}
+
+bool store_attach(struct store *store, const struct cluster_identity *cluster, struct error *err)
+{
+    if (!store_is_open_to_wal(store, err) || !store_bind(store, cluster, err) ||
+        (!store->ring && !store_create_ring(store, err)))
+        return false;
+    if (!ring_needs_recovery(ring_phase(store->ring)))
+        return true;
+    HOLD(&store->draining);
+    return store_recover_ring(store, err);
+}
+
+struct last_record store_last_record(const struct store *store)
+{
+    return store->ring ? ring_last_record(store->ring) : (struct last_record){0};
+}
+
+lsn_t store_insert_position(const struct store *store)
+{
+    return ring_decoder(store->ring).position;
+}
+
+uint64_t store_ring_room(const struct store *store)
+{
+    return ring_room(store->ring);
+}
+
+uint64_t store_ring_capacity(const struct store *store)
+{
+    return ring_capacity(store->ring);
+}
+
+bool store_append(struct store *store, const void *data, size_t size, struct error *err)
+{
+    return ring_append(store->ring, data, size, err);
+}
+
+bool store_commit(struct store *store, struct error *err)
+{
+    return ring_commit(store->ring, err);
+}
+
+bool store_record_end(struct store *store, struct error *err)
+{
+    return !store->ring || ring_record(store->ring, err);
+}
+
+static bool end_of_archive(struct store *store, struct store_end *end, struct error *err)
+{
+    struct cluster_identity cluster = store_cluster(store);
+    AUTO_HISTORY struct wal_history history = {0};
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    struct catalog_entry last;
+    struct decoder_state decoder;
+    struct rescan_result rescanned;
+    *end = (struct store_end){0};
+    /* A file is unlisted while a longer one replaces it, and a crash may have come just then. */
+    if (cluster.segment_size != 0 && store->options.mode != STORE_READ_ONLY &&
+        !store_rescan(store, NULL, &rescanned, err))
+        return false;
+    if (!store_last_archived(store, UINT32_MAX, &last))
+        return true;
+    if (!store_history(store, last.name.timeline, &history, err) ||
+        !store_decoder_before(store, &history, wal_name_start(&cluster, last.name), &decoder,
+                              err) ||
+        !store_open_file(store, wal_name_as(last.name, WAL_SEGMENT), &file, err) ||
+        !store_check_file(store, file, last.name.timeline, &decoder, err))
+        return false;
+    *end = (struct store_end){last.name.timeline, decoder.last, decoder.position, 0};
+    return true;
+}
+
+bool store_end(struct store *store, struct store_end *end, struct error *err)
+{
+    struct ring_view view;
+    if (!store_view(store, &view, err))
+        return false;
+    /* A ring that was placed but never filled ties the store to nothing. */
+    struct catalog_entry last;
+    if (view.timeline == 0 ||
+        (view.base.last.record_start == 0 && view.lost_end == 0 && view.end == view.base.position &&
+         !store_last_archived(store, UINT32_MAX, &last)))
+        return end_of_archive(store, end, err);
+    *end = (struct store_end){view.timeline, store_control(store).former_end.last, view.end,
+                              view.lost_end};
+    if (store->ring && ring_view(store->ring).timeline != 0)
+        end->last = ring_last_record(store->ring);
+    /* An open record goes on from a whole segment, but is fetched anew from a provisional one. */
+    if (!ring_is_empty(view.phase) && view.end < view.base.position &&
+        catalog_totals(store->archive.catalog).provisional == 0)
+        end->resume = view.base.position;
+    return true;
+}
+
+/* The ring can owe only its own timeline's WAL, but a restore may still ask for the one it left. */
+static bool remember_lost_range(struct store *store, uint32_t next_timeline, struct error *err)
+{
+    struct ring_view view = ring_view(store->ring);
+    if (view.lost_end == 0 || view.timeline == next_timeline)
+        return true;
+    HOLD(&store->amending);
+    struct control control = store_control(store);
+    struct lost_range *range = control_lost_range(&control, view.timeline);
+    if (!range && !(range = control_lost_range(&control, 0))) {
+        fail(err, "%d earlier timelines already lack damaged WAL", LOST_RANGES_MAX);
+        return with_hint(err,
+                         "Give those up with \"pmwal skip-gap\", and replace the ring's device.");
+    }
+    *range = (struct lost_range){.timeline = view.timeline, .from = view.end, .to = view.lost_end};
+    return store_replace_control(store, &control, err);
+}
+
+/* The lineage is that of the files which hold the WAL before the position. */
+static bool move_ring(struct store *store, const struct wal_history *lineage, uint32_t timeline,
+                      lsn_t lsn, lsn_t lost_end, struct error *err)
+{
+    struct cluster_identity cluster = store_cluster(store);
+    lsn_t start = segment_start(&cluster, lsn);
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    struct byte_source prefix = {0};
+    struct decoder_state base;
+    if (!remember_lost_range(store, timeline, err) || !store_archive_all(store, err) ||
+        !store_decoder_before(store, lineage, start, &base, err))
+        return false;
+    if (lsn > start && store_open_lineage(store, lineage, lsn, &file, err)) {
+        prefix = store_file_source(file);
+        prefix.size = lsn - start;
+    } else if (lsn > start && err->kind != ERROR_ABSENT && err->kind != ERROR_DAMAGE) {
+        return false;
+    }
+    return ring_restart(store->ring, timeline, base, &prefix, lost_end, err);
+}
+
+static bool is_at(const struct ring_view *view, uint32_t timeline, lsn_t lsn)
+{
+    return !ring_is_empty(view->phase) && view->timeline == timeline &&
+           lsn == max_u64(view->end, view->base.position);
+}
+
+bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_end,
+                  struct error *err)
+{
+    AUTO_HISTORY struct wal_history lineage = {0};
+    struct store_end end;
+    /* With no fragment to drop, a slow archive need not hold up the stream. */
+    struct ring_view view = ring_view(store->ring);
+    if (is_at(&view, timeline, lsn) && view.stored == lsn && view.end == lsn)
+        return ring_rewind(store->ring, err);
+
+    HOLD(&store->draining);
+    view = ring_view(store->ring);
+    if (is_at(&view, timeline, lsn))
+        return ring_rewind(store->ring, err);
+    return store_end(store, &end, err) &&
+           store_history(store, end.timeline ? end.timeline : timeline, &lineage, err) &&
+           move_ring(store, &lineage, timeline, lsn, lost_end, err);
+}
+
+static lsn_t first_unarchived(struct store *store, const struct wal_history *history, lsn_t start)
+{
+    struct cluster_identity cluster = store_cluster(store);
+    struct catalog_entry entry;
+    for (;; start += cluster.segment_size) {
+        uint32_t timeline = wal_history_file_timeline(history, &cluster, start);
+        if (!catalog_find(store->archive.catalog,
+                          wal_name_at(&cluster, timeline, start, WAL_SEGMENT), &entry))
+            return start;
+    }
+}
+
+bool store_skip_archived(struct store *store, const struct wal_history *history, bool *moved,
+                         struct error *err)
+{
+    struct cluster_identity cluster = store_cluster(store);
+    struct store_end end;
+    *moved = false;
+    HOLD(&store->draining);
+    if (!make_ring_sound(store, err) || !store_end(store, &end, err))
+        return false;
+    lsn_t start = segment_start(&cluster, end.resume);
+    if (first_unarchived(store, history, start) == start)
+        return true;
+    /* Eviction sets aside a pushed segment that contradicts the ring, so look again after it. */
+    if (!store_archive_all(store, err))
+        return false;
+    lsn_t lsn = first_unarchived(store, history, start);
+    *moved = lsn > start;
+    return !*moved || move_ring(store, history, wal_history_file_timeline(history, &cluster, lsn),
+                                lsn, end.lost_end, err);
+}
+
+static bool record_gap(struct store *store, uint32_t timeline, lsn_t from, lsn_t to,
+                       struct error *err)
+{
+    struct cluster_identity cluster = store_cluster(store);
+    struct catalog_entry entry = {.name = wal_name_at(&cluster, timeline, from, WAL_SKIPPED),
+                                  .time = time(NULL)};
+    entry.name.detail = (uint32_t)((segment_end(&cluster, to - 1) - segment_start(&cluster, from)) /
+                                   cluster.segment_size);
+    HOLD(&store->archive.changing);
+    return catalog_put(store->archive.catalog, &entry, 1, err);
+}
+
+bool store_give_up_lost_range(struct store *store, uint32_t timeline, struct error *err)
+{
+    HOLD(&store->amending);
+    struct control control = store_control(store);
+    struct lost_range *range = control_lost_range(&control, timeline);
+    if (range)
+        *range = (struct lost_range){0};
+    return !range || store_replace_control(store, &control, err);
+}
+
+bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct error *err)
+{
+    AUTO_HISTORY struct wal_history history = {0};
+    struct store_end end;
+    if (!store->ring)
+        return true;
+    HOLD(&store->draining);
+    if (!make_ring_sound(store, err) || !store_end(store, &end, err))
+        return false;
+    if (timeline == 0 && end.lost_end == 0)
+        return true;
+    if (timeline == 0) {
+        timeline = end.timeline;
+        lsn = end.resume;
+    }
+    return store_history(store, timeline, &history, err) &&
+           (lsn <= end.resume || record_gap(store, end.timeline, end.resume, lsn, err)) &&
+           move_ring(store, &history, timeline, lsn, 0, err) &&
+           store_give_up_lost_range(store, end.timeline, err);
+}
+
+bool store_retire(struct store *store, struct error *err)
+{
+    uint32_t retired = true;
+    HOLD(&store->draining);
+    return (!store->ring || (make_ring_sound(store, err) && store_archive_all(store, err))) &&
+           store_record(store, retired, retired, err);
+}

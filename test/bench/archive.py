@@ -79,7 +79,7 @@ def fill_with_labels(pmwal: Pmwal, primary: Postgres, count: int) -> None:
     for offset in range(0, 8 * count, 8):
         label = f"START WAL LOCATION: 0/0 (file {name})\n"
         system.write_file(pmwal.directory / f"{name}.{offset:08X}.backup", label)
-    os.sync()  # at once, or the sweep would do it a file at a time
+    os.sync()  # at once, or the rescan would do it a file at a time
     pmwal.restart()
     wait_until(lambda: pmwal.status()["archive_files"] >= count, "the files to be listed", 300)
 

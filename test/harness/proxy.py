@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback: the link between pmwal and its primary, with faults on demand."""
+"""A TCP proxy on loopback: the connection between pmwal and its primary, with faults on demand."""
 
 import contextlib
 import socket
@@ -126,7 +126,7 @@ class Proxy:
                     if rate := self.bytes_per_second:
                         time.sleep(size / rate)
         with contextlib.suppress(OSError):
-            self._admit(client, 0)  # a silent link does not pass on a close either
+            self._admit(client, 0)  # a silent connection does not pass on a close either
             client.shutdown(socket.SHUT_RDWR)
 
     def _admit(self, client: socket.socket, size: int) -> int:

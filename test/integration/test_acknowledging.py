@@ -100,72 +100,72 @@ def test_pmwal_can_be_named_synchronous_after_it_has_connected(lab, primary):
     assert primary.value("SELECT pid FROM pg_stat_replication") == sender
 
 
-def test_a_silent_link_is_given_up_and_dialled_again(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link, primary_timeout="1s")
-    link.stall()
+def test_a_silent_connection_is_dropped_and_made_again(lab, primary):
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy, primary_timeout="1s")
+    proxy.stall()
     commit = primary.begin_commit()
 
     pmwal.wait_for_problem()
     # The new connections are silent too, so connecting must have its own deadline.
-    connections = link.connections
-    wait_until(lambda: link.connections >= connections + 2, "two more attempts")
+    connections = proxy.connections
+    wait_until(lambda: proxy.connections >= connections + 2, "two more attempts")
     assert_waits(commit)
 
-    link.resume()
+    proxy.resume()
     commit.result()
     pmwal.wait_for_status(lambda status: not status["problems"], "no problems")
 
 
-def test_a_link_that_goes_silent_at_any_step_of_the_handshake_is_dialled_again(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link, primary_timeout="500ms")
+def test_a_connection_that_goes_silent_at_any_step_of_the_handshake_is_made_again(lab, primary):
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy, primary_timeout="500ms")
     pmwal.stop()
-    link.stall_after(0)
+    proxy.stall_after(0)
     pmwal.start()
     for size in (1, 450, 600, 700, 800):
-        connections = link.connections
-        link.stall_after(size)
-        wait_until(lambda seen=connections: link.connections > seen, "another attempt")
-    link.resume()
+        connections = proxy.connections
+        proxy.stall_after(size)
+        wait_until(lambda seen=connections: proxy.connections > seen, "another attempt")
+    proxy.resume()
     primary.commit()
 
 
-def test_a_stop_in_the_middle_of_a_dial_tears_no_library_down_under_it(lab, primary):
-    link = lab.proxy(primary)
-    link.stall()
-    pmwal = lab.pmwal(link, start=False)
+def test_a_stop_while_connecting_unloads_no_library_that_is_in_use(lab, primary):
+    proxy = lab.proxy(primary)
+    proxy.stall()
+    pmwal = lab.pmwal(proxy, start=False)
     pmwal.env["LD_DEBUG"] = "files"  # the loader then logs each destructor that it calls
     # A request for the status would hide the race from ThreadSanitizer.
     pmwal.start(wait=False)
-    wait_until(lambda: link.connections, "a dial")
+    wait_until(lambda: proxy.connections, "a connection")
 
     pmwal.stop()
     assert "calling init" in pmwal.log and "calling fini" not in pmwal.log
 
 
 @pytest.mark.parametrize("meanwhile", [signal.SIGCONT, signal.SIGSTOP], ids=["running", "frozen"])
-def test_an_idle_link_stays_up_on_pings(lab, primary, meanwhile):
-    link = lab.proxy(primary)
+def test_an_idle_connection_stays_up_on_pings(lab, primary, meanwhile):
+    proxy = lab.proxy(primary)
     primary.configure(wal_sender_timeout=0)
-    pmwal = lab.synchronous_pmwal(primary, via=link, primary_timeout="4s")
+    pmwal = lab.synchronous_pmwal(primary, via=proxy, primary_timeout="4s")
     catch_up(pmwal, primary)
-    connections = link.connections
+    connections = proxy.connections
 
     pmwal.process.send_signal(meanwhile)
     primary.sql("SELECT pg_sleep(5)")
     pmwal.process.send_signal(signal.SIGCONT)
     primary.sql("SELECT pg_sleep(1)")
-    assert link.connections == connections
+    assert proxy.connections == connections
 
 
 def test_a_short_wal_sender_timeout_survives_a_long_catch_up(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link, status_interval="10s")
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy, status_interval="10s")
     pmwal.stop()
     end = primary.write_wal(30 * MIB, record_size=10 * MIB)
     primary.configure(wal_sender_timeout="4s")
-    link.bytes_per_second = 3 * MIB
+    proxy.bytes_per_second = 3 * MIB
 
     pmwal.start().wait_for_ack(end)
     assert "due to replication timeout" not in primary.log
@@ -217,35 +217,35 @@ def test_while_the_ring_cannot_be_written_pmwal_leaves_and_acknowledges_nothing(
     assert_same_wal(pmwal, primary, start)
 
 
-def test_wal_that_the_link_corrupts_is_never_acknowledged(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link, stall_timeout="500ms")
+def test_wal_that_the_network_corrupts_is_never_acknowledged(lab, primary):
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy, stall_timeout="500ms")
     backup = primary.base_backup()
     primary.commit("before")
     start = primary.flush_lsn()
 
-    link.corrupt(b"precious")
+    proxy.corrupt(b"precious")
     commit = primary.begin_commit("precious")
     pmwal.wait_for_problem("CRC")
     primary.wait_for(NO_RECEIVER)
-    wait_until(lambda: link.corrupted >= 2, "a second try")
+    wait_until(lambda: proxy.corrupted >= 2, "a second try")
     assert_waits(commit)
     assert restored_notes(backup, pmwal) == ["before"]
 
-    link.corrupt(b"")
+    proxy.corrupt(b"")
     commit.result()
     assert_same_wal(pmwal, primary, start)
     assert restored_notes(backup, pmwal) == ["before", "precious"]
 
 
-def test_a_link_that_keeps_dropping_loses_nothing(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link)
+def test_a_connection_that_keeps_dropping_loses_nothing(lab, primary):
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy)
     start = primary.flush_lsn()
     with Counters(primary.conninfo, padding=20_000) as counters:
         for _ in range(5):
             counters.wait_for_commits(20)
-            link.drop()
+            proxy.drop()
         counters.wait_for_commits(20)
     assert_same_wal(pmwal, primary, start)
 

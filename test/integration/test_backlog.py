@@ -26,7 +26,7 @@ def stopped(lab, primary, proxy):
 
 
 def start_and_deliver_until(pmwal, proxy, condition, what):
-    """Leaves the link stalled, a little after the condition has come true."""
+    """Leaves the connection stalled, a little after the condition has come true."""
 
     def met():
         proxy.stall_after(MIB // 4)
@@ -91,7 +91,7 @@ def test_the_slot_follows_a_long_backlog_but_never_passes_the_store(primary, sto
     commit.result()
 
 
-@pytest.mark.parametrize("mishap", ["link", "kill", "stop", "fence"])
+@pytest.mark.parametrize("mishap", ["disconnect", "kill", "stop", "fence"])
 def test_an_interrupted_backlog_goes_on_with_nothing_lost(primary, stopped, proxy, mishap):
     start = primary.flush_lsn()
     primary.write_wal(16 * MIB)
@@ -100,13 +100,13 @@ def test_an_interrupted_backlog_goes_on_with_nothing_lost(primary, stopped, prox
 
     if mishap == "fence":
         pmwal.command("fence")
-    elif mishap != "link":
+    elif mishap != "disconnect":
         getattr(pmwal, mishap)()
     proxy.drop()
     proxy.resume()
     if mishap == "fence":
         pmwal.command("unfence")
-    elif mishap != "link":
+    elif mishap != "disconnect":
         pmwal.start()
     primary.commit("after")
     assert_same_wal(pmwal, primary, start)
@@ -177,11 +177,11 @@ def test_a_backlog_crosses_a_failover(primary, stopped):
     standby.wait_for_replay(primary.write_wal(8 * MIB))
     primary.kill()
     standby.promote()
-    fork = standby.flush_lsn()
+    switchpoint = standby.flush_lsn()
     standby.write_wal(8 * MIB)
 
     pmwal = stopped.configure(primary_conninfo=standby.conninfo).start()
-    assert_same_wal(pmwal, standby, fork + MIB)
+    assert_same_wal(pmwal, standby, switchpoint + MIB)
     assert pmwal.log.count(BYPASS) == 2
     name = primary.segment_name(start + 4 * MIB)
     assert pmwal.get(name) == primary.wal_file(name).read_bytes()

@@ -40,7 +40,7 @@ def spoil_victim(pmwal):
     return spoil(pmwal.ring_path, offset_of(pmwal.ring_path, "victim"))
 
 
-def test_pmwal_stays_up_vouches_for_no_end_and_resumes_when_the_sector_is_back(primary, pmwal):
+def test_pmwal_stays_up_reports_an_unknown_end_and_resumes_when_the_sector_is_back(primary, pmwal):
     archived = finish_segment(pmwal, primary)
     primary.write_wal(9 * MIB)  # a lap, so the ring has recorded that the segment has left
     backup = primary.base_backup()
@@ -139,7 +139,7 @@ def test_a_ring_whose_first_page_is_lost_is_given_up_but_not_changed(lab, primar
     assert restored_notes(backup, pmwal) == NOTES
 
 
-def test_skip_gap_mends_a_first_page_from_the_mirror(lab, primary, pmwal):
+def test_skip_gap_repairs_a_first_page_from_the_mirror(lab, primary, pmwal):
     pmwal.restart(mirror_ring_path=lab.root / "mirror")
     backup = primary.base_backup()
     commit_notes(primary)

@@ -61,12 +61,12 @@ def test_a_daemon_that_is_synchronous_only_through_a_star(primary, pmwal):
     apply_fix(primary, pmwal, only(pmwal, "synchronous", "warning", "only through *"))
 
 
-def test_a_rival_that_comes_first_or_has_the_same_name(lab, primary, pmwal):
-    rival = lab.pmwal(primary, slot="rival", application_name="rival")
-    primary.configure(synchronous_standby_names="rival, pmwal")
-    primary.wait_for_synchronous("rival")
+def test_another_standby_that_comes_first_or_has_the_same_name(lab, primary, pmwal):
+    other = lab.pmwal(primary, slot="other", application_name="other")
+    primary.configure(synchronous_standby_names="other, pmwal")
+    primary.wait_for_synchronous("other")
     apply_fix(primary, pmwal, only(pmwal, "synchronous", "warning", "potential"))
-    rival.restart(application_name="PMWAL").wait_for_streaming()
+    other.restart(application_name="PMWAL").wait_for_streaming()
     assert "in pmwal's place" in check(pmwal)["synchronous"][-1]["message"]
 
 

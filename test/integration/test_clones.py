@@ -17,17 +17,17 @@ def promoted_clone(primary):
 def test_a_clone_that_keeps_pushing_is_still_refused_once_the_primary_is_dead(
     lab, primary, first_push, ring_size
 ):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link)
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy)
     backup = primary.base_backup()
     primary.commit("shared")
     clone = promoted_clone(primary)
     history = clone.wal_file("00000002.history")
     if first_push == "set aside later":
-        link.cut()
+        proxy.cut()
         pmwal.wait_for_state("connecting")
     assert pmwal.push(history, check=False).returncode == (first_push == "refused")
-    link.target_port = primary.port
+    proxy.target_port = primary.port
     primary.commit("acknowledged")
     primary.kill()
 
@@ -39,19 +39,19 @@ def test_a_clone_that_keeps_pushing_is_still_refused_once_the_primary_is_dead(
 
 
 def test_a_clone_is_refused_before_the_first_record_of_a_stream_has_ended(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link)
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy)
     backup = primary.base_backup()
     history = promoted_clone(primary).wal_file("00000002.history")
     end = catch_up(pmwal, primary)
     pmwal.stop()
     primary.write_wal(6 * MIB, record_size=6 * MIB)
-    link.bytes_per_second = 3 * MIB
+    proxy.bytes_per_second = 3 * MIB
     pmwal.start().wait_for_status(lambda s: parse_lsn(s["received_lsn"]) > end, "a part")
-    link.stall_after(0)
+    proxy.stall_after(0)
 
     pmwal.push(history, check=False)
-    link.resume()
+    proxy.resume()
     primary.commit("acknowledged")
     assert restored_notes(backup, pmwal) == ["acknowledged"]
 
@@ -82,7 +82,7 @@ def push_ahead_from_a_twin(primary, pmwal):
     return names
 
 
-def test_segments_that_a_twin_pushed_ahead_of_the_stream_do_not_bar_a_restore(primary, pmwal):
+def test_segments_that_a_clone_pushed_ahead_of_the_stream_do_not_bar_a_restore(primary, pmwal):
     backup = primary.base_backup()
     names = push_ahead_from_a_twin(primary, pmwal)
     primary.commit("acknowledged")
@@ -97,13 +97,13 @@ def test_segments_that_a_twin_pushed_ahead_of_the_stream_do_not_bar_a_restore(pr
     assert restored_notes(backup, pmwal) == ["acknowledged", "later"]
 
 
-def test_the_tail_before_a_gap_can_be_fetched_from_the_ring(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link)
+def test_the_last_wal_before_a_gap_can_be_fetched_from_the_ring(lab, primary):
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy)
     primary.commit("acknowledged")
-    link.cut()
-    tail = primary.switch_wal()
+    proxy.cut()
+    last = primary.switch_wal()
     pmwal.push(primary.wal_file(primary.switch_wal()))
 
-    assert f"{tail}.partial" in pmwal.try_get(tail).stderr
-    assert b"acknowledged" in pmwal.get(f"{tail}.partial")
+    assert f"{last}.partial" in pmwal.try_get(last).stderr
+    assert b"acknowledged" in pmwal.get(f"{last}.partial")

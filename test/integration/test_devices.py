@@ -302,7 +302,7 @@ def test_skip_gap_accepts_an_end_that_is_in_doubt(primary, pmwal, nvdimm, when):
     assert pmwal.command("skip-gap", check=False).returncode == 1
 
 
-def test_a_standby_is_no_witness_and_is_not_promoted_on_a_doubtful_end(primary, pmwal, nvdimm):
+def test_a_standby_does_not_end_the_doubt_and_is_not_promoted_during_it(primary, pmwal, nvdimm):
     standby = primary.standby()
     lose_the_last_commit(primary, pmwal, nvdimm, standby)
     pmwal.configure(primary_conninfo=standby.conninfo).start().wait_for_streaming()

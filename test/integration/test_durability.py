@@ -56,15 +56,15 @@ def test_no_acknowledged_commit_is_lost_when_each_primary_is_rebuilt_from_pmwal(
 
 
 def test_the_same_check_sees_the_loss_when_commits_do_not_wait(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link)
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy)
     backup = primary.base_backup()
     counters = Counters(primary.conninfo)
     primary.configure(synchronous_commit="local")
 
     with counters:
         counters.wait_for_commits(50)
-        link.stall()
+        proxy.stall()
         counters.wait_for_commits(50)
         primary.kill()
 

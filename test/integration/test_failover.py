@@ -99,7 +99,7 @@ def test_promote_loses_nothing_while_the_old_primary_lives_on(primary, pmwal):
 
 
 @pytest.mark.versions
-def test_promote_feeds_a_standby_that_its_dead_primary_left_behind(lab, primary, pmwal):
+def test_promote_catches_up_a_standby_that_its_dead_primary_left_behind(lab, primary, pmwal):
     proxy = lab.proxy(primary)
     primary.sql("SELECT pg_create_physical_replication_slot('far')")
     standby = primary.standby(primary_conninfo=proxy.conninfo, primary_slot_name="far")
@@ -158,14 +158,14 @@ def test_an_earlier_promotion_may_end_between_any_two_queries(lab, primary, pmwa
     primary.kill()
     pmwal.wait_for_state("connecting")
     standby.wait_for_replay(pmwal.lsn("durable"))
-    link = lab.proxy(standby)
-    link.stall_before(query.encode())
-    arguments = ["promote", "-c", pmwal.config_path, "--standby", link.conninfo, "--timeout", "20"]
+    proxy = lab.proxy(standby)
+    proxy.stall_before(query.encode())
+    arguments = ["promote", "-c", pmwal.config_path, "--standby", proxy.conninfo, "--timeout", "20"]
     command = lab.spawn("promote", pmwal.program, *arguments)
-    wait_until(lambda: link.stalled, query)
+    wait_until(lambda: proxy.stalled, query)
 
     standby.promote()
-    link.resume()
+    proxy.resume()
     assert command.wait() == 0
     assert pmwal.status()["fenced_timeline"] == 1
     standby.commit("new")
@@ -207,7 +207,7 @@ def test_a_quorum_outlives_one_daemon_and_promote_uses_the_most_advanced(lab, pr
     standby.commit("by a and b")
 
 
-def test_a_daemon_that_missed_the_failover_joins_when_promote_runs_again(primary, trio):
+def test_a_daemon_that_missed_the_failover_follows_when_promote_runs_again(primary, trio):
     a, _, c = trio
     standby = primary.standby(synchronous_standby_names=QUORUM, wal_keep_size="1GB")
     c.kill()
@@ -223,7 +223,7 @@ def test_a_daemon_that_missed_the_failover_joins_when_promote_runs_again(primary
     standby.commit("by b and c")
 
 
-def test_a_daemon_with_a_new_store_does_not_vouch_for_the_quorum(lab, primary, trio):
+def test_a_daemon_with_a_new_store_does_not_count_towards_the_quorum(lab, primary, trio):
     a, b, c = trio
     standby = primary.standby(primary_conninfo=a.conninfo, synchronous_standby_names=QUORUM)
     a.stop()
@@ -309,15 +309,15 @@ def test_promote_waits_out_a_segment_that_the_standby_is_replacing(lab, primary,
     primary.kill()
     pmwal.wait_for_state("connecting")
     standby.wait_for_replay(pmwal.lsn("durable"))
-    link = lab.proxy(standby)
-    link.stall_before(b"pg_ls_waldir", skip=1)
+    proxy = lab.proxy(standby)
+    proxy.stall_before(b"pg_ls_waldir", skip=1)
     away = segment.rename(segment.with_name("away"))
-    arguments = ["promote", "-c", pmwal.config_path, "--standby", link.conninfo]
+    arguments = ["promote", "-c", pmwal.config_path, "--standby", proxy.conninfo]
     command = lab.spawn("promote", pmwal.program, *arguments)
-    wait_until(lambda: link.stalled or command.poll() is not None, "a second look")
+    wait_until(lambda: proxy.stalled or command.poll() is not None, "a second look")
 
     away.rename(segment)
-    link.resume()
+    proxy.resume()
     assert command.wait() == 0 and "compared" not in lab.logs()["promote.log"]
 
 

@@ -56,7 +56,9 @@ def test_files_arrive_plain_in_order_and_once_across_restarts(lab, primary, dest
         assert (destination.directory / name).read_bytes() == primary.wal_file(name).read_bytes()
 
 
-def test_a_failover_forwards_the_history_and_the_old_timelines_tail(lab, primary, destination):
+def test_a_failover_forwards_the_history_and_the_old_timelines_partial_segment(
+    lab, primary, destination
+):
     standby = primary.standby()
     pmwal = lab.pmwal(primary, forward_command=destination.command)
     pmwal.wait_for_streaming()
@@ -66,8 +68,8 @@ def test_a_failover_forwards_the_history_and_the_old_timelines_tail(lab, primary
     standby.promote()
     pmwal.configure(primary_conninfo=standby.conninfo).start().wait_for_streaming(timeline=2)
     first = finish_segment(pmwal, standby)
-    tail = f"00000001{first[8:]}.partial"
-    wait_until(lambda: {first, tail} <= set(destination.names()), "both timelines' files")
+    partial = f"00000001{first[8:]}.partial"
+    wait_until(lambda: {first, partial} <= set(destination.names()), "both timelines' files")
     assert destination.names().index("00000002.history") < destination.names().index(first)
 
 

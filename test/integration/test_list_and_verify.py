@@ -72,8 +72,8 @@ def test_segments_that_never_arrived_or_were_deleted_are_gaps(lab, primary):
     assert faults(archive) == {names[1]: "gap", names[4]: "missing"}
 
 
-def test_gaps_follow_the_lineage(lab, primary):
-    """The old timeline goes on beyond the fork, and that does not fill a gap in the new one."""
+def test_gaps_follow_the_timeline_history(lab, primary):
+    """The old timeline goes on beyond the switchpoint, and that does not fill a gap in the new one."""
     archive = lab.pmwal()
     standby = primary.standby(wal_keep_size="1GB")
     shared = primary.switch_wal()
@@ -86,9 +86,9 @@ def test_gaps_follow_the_lineage(lab, primary):
 
     report = listing(archive)
     [gap] = report["gaps"]
-    fork = standby.wal_file("00000002.history").read_text().split()[1]
-    assert report["timelines"][1] == {"timeline": 2, "parent": 1, "fork_lsn": fork}
-    assert (gap["first_file"], gap["from_lsn"]) == (new[0], fork)
+    switchpoint = standby.wal_file("00000002.history").read_text().split()[1]
+    assert report["timelines"][1] == {"timeline": 2, "parent": 1, "fork_lsn": switchpoint}
+    assert (gap["first_file"], gap["from_lsn"]) == (new[0], switchpoint)
 
     archive.push(standby.wal_file(new[0]))
     assert listing(archive)["gaps"] == [] and faults(archive) == {}
@@ -116,10 +116,10 @@ def test_a_gap_that_the_operator_accepted_is_shown_but_is_no_fault(lab, primary)
     assert faults(pmwal) == {}
 
     # The recovery guide's way to restore up to a gap.
-    fetched, tail = lab.directory("fetched"), gap["first_file"]
-    assert pmwal.try_get(tail).returncode == 200
-    pmwal.command("archive-get", f"{tail}.partial", fetched / tail)
-    for name in (path.name for path in pmwal.directory.glob("0*") if path.name < tail):
+    fetched, last = lab.directory("fetched"), gap["first_file"]
+    assert pmwal.try_get(last).returncode == 200
+    pmwal.command("archive-get", f"{last}.partial", fetched / last)
+    for name in (path.name for path in pmwal.directory.glob("0*") if path.name < last):
         pmwal.command("archive-get", name, fetched / name)
     assert backup.restore(f"cp {fetched}/%f %p").notes() == ["before the gap"]
 

@@ -30,17 +30,17 @@ def standby_with_recycled_segments(primary, conninfo):
 
 def test_a_standby_that_got_a_switch_without_its_padding_has_not_diverged(lab, primary, pmwal):
     backup = primary.base_backup()
-    link = lab.proxy(primary)
-    standby = standby_with_recycled_segments(primary, link.conninfo)
+    proxy = lab.proxy(primary)
+    standby = standby_with_recycled_segments(primary, proxy.conninfo)
     primary.commit("shared")
     standby.wait_for_replay(primary.flush_lsn())
-    link.stall_after(MIB // 2)
+    proxy.stall_after(MIB // 2)
     name = primary.switch_wal()
     standby.wait_for_replay(primary.flush_lsn() // MIB * MIB)
     assert any(standby.wal_file(name).read_bytes()[-MIB // 4 :])
     primary.commit("abandoned")
     primary.kill()
-    link.cut()
+    proxy.cut()
 
     pmwal.restart(primary_conninfo=standby.promote().conninfo).wait_for_streaming(timeline=2)
     standby.make_synchronous()
@@ -182,17 +182,19 @@ def test_no_acknowledgement_passes_the_point_where_the_server_leaves_a_timeline(
     primary.require_standby("")
     primary.write_wal(2 * MIB)
     primary.switch_wal()
-    fork = parse_lsn(primary.value("SELECT pg_create_restore_point('fork')"))
+    switchpoint = parse_lsn(primary.value("SELECT pg_create_restore_point('switchpoint')"))
     primary.write_wal(MIB * 3 // 4)
     promote_again(primary).stop()
     backup.restore(
-        f"cp {primary.wal_file('%f')} %p", recovery_target_name="fork", wal_keep_size="1GB"
+        f"cp {primary.wal_file('%f')} %p", recovery_target_name="switchpoint", wal_keep_size="1GB"
     )
     assert backup.timeline() == 3
 
     slow = lab.proxy(backup)
     slow.bytes_per_second = 4 * MIB
-    pmwal.configure(primary_conninfo=slow.conninfo).start("-E", format_lsn(fork + 1), wait=False)
+    pmwal.configure(primary_conninfo=slow.conninfo).start(
+        "-E", format_lsn(switchpoint + 1), wait=False
+    )
     assert pmwal.wait_for_exit() == 0 and pmwal.status()["timeline"] == 1
     backup.wait_for("SELECT NOT active FROM pg_replication_slots")
-    assert parse_lsn(backup.value("SELECT restart_lsn FROM pg_replication_slots")) <= fork
+    assert parse_lsn(backup.value("SELECT restart_lsn FROM pg_replication_slots")) <= switchpoint

@@ -28,8 +28,8 @@ def full_segment(primary):
     return primary.wal_file(primary.segment_name(primary.flush_lsn() - MIB))
 
 
-def rival_segment(primary):
-    """The current segment, as a twin of the primary finishes it with other records."""
+def conflicting_segment(primary):
+    """The current segment, as a clone of the primary finishes it with other records."""
     primary.stop()
     twin = primary.copy("twin").start()
     twin.commit("the twin's")
@@ -97,11 +97,11 @@ def test_a_push_of_what_is_stored_writes_no_second_copy(primary, pmwal):
 
 
 def test_a_push_does_not_wait_for_the_stream(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link, primary_timeout="1h")
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy, primary_timeout="1h")
     primary.commit()
     start = catch_up(pmwal, primary)
-    link.stall()
+    proxy.stall()
     primary.write_wal(2 * MIB)
     names = [primary.segment_name(start), primary.segment_name(start + MIB)]
 
@@ -110,7 +110,7 @@ def test_a_push_does_not_wait_for_the_stream(lab, primary):
         same = pmwal.get(name) == primary.wal_file(name).read_bytes()
         assert same
 
-    link.resume()
+    proxy.resume()
     primary.commit()
     assert_same_wal(pmwal, primary, start)
     assert pmwal.set_aside() == []
@@ -171,41 +171,41 @@ def test_a_standby_with_archive_mode_always_does_no_harm(primary, pmwal):
 @pytest.mark.parametrize("where", ["ring", "archive"])
 def test_other_records_under_an_acknowledged_name_are_set_aside(primary, pmwal, where):
     backup = primary.base_backup()
-    rival = rival_segment(primary)
+    conflicting = conflicting_segment(primary)
     primary.commit("acknowledged")
-    assert primary.segment_name(primary.flush_lsn()) == rival.name
+    assert primary.segment_name(primary.flush_lsn()) == conflicting.name
     if where == "archive":
         finish_segment(pmwal, primary)
 
     for _ in range(2):
-        result = pmwal.push(rival, check=False)
+        result = pmwal.push(conflicting, check=False)
         assert result.returncode == 1 and "set-aside" in result.stderr
-    same = [path.read_bytes() for path in pmwal.set_aside()] == [rival.read_bytes()]
+    same = [path.read_bytes() for path in pmwal.set_aside()] == [conflicting.read_bytes()]
     assert same, "one copy, however often the archiver retries"
     assert restored_notes(backup, pmwal) == ["acknowledged"]
 
 
-def test_acknowledged_records_replace_a_rival_that_was_pushed_first(lab, primary, pmwal):
+def test_acknowledged_records_replace_a_conflicting_copy_that_was_pushed_first(lab, primary, pmwal):
     backup = primary.base_backup()
-    rival = rival_segment(primary)
+    conflicting = conflicting_segment(primary)
     catch_up(pmwal, primary)
-    pmwal.push(rival, check=False)
+    pmwal.push(conflicting, check=False)
 
     primary.commit("acknowledged")
     assert restored_notes(backup, pmwal) == ["acknowledged"]
     primary.switch_wal()
-    system.wait_until(pmwal.set_aside, "the rival to be set aside")
+    system.wait_until(pmwal.set_aside, "the conflicting copy to be set aside")
     assert restored_notes(backup, pmwal) == ["acknowledged"]
 
 
-def test_between_two_pushed_rivals_the_first_stays(primary, archive):
+def test_between_two_conflicting_pushes_the_first_stays(primary, archive):
     primary.switch_wal()
-    rival = rival_segment(primary)
+    conflicting = conflicting_segment(primary)
     first = primary.wal_file(primary.switch_wal())
     archive.push(first)
 
-    assert archive.push(rival, check=False).returncode == 1
-    same = archive.get(rival.name) == first.read_bytes()
+    assert archive.push(conflicting, check=False).returncode == 1
+    same = archive.get(conflicting.name) == first.read_bytes()
     assert same and len(archive.set_aside()) == 1
 
 

@@ -115,13 +115,13 @@ def test_no_loop_exits_when_the_connection_is_lost(primary, idle):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=lambda how: how.name)
 def test_a_signal_stops_it_cleanly_whatever_it_is_waiting_for(lab, primary, how):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link, primary_timeout="1h")
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy, primary_timeout="1h")
     pmwal.stop(how)
     assert "unexpected EOF" not in primary.log
 
-    link.stall()
-    connections = link.connections
+    proxy.stall()
+    connections = proxy.connections
     pmwal.start()
-    wait_until(lambda: link.connections > connections, "a connection that hangs")
+    wait_until(lambda: proxy.connections > connections, "a connection that hangs")
     pmwal.stop(how)

@@ -227,7 +227,7 @@ def test_pg_rewind_fetches_what_the_old_primary_has_recycled(lab):
     standby = primary.standby(wal_log_hints=True, wal_keep_size="1GB")
     primary.commit("shared")
     standby.wait_for_replay(primary.flush_lsn())
-    fork = primary.segment_name(primary.flush_lsn())
+    switch_segment = primary.segment_name(primary.flush_lsn())
     standby.promote().commit("new")
     standby.sql("CHECKPOINT")
 
@@ -236,7 +236,7 @@ def test_pg_rewind_fetches_what_the_old_primary_has_recycled(lab):
     primary.commit("rewound")
     primary.sql("CHECKPOINT")
     primary.configure(restore_command=pmwal.restore_command()).stop()
-    assert not primary.wal_file(fork).exists()
+    assert not primary.wal_file(switch_segment).exists()
 
     source = f"--source-server={standby.conninfo}"
     primary.tool("pg_rewind", "--restore-target-wal", "--no-sync", "-D", primary.data, source)

@@ -16,7 +16,7 @@ def stored(pmwal):
 
 
 def aged_archive(lab, primary, hours, **settings):
-    """A store that has taken over one segment of each age."""
+    """A store that has imported one segment of each age."""
     directory = lab.directory("wal")
     names = [primary.switch_wal() for _ in hours]
     for name, age in zip(names, hours, strict=True):

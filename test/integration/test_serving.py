@@ -142,7 +142,7 @@ def test_a_standby_ahead_of_the_stream_waits_in_one_connection(lab, primary):
     assert pmwal.log.count("streams from") == 1
 
 
-def test_an_archive_without_a_stream_feeds_a_standby_with_each_push(lab, primary):
+def test_an_archive_without_a_stream_streams_each_push_to_a_standby(lab, primary):
     archive = lab.pmwal()
     with pytest.raises(ServerError, match="57P03"):
         Wire(archive).login().row("IDENTIFY_SYSTEM")
@@ -156,20 +156,20 @@ def test_an_archive_without_a_stream_feeds_a_standby_with_each_push(lab, primary
     assert standby.notes() == ["pushed"]
 
 
-@pytest.mark.parametrize("stray", [True, False])
-def test_a_pushed_timeline_is_served_only_if_it_has_all_that_was_streamed(primary, pmwal, stray):
+@pytest.mark.parametrize("foreign", [True, False])
+def test_a_pushed_timeline_is_served_only_if_it_has_all_that_was_streamed(primary, pmwal, foreign):
     clone = primary.standby("clone", wal_keep_size="1GB")
     primary.wait_for("SELECT count(*) = 2 FROM pg_stat_replication WHERE state = 'streaming'")
-    if stray:
+    if foreign:
         clone.promote()
     primary.commit()
     primary.stop()
     pmwal.wait_for_state("connecting")
-    if not stray:
+    if not foreign:
         clone.promote()
     for name in ("00000002.history", clone.switch_wal()):
         pmwal.push(clone.wal_file(name))
-    assert Wire(pmwal).login().row("IDENTIFY_SYSTEM")[1] == ("1" if stray else "2")
+    assert Wire(pmwal).login().row("IDENTIFY_SYSTEM")[1] == ("1" if foreign else "2")
 
 
 def test_a_consumer_gets_no_part_of_a_record_that_is_not_yet_checked(lab, primary):

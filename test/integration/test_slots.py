@@ -33,8 +33,8 @@ def lose_wal(primary, how):
 
 def test_a_slot_that_is_held_is_waited_for_and_its_holder_named(lab, primary):
     primary.sql("SELECT pg_create_physical_replication_slot('pmwal', true)")
-    arguments = ["-d", primary.conninfo, "-S", "pmwal", "-D", lab.directory("rival")]
-    rival = lab.spawn("rival", primary.bindir / "pg_receivewal", *arguments)
+    arguments = ["-d", primary.conninfo, "-S", "pmwal", "-D", lab.directory("holder")]
+    receiver = lab.spawn("holder", primary.bindir / "pg_receivewal", *arguments)
     holder = primary.wait_for("SELECT active_pid FROM pg_replication_slots")
 
     pmwal = lab.pmwal(primary)
@@ -45,7 +45,7 @@ def test_a_slot_that_is_held_is_waited_for_and_its_holder_named(lab, primary):
     )
     assert pmwal.status()["counters"]["received_bytes"] == 0
 
-    rival.kill()
+    receiver.kill()
     pmwal.wait_for_streaming()
     assert primary.value("SELECT active FROM pg_replication_slots")
 
@@ -68,17 +68,17 @@ def test_the_slot_advances_so_that_the_primary_can_recycle_wal(primary, pmwal):
 
 @pytest.mark.parametrize("how", ["dropped", "invalidated"])
 def test_removed_wal_is_no_gap_if_archive_push_supplied_it(lab, primary, how):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link)
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy)
     primary.configure(archive_mode=True, archive_command=pmwal.archive_command()).restart()
     backup = primary.base_backup()
     primary.commit("before")
 
-    link.cut()
+    proxy.cut()
     primary.begin_commit("only pushed")
     primary.wait_for("SELECT true FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
     lose_wal(primary, how)
-    link.target_port = primary.port
+    proxy.target_port = primary.port
 
     primary.commit("after")
     assert primary.value("SELECT active FROM pg_replication_slots WHERE slot_name = 'pmwal'")
@@ -175,7 +175,7 @@ def test_skip_gap_passes_a_hole_in_the_middle_of_the_servers_wal(primary, pmwal)
     assert_same_wal(pmwal, primary, hole + MIB)
 
 
-def test_the_ways_out_pass_over_a_deposed_primary_that_still_answers(primary, pmwal):
+def test_admin_commands_pass_over_a_deposed_primary_that_still_answers(primary, pmwal):
     successor = primary.standby()
     successor.wait_for_replay(primary.flush_lsn())
     hosts = f"host=127.0.0.1,127.0.0.1 port={primary.port},{successor.port} user=postgres"

@@ -74,8 +74,8 @@ def test_a_commit_just_before_a_record_that_never_ends_is_restored(primary, pmwa
 
 
 def test_nothing_is_cleared_to_be_fetched_again_at_any_step_of_a_reconnection(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link)
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy)
     backup = primary.base_backup()
     primary.write_wal(300_000)
     primary.commit("acknowledged")
@@ -83,23 +83,23 @@ def test_nothing_is_cleared_to_be_fetched_again_at_any_step_of_a_reconnection(la
     name = primary.segment_name(end)
     acknowledged = pmwal.get(name)[: end % MIB]
 
-    link.stall_after(0)
-    link.drop()
+    proxy.stall_after(0)
+    proxy.drop()
     pmwal.stop()
-    before = link.delivered
-    link.resume()
+    before = proxy.delivered
+    proxy.resume()
     pmwal.start().wait_for_streaming()
     primary.wait_for_synchronous()
-    handshake = link.delivered - before
+    handshake = proxy.delivered - before
     pmwal.stop()
 
     for size in (handshake // 4, handshake // 2, handshake * 3 // 4, handshake - 200):
-        goal = link.delivered + size
-        link.stall_after(size)
+        goal = proxy.delivered + size
+        proxy.stall_after(size)
         pmwal.start()
-        wait_until(lambda goal=goal: link.delivered == goal, "part of the handshake")
+        wait_until(lambda goal=goal: proxy.delivered == goal, "part of the handshake")
         pmwal.kill()
-        link.drop()
+        proxy.drop()
         intact = pmwal.get(name).startswith(acknowledged)
         assert intact
     primary.kill()

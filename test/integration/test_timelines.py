@@ -31,7 +31,7 @@ def detach(standby, primary):
     standby.configure(primary_conninfo=None).start()
 
 
-def fork_of(server):
+def switchpoint_of(server):
     history = server.wal_file(f"{server.timeline():08X}.history").read_text()
     return parse_lsn(history.strip().splitlines()[-1].split()[1])
 
@@ -51,12 +51,12 @@ def test_after_a_failover_pmwal_is_the_synchronous_standby_again(lab, primary):
     # This segment begins with the old timeline's pages.
     first = finish_segment(pmwal, standby)
     assert pmwal.get(first)[4] == 1 and first.startswith("00000002")
-    assert_same_wal(pmwal, standby, fork_of(standby))
+    assert_same_wal(pmwal, standby, switchpoint_of(standby))
     pmwal.command("verify")
 
 
 @pytest.mark.parametrize("where", ["page end", "segment end", "after a switch", "inside a record"])
-def test_a_timeline_can_fork_anywhere(lab, primary, where):
+def test_a_timeline_can_switch_anywhere(lab, primary, where):
     standby = standby_of(primary)
     pmwal = lab.synchronous_pmwal(primary, via=any_of(primary, standby))
     backup = primary.base_backup()
@@ -81,7 +81,7 @@ def test_a_timeline_can_fork_anywhere(lab, primary, where):
     standby.commit("after")
     assert restored_notes(backup, pmwal) == ["before", "after"]
     standby.write_wal(3 * MIB)
-    assert_same_wal(pmwal.restart(), standby, fork_of(standby))
+    assert_same_wal(pmwal.restart(), standby, switchpoint_of(standby))
     pmwal.command("verify")
 
 
@@ -96,14 +96,14 @@ def test_the_server_that_pmwal_streams_from_can_be_promoted_under_it(lab, primar
     assert restored_notes(backup, pmwal) == ["before", "after"]
 
 
-@pytest.mark.parametrize("tail", [1000, 10 * MIB], ids=["in the ring", "in the archive"])
-def test_an_abandoned_tail_is_kept_and_warned_of(lab, primary, tail):
+@pytest.mark.parametrize("abandoned", [1000, 10 * MIB], ids=["in the ring", "in the archive"])
+def test_abandoned_wal_is_kept_and_warned_of(lab, primary, abandoned):
     standby = standby_of(primary)
     pmwal = lab.synchronous_pmwal(primary, via=any_of(primary, standby))
     backup = primary.base_backup()
     primary.commit("shared")
     detach(standby, primary)
-    primary.write_wal(tail)
+    primary.write_wal(abandoned)
     primary.commit("abandoned")
     primary.kill()
 
@@ -152,7 +152,7 @@ def test_pmwal_can_first_attach_on_timeline_3(lab, primary):
     assert restored_notes(backup, pmwal) == ["third"]
 
 
-def test_a_restore_stops_at_the_fork_when_only_the_history_file_has_arrived(primary, pmwal):
+def test_a_restore_stops_at_the_switchpoint_when_only_the_history_file_has_arrived(primary, pmwal):
     standby = standby_of(primary)
     backup = primary.base_backup()
     primary.commit("shared")
@@ -162,15 +162,15 @@ def test_a_restore_stops_at_the_fork_when_only_the_history_file_has_arrived(prim
     pmwal.wait_for_state("connecting")
 
     pmwal.push(standby.promote().wal_file("00000002.history"))
-    fork = fork_of(standby)
-    name = standby.segment_name(fork, timeline=2)
+    switchpoint = switchpoint_of(standby)
+    name = standby.segment_name(switchpoint, timeline=2)
     served, real = pmwal.get(name), standby.wal_file(name).read_bytes()
-    same = served == real[: fork % MIB].ljust(MIB, b"\0")
+    same = served == real[: switchpoint % MIB].ljust(MIB, b"\0")
     assert same
     assert restored_notes(backup, pmwal) == ["shared"]
 
 
-def test_a_stray_clone_cannot_redirect_restores(primary, pmwal):
+def test_a_clones_foreign_timeline_cannot_redirect_restores(primary, pmwal):
     backup = primary.base_backup()
     clone = primary.standby("clone", wal_keep_size="1GB")
     primary.commit("shared")
@@ -185,20 +185,20 @@ def test_a_stray_clone_cannot_redirect_restores(primary, pmwal):
     assert restored_notes(backup, pmwal) == ["shared", "the primary's"]
 
 
-def test_what_a_stray_clone_pushed_during_an_outage_is_set_aside_afterwards(lab, primary):
-    link = lab.proxy(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=link)
+def test_what_a_clone_pushed_during_an_outage_is_set_aside_afterwards(lab, primary):
+    proxy = lab.proxy(primary)
+    pmwal = lab.synchronous_pmwal(primary, via=proxy)
     backup = primary.base_backup()
     clone = primary.standby("clone", wal_keep_size="1GB")
     primary.commit("shared")
     clone.wait_for_replay(primary.flush_lsn())
     clone.promote().commit("the clone's")
 
-    link.cut()
+    proxy.cut()
     pmwal.wait_for_state("connecting")
     for name in ("00000002.history", clone.switch_wal()):
         pmwal.push(clone.wal_file(name))
-    link.target_port = primary.port
+    proxy.target_port = primary.port
 
     primary.commit("the primary's")
     assert len(pmwal.set_aside()) == 2 and "set aside" in pmwal.status()["warnings"][0]

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.versions
 
 
 class Sample:
-    """A stopped server's WAL from a segment's start, for both judges to read."""
+    """A stopped server's WAL from a segment's start, for the validator and pg_waldump to read."""
 
     def __init__(self, server, start, timeline=1):
         end = server.flush_lsn()
@@ -25,8 +25,8 @@ class Sample:
         self.wal = b"".join(server.wal_file(name).read_bytes() for name in self.names)
         self.directory = server.lab.directory("sample")
 
-    def marks(self, wal, piece):
-        """Each move of the validator's mark: (bytes fed, the mark's end, its record's start)."""
+    def record_ends(self, wal, piece):
+        """Each record that the validator accepts: (bytes fed, its end, its start)."""
         path = self.directory / "wal"
         path.write_bytes(wal)
         command = [BUILD / "test" / "check_wal", self.timeline, self.start, piece, path]
@@ -34,7 +34,7 @@ class Sample:
         return [tuple(map(int, line.split())) for line in output.splitlines()]
 
     def validator_records(self, wal, piece=8):
-        return [start for _, _, start in self.marks(wal, piece) if start]
+        return [start for _, _, start in self.record_ends(wal, piece) if start]
 
     def waldump(self, wal):
         for index, name in enumerate(self.names):
@@ -74,10 +74,10 @@ def test_both_find_the_same_records(sample):
     assert len(records) > 200
     assert sample.validator_records(sample.wal) == records
 
-    marks = sample.marks(sample.wal, piece=1)
-    assert all(fed == end for fed, end, _ in marks), "a record counts with its last byte"
+    record_ends = sample.record_ends(sample.wal, piece=1)
+    assert all(fed == end for fed, end, _ in record_ends), "a record counts with its last byte"
     for piece in (7, PAGE, PAGE + 1, 16 * PAGE):
-        assert sample.marks(sample.wal, piece)[-1][1:] == marks[-1][1:]
+        assert sample.record_ends(sample.wal, piece)[-1][1:] == record_ends[-1][1:]
 
 
 def test_both_stop_at_the_same_record_wherever_wal_is_cut(sample):
@@ -129,10 +129,10 @@ def test_both_skip_a_record_that_crash_recovery_overwrote(primary):
 
 def test_both_read_a_segment_that_changes_timeline(primary):
     standby = primary.standby(wal_keep_size="1GB")
-    fork = primary.write_wal(5 * PAGE)
-    standby.wait_for_replay(fork)
+    switchpoint = primary.write_wal(5 * PAGE)
+    standby.wait_for_replay(switchpoint)
     standby.promote().write_wal(5 * PAGE)
 
-    sample = Sample(standby, fork, timeline=2)
+    sample = Sample(standby, switchpoint, timeline=2)
     assert "END_OF_RECOVERY" in sample.waldump(sample.wal)
     sample.assert_agreement(sample.wal)

@@ -1,4 +1,4 @@
-"""Pointed at pg_receivewal's directory, pmwal checks it, takes it over and resumes."""
+"""Pointed at pg_receivewal's directory, pmwal checks it, imports it and resumes."""
 
 import gzip
 import signal
@@ -92,18 +92,18 @@ def test_another_clusters_directory_is_not_continued(lab, primary):
     assert str(primary.system_id()) in pmwal.wait_for_state("refused")["problems"][0]
 
 
-def test_stray_files_are_left_alone(lab, primary):
+def test_unrelated_files_are_left_alone(lab, primary):
     directory = lab.directory("wal")
     system.make_directory(directory / "lost+found").chmod(0)
-    strays = ["README", ".notes.swp", "000000010000000000000001~", "00000002.history.bak"]
-    for name in strays:
+    unrelated = ["README", ".notes.swp", "000000010000000000000001~", "00000002.history.bak"]
+    for name in unrelated:
         system.write_file(directory / name, name)
 
     pmwal = lab.synchronous_pmwal(primary, archive_dir=directory)
     pmwal.command("archive-cleanup", finish_segment(pmwal, primary))
     pmwal.restart().command("verify")
     assert pmwal.wait_for_streaming()["problems"] == []
-    assert [(directory / name).read_text() for name in strays] == strays
+    assert [(directory / name).read_text() for name in unrelated] == unrelated
     (directory / "lost+found").chmod(0o700)
 
 
@@ -118,11 +118,11 @@ def test_a_short_partial_file_is_completed(lab, primary):
 
 
 @pytest.mark.parametrize("call", ["rename", "fdatasync"])
-def test_a_takeover_may_be_killed_at_any_step(lab, primary, call):
+def test_an_import_may_be_killed_at_any_step(lab, primary, call):
     old = Predecessor(lab, primary, "-Z", "5").stop(signal.SIGKILL)
     primary.kill()
-    tail = next(old.directory.glob("*.partial")).name[:24]
-    whole = primary.wal_file(tail).read_bytes()
+    last = next(old.directory.glob("*.partial")).name[:24]
+    whole = primary.wal_file(last).read_bytes()
 
     def killed_at(step):
         directory = lab.root / f"killed-{step}"
@@ -135,8 +135,8 @@ def test_a_takeover_may_be_killed_at_any_step(lab, primary, call):
         pmwal.kill()
 
         pmwal.start().command("verify")
-        assert b"partial segment" in pmwal.get(tail)
-        assert whole.startswith(pmwal.get(tail).rstrip(b"\0"))
+        assert b"partial segment" in pmwal.get(last)
+        assert whole.startswith(pmwal.get(last).rstrip(b"\0"))
         pmwal.stop()
         return killed
 

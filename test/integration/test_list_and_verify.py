@@ -73,7 +73,7 @@ def test_segments_that_never_arrived_or_were_deleted_are_gaps(lab, primary):
 
 
 def test_gaps_follow_the_timeline_history(lab, primary):
-    """The old timeline goes on beyond the switchpoint, and that does not fill a gap in the new one."""
+    """WAL of the old timeline beyond the switchpoint does not fill a gap in the new one."""
     archive = lab.pmwal()
     standby = primary.standby(wal_keep_size="1GB")
     shared = primary.switch_wal()

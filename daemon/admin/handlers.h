@@ -18,8 +18,10 @@ bool handle_list(const struct call *call, struct error *err);
 bool handle_verify(const struct call *call, struct error *err);
 bool handle_cleanup(const struct call *call, struct error *err);
 
-/* handle_stream.c */
+/* handle_skip_gap.c */
 bool handle_skip_gap(const struct call *call, struct error *err);
+
+/* handle_stream.c */
 bool handle_retire(const struct call *call, struct error *err);
 bool handle_fence(const struct call *call, struct error *err);
 bool handle_unfence(const struct call *call, struct error *err);

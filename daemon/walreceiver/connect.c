@@ -113,7 +113,7 @@ static bool explain_refusal(struct connection *conn, struct error *err)
     const char *text = PQerrorMessage(conn->pg);
     size_t i = 0;
     conn->needs_password = PQconnectionNeedsPassword(conn->pg);
-    connection_fail(err, "could not connect to the primary", text);
+    fail_libpq(err, "could not connect to the primary", text);
     while (!strstr(text, hints[i][0]))
         i++;
     return with_hint(err, "%s", hints[i][1]);
@@ -123,7 +123,7 @@ static void log_notice(void *context, const char *text)
 {
     struct error notice;
     (void)context;
-    connection_fail(&notice, "the primary says", text);
+    fail_libpq(&notice, "the primary says", text);
     log_report(LEVEL_INFO, &notice);
 }
 

@@ -1,7 +1,6 @@
 /* Commands on an open link. dial.c opens it. */
 #include "walreceiver/connection.h"
 
-#include <ctype.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -17,24 +16,23 @@ void connection_free_result(PGresult **result)
     PQclear(TAKE(*result));
 }
 
-bool connection_fail(struct error *err, const char *prefix, const char *text)
+bool fail_libpq(struct error *err, const char *action, const char *libpq_message)
 {
     char line[sizeof(err->message)];
     size_t length = 0;
-    for (; *text && length + 1 < sizeof(line); text++) {
-        if (!isspace((unsigned char)*text))
-            line[length++] = *text;
-        else if (text[1] && !isspace((unsigned char)text[1]))
-            line[length++] = ' ';
+    for (const char *c = libpq_message; *c && length + 1 < sizeof(line); c++) {
+        bool blank = strchr(" \t\n", *c) != NULL;
+        if (!blank || (length > 0 && line[length - 1] != ' '))
+            line[length++] = blank ? ' ' : *c;
     }
-    line[length] = '\0';
-    return fail_as(err, ERROR_UNREACHABLE, "%s: %s", prefix, line);
+    line[length - (length > 0 && line[length - 1] == ' ')] = '\0';
+    return fail_as(err, ERROR_UNREACHABLE, "%s: %s", action, line);
 }
 
 bool connection_lost(struct connection *conn, struct error *err)
 {
-    return connection_fail(err, path_format("lost the connection to %s", conn->server).text,
-                           PQerrorMessage(conn->pg));
+    return fail_libpq(err, path_format("lost the connection to %s", conn->server).text,
+                      PQerrorMessage(conn->pg));
 }
 
 bool connection_failed_with(const struct connection *conn, const char *sqlstate)
@@ -112,7 +110,7 @@ bool connection_result(struct connection *conn, PGresult **taken_result, struct 
     if (!sqlstate || !message)
         return connection_lost(conn, err);
     snprintf(conn->sqlstate, sizeof(conn->sqlstate), "%s", sqlstate);
-    connection_fail(err, path_format("%s says", conn->server).text, message);
+    fail_libpq(err, path_format("%s says", conn->server).text, message);
     if (connection_failed_with(conn, SQLSTATE_IN_USE))
         hint = "pmwal waits for the slot. If another receiver owns it, give each its own slot.";
     if (hint)

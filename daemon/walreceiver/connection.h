@@ -63,8 +63,8 @@ bool connection_end_copy(struct connection *conn, struct error *err);
 /* Whether TLS has read bytes that libpq has not taken. The socket does not show those. */
 bool connection_has_buffered(const struct connection *conn);
 bool connection_failed_with(const struct connection *conn, const char *sqlstate);
-/* Puts libpq's text on one line after the prefix. */
-bool connection_fail(struct error *err, const char *prefix, const char *text);
+/* Fails as ERROR_UNREACHABLE, with the action and what libpq says, on one line. */
+bool fail_libpq(struct error *err, const char *action, const char *libpq_message);
 /* Fails with what libpq says of the connection. */
 bool connection_lost(struct connection *conn, struct error *err);
 void connection_free_result(PGresult **result);

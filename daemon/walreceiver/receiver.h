@@ -69,8 +69,22 @@ void receiver_set_feedback(struct receiver *receiver, struct feedback feedback);
 void receiver_pause(struct receiver *receiver);
 void receiver_resume(struct receiver *receiver);
 
-/* Accepts the gap or the damage that it has reported, and gives the positions that are missing. */
-bool receiver_skip_gap(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error *err);
+enum gap_kind {
+    GAP_AT_PRIMARY, /* the primary has removed WAL that the store never had */
+    GAP_IN_RING,    /* the ring's lost range: WAL that was acknowledged, and then found damaged */
+};
+
+struct receiver_gap {
+    enum gap_kind kind;
+    uint32_t timeline; /* the store's, on which the missing WAL begins */
+    lsn_t from;
+    lsn_t to;
+};
+
+/* Says which missing WAL blocks the receiver and, unless dry_run is set, gives it up.
+ * ERROR_ABSENT if there is none. */
+bool receiver_skip_gap(struct receiver *receiver, bool dry_run, struct receiver_gap *gap,
+                       struct error *err);
 /* Closes the store, and drops the slot if the primary of this cluster can be reached. If it cannot,
  * that is no failure: dropped is false, and err says why. */
 bool receiver_retire(struct receiver *receiver, bool *dropped, struct error *err);

@@ -40,7 +40,8 @@ static bool open_latest(struct store *store, const struct settings *settings,
     return true;
 }
 
-static bool skip_to_oldest(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error *err)
+static bool skip_to_oldest(struct receiver *receiver, bool dry_run, struct receiver_gap *gap,
+                           struct error *err)
 {
     struct store *store = receiver->daemon->store;
     AUTO_CONNECTION struct connection conn = CONNECTION_INIT;
@@ -53,11 +54,12 @@ static bool skip_to_oldest(struct receiver *receiver, lsn_t *from, lsn_t *to, st
     if (!open_latest(store, &settings, &receiver->options.overrides, &conn, &server, err))
         return false;
     if (!join_plan(store, &conn, &server, &end, &plan, &setback) ||
-        !join_histories(store, &conn, &server, &setback)) {
+        (!dry_run && !join_histories(store, &conn, &server, &setback))) {
         *err = setback.err;
         return false;
     }
-    *from = end.resume;
+    *gap = (struct receiver_gap){GAP_AT_PRIMARY, end.timeline, end.resume, 0};
+    lsn_t *to = &gap->to;
     if (!survey_oldest(&conn, &server, to, err) ||
         (end.timeline != 0 && *to <= end.resume &&
          !survey_past_hole(&conn, &server, end.resume, to, err)))
@@ -65,11 +67,13 @@ static bool skip_to_oldest(struct receiver *receiver, lsn_t *from, lsn_t *to, st
     if (end.timeline == 0 || *to <= end.resume)
         return fail_as(err, ERROR_ABSENT,
                        "there is no gap to skip: %s has all the WAL that pmwal needs", conn.server);
-    return store_skip_gap(store, wal_history_file_timeline(&server.history, &server.cluster, *to),
+    return dry_run ||
+           store_skip_gap(store, wal_history_file_timeline(&server.history, &server.cluster, *to),
                           *to, err);
 }
 
-static bool skip(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error *err)
+static bool skip(struct receiver *receiver, bool dry_run, struct receiver_gap *gap,
+                 struct error *err)
 {
     struct store *store = receiver->daemon->store;
     struct receiver_status status;
@@ -79,25 +83,25 @@ static bool skip(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error
         return false;
     /* Among several hosts, the state may be that of one which was tried after the gap was met. */
     if (status.state == RECEIVER_GAP || (receiver->met_gap && end.lost_end == 0))
-        return skip_to_oldest(receiver, from, to, err);
-    *from = end.last.end;
-    *to = end.lost_end;
-    return end.lost_end != 0 ? store_skip_gap(store, 0, 0, err)
+        return skip_to_oldest(receiver, dry_run, gap, err);
+    *gap = (struct receiver_gap){GAP_IN_RING, end.timeline, end.last.end, end.lost_end};
+    return end.lost_end != 0 ? dry_run || store_skip_gap(store, 0, 0, err)
                              : fail_as(err, ERROR_ABSENT, "there is no gap to skip");
 }
 
-bool receiver_skip_gap(struct receiver *receiver, lsn_t *from, lsn_t *to, struct error *err)
+bool receiver_skip_gap(struct receiver *receiver, bool dry_run, struct receiver_gap *gap,
+                       struct error *err)
 {
     struct receiver_status status;
     receiver_status(receiver, &status);
     if (status.state == RECEIVER_STREAMING)
         return fail_as(err, ERROR_ABSENT, "there is no gap to skip: pmwal is streaming");
     receiver_pause(receiver);
-    bool skipped = skip(receiver, from, to, err);
+    bool skipped = skip(receiver, dry_run, gap, err);
     receiver_resume(receiver);
-    if (skipped)
+    if (skipped && !dry_run)
         log_message(LEVEL_WARNING, "skipped the gap from " LSN_FORMAT " to " LSN_FORMAT,
-                    LSN_ARGS(*from), LSN_ARGS(*to));
+                    LSN_ARGS(gap->from), LSN_ARGS(gap->to));
     return skipped;
 }
 

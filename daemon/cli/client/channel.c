@@ -5,23 +5,11 @@
 #include "admin/frames.h"
 #include "cli/client/client.h"
 #include "config/conninfo.h"
+#include "walreceiver/connection.h"
 
 #define DEFAULT_PORT "5480"
 #define CONNECT_TIMEOUT_S "10"
 #define SILENCE_MAX_S 300
-
-bool fail_libpq(struct error *err, const char *action, const char *libpq_message)
-{
-    char line[sizeof(err->message)];
-    size_t length = 0;
-    for (const char *c = libpq_message; *c && length + 1 < sizeof(line); c++) {
-        bool blank = strchr(" \t\n", *c) != NULL;
-        if (!blank || (length > 0 && line[length - 1] != ' '))
-            line[length++] = blank ? ' ' : *c;
-    }
-    line[length - (length > 0 && line[length - 1] == ' ')] = '\0';
-    return fail_as(err, ERROR_UNREACHABLE, "%s: %s", action, line);
-}
 
 void channel_close(PGconn **connection)
 {

@@ -15,5 +15,3 @@ bool channel_open_remote(const char *server, PGconn **connection, struct error *
 void channel_close(PGconn **connection);
 bool channel_call(PGconn **connection, const Pmwal__Request *request,
                   const struct exchange *exchange, struct error *err);
-/* Fails with the action and what libpq says, on one line. */
-bool fail_libpq(struct error *err, const char *action, const char *libpq_message);

@@ -1,5 +1,6 @@
-/* The daemon's end of serve/frames.h. */
+/* The daemon's end of frames.h. */
 #include "admin/frames.h"
+#include "admin/request.h"
 #include "base/log.h"
 #include "server/results.h"
 #include "server/session.h"
@@ -73,20 +74,18 @@ static bool read_upload(void *context, void *data, size_t size, struct error *er
     return true;
 }
 
-static bool dispatch(struct session *session, const Pmwal__Request *request,
-                     const struct exchange *exchange, struct error *err)
+static bool dispatch(const struct admin_env *daemon, struct session *session,
+                     const Pmwal__Request *request, const struct exchange *exchange,
+                     struct error *err)
 {
-    struct daemon *daemon = session->server->daemon;
     const struct request_type *type;
-    struct settings settings;
-    daemon_settings(daemon, &settings);
     if (!request_type_of(request, &type, err) ||
         !session_may(session, type->roles, request_name(type), err))
         return false;
     log_message(type->roles == ROLE_ADMIN ? LEVEL_INFO : LEVEL_DEBUG,
                 "user \"%s\" (%s) requests %s", session->identity.user, session->identity.address,
                 request_name(type));
-    return type->handle(&(struct call){daemon, daemon->store, &settings, request, exchange}, err);
+    return request_serve(daemon, request, exchange, err);
 }
 
 static void free_request(Pmwal__Request **request)
@@ -95,7 +94,8 @@ static void free_request(Pmwal__Request **request)
 }
 
 /* A request that fails is an outcome. Only a broken exchange is a failure. */
-static bool serve_call(struct session *session, struct message message, struct error *err)
+static bool serve_call(const struct admin_env *daemon, struct session *session,
+                       struct message message, struct error *err)
 {
     struct wire *wire = &session->wire;
     if (!unwrap(&message, FRAME_REQUEST, err))
@@ -110,7 +110,7 @@ static bool serve_call(struct session *session, struct message message, struct e
     struct byte_source source = {read_upload, &upload, request->upload_size};
     struct exchange exchange = {&source, send_reply, send_data, wire};
     struct error failure;
-    bool succeeded = dispatch(session, request, &exchange, &failure);
+    bool succeeded = dispatch(daemon, session, request, &exchange, &failure);
     session->sqlstate = NULL;
     if (upload.failed) {
         *err = failure;
@@ -121,7 +121,7 @@ static bool serve_call(struct session *session, struct message message, struct e
            send_frame(wire, FRAME_OUTCOME, &outcome.base, NULL, 0, err);
 }
 
-bool session_serve_calls(struct session *session, struct error *err)
+static bool serve_calls(const struct admin_env *daemon, struct session *session, struct error *err)
 {
     struct wire *wire = &session->wire;
     struct message message;
@@ -136,8 +136,17 @@ bool session_serve_calls(struct session *session, struct error *err)
             result_complete(wire, "PMWAL");
             return true;
         }
-        if (!serve_call(session, message, err))
+        if (!serve_call(daemon, session, message, err))
             break;
     }
+    return false;
+}
+
+bool request_serve_session(const struct admin_env *daemon, struct session *session,
+                           struct error *err)
+{
+    if (serve_calls(daemon, session, err))
+        return true;
+    err->kind = ERROR_UNREACHABLE; /* what follows cannot be trusted */
     return false;
 }

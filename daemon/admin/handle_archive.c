@@ -143,8 +143,13 @@ bool handle_cleanup(const struct call *call, struct error *err)
                                 .removed = send_removed,
                                 .context = (void *)call};
     struct prune_result result;
-    if (!cleanup_limit(call, &rules.before, err) ||
-        !retention_apply(call->daemon, call->store, call->settings, rules, &result, err))
+    if (!cleanup_limit(call, &rules.before, err))
+        return false;
+    if (call->daemon)
+        rules.consumed = walsender_oldest_needed(call->daemon->walsender);
+    else if (!stored_slots_oldest_needed(call->settings->archive_dir, &rules.consumed, err))
+        return false;
+    if (!retention_apply(call->store, call->settings, call->daemon != NULL, rules, &result, err))
         return false;
     struct wal_name_text held = wal_name_format(result.held);
     Pmwal__Pruned pruned = PMWAL__PRUNED__INIT;

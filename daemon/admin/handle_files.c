@@ -50,7 +50,7 @@ static bool is_not_foreign(const struct call *call, struct wal_name name, struct
 
 bool handle_push(const struct call *call, struct error *err)
 {
-    struct daemon *daemon = call->daemon;
+    const struct admin_env *daemon = call->daemon;
     struct wal_name name;
     if (!wal_name_parse(call->request->push->name, &name, err))
         return false;
@@ -62,7 +62,7 @@ bool handle_push(const struct call *call, struct error *err)
     }
     if (!is_not_foreign(call, name, err))
         return false;
-    daemon_file_archived(daemon);
+    daemon->file_archived(daemon->context);
     if (daemon->receiver)
         receiver_wake(daemon->receiver);
     return true;

@@ -1,11 +1,10 @@
 #include "admin/handlers.h"
-#include "server/session.h"
 
 /* The daemon's slots or, while it is down, those in the store, which the caller then closes. */
 static struct slots *slots_of(const struct call *call, struct slots **stored, struct error *err)
 {
     if (call->daemon)
-        return call->daemon->server->slots;
+        return walsender_slots(call->daemon->walsender);
     return slots_open(call->settings->archive_dir, stored, err) ? *stored : NULL;
 }
 
@@ -52,6 +51,6 @@ bool handle_slot_drop(const struct call *call, struct error *err)
     if (!slots || !slots_drop(slots, call->request->slot_drop->name, NULL, err))
         return false;
     if (call->daemon)
-        consumers_relay_feedback(call->daemon->server);
+        walsender_relay_feedback(call->daemon->walsender);
     return true;
 }

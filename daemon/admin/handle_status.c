@@ -7,8 +7,8 @@
 #include "config/redirect.h"
 #include "jobs/device_watch.h"
 #include "jobs/forwarder.h"
-#include "server/session.h"
 #include "store/forward_queue.h"
+#include "store/wal_reader.h"
 
 #define NOTES_MAX (TOPIC_COUNT + 8)
 
@@ -31,7 +31,7 @@ struct report {
     Pmwal__Forwarding forwarding;
     struct device_report devices;
     struct slot_report slots;
-    struct listed_consumer *listed;
+    struct consumer *listed;
     Pmwal__Consumer *consumers;
     struct notes problems;
     struct notes warnings;
@@ -77,7 +77,7 @@ static bool describe_settings(const struct call *call, struct report *report, st
     status->application_name = (char *)settings->application_name;
     status->primary_conninfo = report->primary_conninfo = conninfo_without_secrets(
         settings->primary_conninfo,
-        call->daemon ? call->daemon->overrides : &(struct conninfo_overrides){0});
+        call->daemon ? &call->daemon->settings->overrides : &(struct conninfo_overrides){0});
     return report->primary_conninfo || fail_memory(err);
 }
 
@@ -150,14 +150,12 @@ static void describe_receiver(struct report *report)
     counters->ack_latency = describe_latencies(&report->latencies[1], &receiver->ack);
 }
 
-static void describe_consumer(Pmwal__Consumer *message, struct listed_consumer *listed,
-                              lsn_t durable)
+static void describe_consumer(Pmwal__Consumer *message, struct consumer *state, lsn_t durable)
 {
-    struct consumer *state = &listed->state;
     pmwal__consumer__init(message);
-    message->application_name = listed->identity.application_name;
-    message->user = listed->identity.user;
-    message->address = listed->identity.address;
+    message->application_name = state->identity.application_name;
+    message->user = state->identity.user;
+    message->address = state->identity.address;
     message->slot = state->slot;
     message->state = state->caught_up ? "streaming" : "catchup";
     message->timeline = state->timeline;
@@ -168,11 +166,12 @@ static void describe_consumer(Pmwal__Consumer *message, struct listed_consumer *
     message->lag_bytes = durable - min_u64(durable, state->write ? state->write : state->sent);
 }
 
-static bool describe_consumers(struct server *server, struct report *report, struct error *err)
+static bool describe_consumers(struct walsender *walsender, struct report *report,
+                               struct error *err)
 {
     Pmwal__Status *status = &report->status;
     size_t count;
-    if (!consumers_list(server, &report->listed, &count, err))
+    if (!walsender_consumers(walsender, &report->listed, &count, err))
         return false;
     report->consumers = calloc(count + 1, sizeof(Pmwal__Consumer));
     status->consumers = calloc(count + 1, sizeof(Pmwal__Consumer *));
@@ -203,7 +202,7 @@ static void add_problem(struct report *report, enum topic topic)
     add_note(&report->problems, &report->standing[topic]);
 }
 
-static void describe_troubles(struct daemon *daemon, struct report *report)
+static void describe_troubles(const struct admin_env *daemon, struct report *report)
 {
     struct error note;
     if (!daemon) {
@@ -218,9 +217,9 @@ static void describe_troubles(struct daemon *daemon, struct report *report)
                   report->store.warning);
         add_note(&report->warnings, &note);
     }
-    if (daemon && daemon_awaits_restart(daemon, &note))
+    if (daemon && live_settings_await_restart(daemon->settings, &note))
         add_note(&report->warnings, &note);
-    if (daemon && redirect_is_active(daemon, &note))
+    if (daemon && redirect_is_active(daemon->settings, &note))
         add_note(&report->warnings, &note);
 }
 
@@ -254,7 +253,7 @@ static bool describe_forwarding(const struct call *call, Pmwal__Forwarding *forw
 
 bool handle_status(const struct call *call, struct error *err)
 {
-    struct daemon *daemon = call->daemon;
+    const struct admin_env *daemon = call->daemon;
     struct error note;
     CLEANUP(report_free) struct report *report = calloc(1, sizeof(*report));
     if (!report)
@@ -265,7 +264,7 @@ bool handle_status(const struct call *call, struct error *err)
     if (daemon && daemon->receiver)
         receiver_status(daemon->receiver, &report->receiver);
     if (!describe_settings(call, report, err) || !describe_store(call, report, err) ||
-        (daemon && !describe_consumers(daemon->server, report, err)))
+        (daemon && !describe_consumers(daemon->walsender, report, err)))
         return false;
     status->state = !daemon ? "stopped" : report->store.control.retired ? "retired" : "archiving";
     if (daemon && daemon->receiver)

@@ -102,5 +102,5 @@ bool handle_follow(const struct call *call, struct error *err)
         return fail(err, "with stream = off, pmwal follows no server");
     /* The pause cuts short an attempt to reach the old primary, which may be silent. */
     PAUSE_RECEIVER(call);
-    return redirect_set(call->daemon, address->host, address->port, err);
+    return redirect_set(call->daemon->settings, address->host, address->port, err);
 }

@@ -1,7 +1,7 @@
 #include <ctype.h>
 
 #include "admin/handlers.h"
-#include "server/session.h"
+#include "server/accounts.h"
 
 struct described_user {
     Pmwal__User message;

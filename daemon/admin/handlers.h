@@ -2,7 +2,8 @@
 #pragma once
 
 #include "admin/request.h"
-#include "walsender/slots.h"
+#include "walreceiver/receiver.h"
+#include "walsender/walsender.h"
 
 /* handle_status.c */
 bool handle_status(const struct call *call, struct error *err);

@@ -40,6 +40,16 @@ const char *request_name(const struct request_type *type)
     return protobuf_c_message_descriptor_get_field(&pmwal__request__descriptor, type->kind)->name;
 }
 
+bool request_serve(const struct admin_env *daemon, const Pmwal__Request *request,
+                   const struct exchange *exchange, struct error *err)
+{
+    const struct request_type *type;
+    struct settings settings;
+    live_settings_get(daemon->settings, &settings);
+    return request_type_of(request, &type, err) &&
+           type->handle(&(struct call){daemon, daemon->store, &settings, request, exchange}, err);
+}
+
 bool call_reply(const struct call *call, const Pmwal__Reply *reply, struct error *err)
 {
     const struct exchange *exchange = call->exchange;

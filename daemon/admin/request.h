@@ -4,9 +4,28 @@
  * To add one: a field in Request (and Reply), a handler in handlers.h, a row in request.c. */
 #pragma once
 
-#include "main/daemon.h"
+#include "base/problems.h"
+#include "config/live.h"
+#include "config/roles.h"
 #include "pmwal.pb-c.h"
-#include "server/accounts.h"
+
+struct session;
+
+/* The running parts that requests report on and command. */
+struct admin_env {
+    struct store *store;
+    struct problems *problems;
+    struct live_settings *settings;
+    struct receiver *receiver; /* NULL with stream = off */
+    struct device_watch *device_watch;
+    struct forwarder *forwarder;
+    struct server *server;
+    struct walsender *walsender;
+    time_t started;
+
+    void *context;
+    void (*file_archived)(void *context);
+};
 
 /* The caller's end of one request. Any member may be NULL. A callback that fails ends the call. */
 struct exchange {
@@ -17,7 +36,7 @@ struct exchange {
 };
 
 struct call {
-    struct daemon *daemon; /* NULL while the daemon is down */
+    const struct admin_env *daemon; /* NULL while the daemon is down */
     struct store *store;
     const struct settings *settings;
     const Pmwal__Request *request;
@@ -43,6 +62,19 @@ struct request_type {
 bool request_type_of(const Pmwal__Request *request, const struct request_type **type,
                      struct error *err);
 const char *request_name(const struct request_type *type);
+
+/* Serves a request inside the daemon. */
+bool request_serve(const struct admin_env *daemon, const Pmwal__Request *request,
+                   const struct exchange *exchange, struct error *err);
+/* Serves a session's requests until its client ends COPY. A failure is ERROR_UNREACHABLE. */
+bool request_serve_session(const struct admin_env *daemon, struct session *session,
+                           struct error *err);
+
+/* Whether the daemon does what it is set up to do, problems or not. */
+static inline bool status_is_working(const Pmwal__Status *status)
+{
+    return strcmp(status->state, "streaming") == 0 || strcmp(status->state, "archiving") == 0;
+}
 
 /* A handler may reply any number of times, from one thread at a time: progress, or pages of a
  * list. The reply is copied, so it may point into the handler's stack. */

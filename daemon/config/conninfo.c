@@ -1,5 +1,7 @@
 #include "config/conninfo.h"
 
+#include <libpq-fe.h>
+
 #include <stdio.h>
 
 bool conninfo_may_be_secret(const char *text)

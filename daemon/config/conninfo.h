@@ -1,7 +1,16 @@
 /* libpq connection strings, handled so that no password shows. */
 #pragma once
 
-#include "walreceiver/connection.h"
+#include "util/base.h"
+#include "util/error.h"
+
+/* What the command line adds to primary_conninfo. Each may be NULL. */
+struct conninfo_overrides {
+    const char *host;
+    const char *port;
+    const char *user;
+    const char *password;
+};
 
 bool conninfo_check(const char *text, struct error *err);
 /* Whether the text, valid or not, may hold a password. */

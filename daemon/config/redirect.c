@@ -1,7 +1,5 @@
 #include "config/redirect.h"
 
-#include "config/conninfo.h"
-#include "main/daemon.h"
 #include "store/table.h"
 #include "util/digest.h"
 
@@ -53,30 +51,30 @@ bool redirect_settings(struct settings *settings, struct error *err)
     return count == 0 || apply(redirect, settings, err);
 }
 
-static void configured_settings(struct daemon *daemon, struct settings *settings)
+static void configured_settings(struct live_settings *live, struct settings *settings)
 {
-    HOLD(&daemon->lock);
-    *settings = daemon->settings;
+    HOLD(&live->lock);
+    *settings = live->configured;
 }
 
-static bool load(struct daemon *daemon, struct error *err)
+static bool load(struct live_settings *live, struct error *err)
 {
     struct settings settings;
-    configured_settings(daemon, &settings);
+    configured_settings(live, &settings);
     uint64_t configured = digest_of(&settings);
     if (!redirect_settings(&settings, err))
         return false;
-    HOLD(&daemon->lock);
-    daemon->redirected_conninfo[0] = '\0';
+    HOLD(&live->lock);
+    live->redirected_conninfo[0] = '\0';
     if (digest_of(&settings) != configured)
-        memcpy(daemon->redirected_conninfo, settings.primary_conninfo, SETTING_TEXT_MAX);
+        memcpy(live->redirected_conninfo, settings.primary_conninfo, SETTING_TEXT_MAX);
     return true;
 }
 
-bool redirect_load(struct daemon *daemon, struct error *err)
+bool redirect_load(struct live_settings *live, struct error *err)
 {
     HOLD(&changing);
-    return load(daemon, err);
+    return load(live, err);
 }
 
 /* libpq takes one port for all hosts, or one for each. */
@@ -95,31 +93,31 @@ static bool lists_server(const char *conninfo, const char *host, const char *por
     return false;
 }
 
-bool redirect_set(struct daemon *daemon, const char *host, const char *port, struct error *err)
+bool redirect_set(struct live_settings *live, const char *host, const char *port, struct error *err)
 {
     struct settings settings;
     struct redirect redirect = {0};
     if (!*host || strlen(host) >= sizeof(redirect.host) || !*port ||
         strlen(port) >= sizeof(redirect.port) || port[strspn(port, "0123456789")])
         return fail(err, "invalid host \"%.100s\" or port \"%.20s\"", host, port);
-    if (daemon->overrides->host || daemon->overrides->port) {
+    if (live->overrides.host || live->overrides.port) {
         fail(err, "the daemon's command line fixes the primary's host or port");
         return with_hint(err, "Restart it with those of the new primary.");
     }
     HOLD(&changing);
-    configured_settings(daemon, &settings);
+    configured_settings(live, &settings);
     redirect.conninfo_digest = digest_of(&settings);
     memcpy(redirect.host, host, strlen(host));
     memcpy(redirect.port, port, strlen(port));
     size_t count = lists_server(settings.primary_conninfo, host, port) ? 0 : 1;
     return apply(&redirect, &settings, err) &&
-           table_write(settings.archive_dir, &format, &redirect, count, err) && load(daemon, err);
+           table_write(settings.archive_dir, &format, &redirect, count, err) && load(live, err);
 }
 
-bool redirect_is_active(struct daemon *daemon, struct error *warning)
+bool redirect_is_active(struct live_settings *live, struct error *warning)
 {
-    HOLD(&daemon->lock);
-    if (!daemon->redirected_conninfo[0])
+    HOLD(&live->lock);
+    if (!live->redirected_conninfo[0])
         return false;
     error_set(warning, ERROR_OTHER,
               "pmwal follows the server that was promoted, not the one in primary_conninfo");

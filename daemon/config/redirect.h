@@ -3,14 +3,13 @@
  * primary_conninfo is edited. Any thread may call these. */
 #pragma once
 
-#include "config/settings.h"
-
-struct daemon;
+#include "config/live.h"
 
 /* Redirects the settings, if the store says so. A redirect of other settings is removed. */
 bool redirect_settings(struct settings *settings, struct error *err);
 /* Does so for the daemon, when it has opened the store and after each reload. */
-bool redirect_load(struct daemon *daemon, struct error *err);
+bool redirect_load(struct live_settings *live, struct error *err);
 /* A server that primary_conninfo lists needs no redirect, and ends any other. */
-bool redirect_set(struct daemon *daemon, const char *host, const char *port, struct error *err);
-bool redirect_is_active(struct daemon *daemon, struct error *warning);
+bool redirect_set(struct live_settings *live, const char *host, const char *port,
+                  struct error *err);
+bool redirect_is_active(struct live_settings *live, struct error *warning);

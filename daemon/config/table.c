@@ -4,7 +4,7 @@
 
 #include "config/address.h"
 #include "config/conninfo.h"
-#include "server/accounts.h"
+#include "config/roles.h"
 
 #define SETTING(field, kind)                                                                       \
     .name = #field, .offset = offsetof(struct settings, field),                                    \

@@ -2,14 +2,14 @@
 
 #include "base/locality.h"
 #include "base/worker.h"
-#include "main/daemon.h"
 
 /* How often it looks at what costs nothing to look at. */
 #define GLANCE_INTERVAL NS_PER_S
 #define GLANCE_INTERVAL_IN_DOUBT (50 * NS_PER_MS)
 
 struct device_watch {
-    struct daemon *daemon;
+    const struct job_env *env;
+    struct receiver *receiver;
     struct worker worker;
     int64_t examined_at;
     bool troubled;    /* bad blocks stood at the last glance */
@@ -22,18 +22,18 @@ struct device_watch {
 static void examine(struct device_watch *watch)
 {
     struct store_devices devices;
-    store_examine_devices(watch->daemon->store, &devices);
+    store_examine_devices(watch->env->store, &devices);
     watch->examined_at = monotonic_ns();
     HOLD(&watch->mutex);
     watch->devices = devices;
 }
 
-static void ask_for_recovery(struct daemon *daemon)
+static void ask_for_recovery(struct device_watch *watch)
 {
-    if (!daemon->receiver || ring_needs_recovery(store_ring_phase(daemon->store)))
+    if (!watch->receiver || ring_needs_recovery(store_ring_phase(watch->env->store)))
         return;
-    store_suspect_ring(daemon->store);
-    receiver_wake(daemon->receiver);
+    store_suspect_ring(watch->env->store);
+    receiver_wake(watch->receiver);
 }
 
 static bool find_bad_blocks(struct device_watch *watch, struct error *problem)
@@ -48,22 +48,22 @@ static bool find_bad_blocks(struct device_watch *watch, struct error *problem)
         error_set_hint(problem, "If pmwal does not clear this by itself, move the ring to another "
                                 "device. \"ndctl list --media-errors\" shows more.");
         if (device->clearable)
-            ask_for_recovery(watch->daemon);
+            ask_for_recovery(watch);
         return true;
     }
-    if (!store_ring_is_poisoned(watch->daemon->store))
+    if (!store_ring_is_poisoned(watch->env->store))
         return false;
     error_set(problem, ERROR_DAMAGE, "the ring has a memory error (SIGBUS)");
     error_set_hint(problem, "If pmwal does not clear this by itself, move the ring to another "
                             "device. \"ndctl list --media-errors\" shows more.");
-    ask_for_recovery(watch->daemon);
+    ask_for_recovery(watch);
     return true;
 }
 
 /* A primary has all that it ever got acknowledgements for. A standby need not. */
 static bool has_caught_up(struct device_watch *watch, struct receiver_status *status)
 {
-    struct receiver *receiver = watch->daemon->receiver;
+    struct receiver *receiver = watch->receiver;
     if (!receiver)
         return false;
     receiver_status(receiver, status);
@@ -80,7 +80,7 @@ static bool has_caught_up(struct device_watch *watch, struct receiver_status *st
 
 static bool doubt_stands(struct device_watch *watch, struct error *problem)
 {
-    struct store *store = watch->daemon->store;
+    struct store *store = watch->env->store;
     struct receiver_status status;
     if (!store_end_is_in_doubt(store, problem))
         return false;
@@ -96,22 +96,22 @@ static bool doubt_stands(struct device_watch *watch, struct error *problem)
 /* Returns how long to wait for the next. */
 static int64_t glance(struct device_watch *watch)
 {
-    struct daemon *daemon = watch->daemon;
+    const struct job_env *env = watch->env;
     struct settings settings;
     struct error doubt;
     struct error bad_blocks;
-    daemon_settings(daemon, &settings);
+    live_settings_get(env->settings, &settings);
     /* The ring may be new, or a recovery may have cleared blocks. */
     if (watch->devices.count == 0 || watch->troubled ||
-        store_cleared_blocks(daemon->store) != watch->devices.cleared_blocks ||
+        store_cleared_blocks(env->store) != watch->devices.cleared_blocks ||
         monotonic_ns() - watch->examined_at >= settings.device_check_interval)
         examine(watch);
     bool in_doubt = doubt_stands(watch, &doubt);
     watch->troubled = find_bad_blocks(watch, &bad_blocks);
     if (in_doubt || watch->troubled)
-        problem_set(daemon->problems, TOPIC_DEVICE, in_doubt ? &doubt : &bad_blocks);
+        problem_set(env->problems, TOPIC_DEVICE, in_doubt ? &doubt : &bad_blocks);
     else
-        problem_clear(daemon->problems, TOPIC_DEVICE);
+        problem_clear(env->problems, TOPIC_DEVICE);
     if (in_doubt && !watch->troubled)
         return GLANCE_INTERVAL_IN_DOUBT;
     return (int64_t)min_u64(GLANCE_INTERVAL, settings.device_check_interval);
@@ -125,12 +125,14 @@ static void *run(void *argument)
     return NULL;
 }
 
-bool device_watch_start(struct daemon *daemon, struct device_watch **started, struct error *err)
+bool device_watch_start(const struct job_env *env, struct receiver *receiver,
+                        struct device_watch **started, struct error *err)
 {
     AUTO_FREE struct device_watch *watch = calloc(1, sizeof(*watch));
     if (!watch)
         return fail_memory(err);
-    watch->daemon = daemon;
+    watch->env = env;
+    watch->receiver = receiver;
     pthread_mutex_init(&watch->mutex, NULL);
     /* So that the first status is already true. */
     glance(watch);

@@ -2,14 +2,16 @@
  * looks: the receiver, as the ring's writer, clears and repairs. */
 #pragma once
 
+#include "jobs/job.h"
 #include "pmwal.pb-c.h"
 #include "store/health.h"
+#include "walreceiver/receiver.h"
 
-struct daemon;
 struct device_watch;
 
-/* The receiver, if there is one, must be running. */
-bool device_watch_start(struct daemon *daemon, struct device_watch **watch, struct error *err);
+/* The receiver is NULL with stream = off. */
+bool device_watch_start(const struct job_env *env, struct receiver *receiver,
+                        struct device_watch **watch, struct error *err);
 /* Has it look now. Never waits. */
 void device_watch_wake(struct device_watch *watch);
 void device_watch_stop(struct device_watch **watch);

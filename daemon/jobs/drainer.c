@@ -3,13 +3,12 @@
 #include <stdatomic.h>
 
 #include "base/worker.h"
-#include "main/daemon.h"
 #include "util/thread.h"
 
 #define RETRY_INTERVAL (500 * NS_PER_MS)
 
 struct drainer {
-    struct daemon *daemon;
+    const struct job_env *env;
     struct worker worker;
     atomic_bool busy;
 };
@@ -17,20 +16,20 @@ struct drainer {
 /* Drains a segment, or waits for one. False once the thread should end. */
 static bool take_turn(struct drainer *drainer)
 {
-    struct daemon *daemon = drainer->daemon;
+    const struct job_env *env = drainer->env;
     struct error err;
     bool progress;
     drainer->busy = true;
-    if (!store_drain(daemon->store, &progress, &err)) {
+    if (!store_drain(env->store, &progress, &err)) {
         error_add_context(&err, "could not archive from the ring");
-        problem_set(daemon->problems, TOPIC_DRAIN, &err);
+        problem_set(env->problems, TOPIC_DRAIN, &err);
         drainer->busy = false;
         /* Not woken early: every new segment would bring the same failure. */
         return worker_rest(&drainer->worker, RETRY_INTERVAL);
     }
-    problem_clear(daemon->problems, TOPIC_DRAIN);
+    problem_clear(env->problems, TOPIC_DRAIN);
     if (progress) {
-        daemon_file_archived(daemon);
+        env->file_archived(env->context);
         return !worker_is_stopping(&drainer->worker);
     }
     drainer->busy = false;
@@ -45,12 +44,12 @@ static void *run(void *drainer)
     return NULL;
 }
 
-bool drainer_start(struct daemon *daemon, struct drainer **started, struct error *err)
+bool drainer_start(const struct job_env *env, struct drainer **started, struct error *err)
 {
     AUTO_FREE struct drainer *drainer = calloc(1, sizeof(*drainer));
     if (!drainer)
         return fail_memory(err);
-    drainer->daemon = daemon;
+    drainer->env = env;
     if (!worker_start(&drainer->worker, "drain", run, drainer, err))
         return false;
     *started = TAKE(drainer);

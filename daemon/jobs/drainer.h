@@ -1,12 +1,11 @@
 /* The thread that moves finished segments from the ring to the archive. */
 #pragma once
 
-#include "util/error.h"
+#include "jobs/job.h"
 
-struct daemon;
 struct drainer;
 
-bool drainer_start(struct daemon *daemon, struct drainer **drainer, struct error *err);
+bool drainer_start(const struct job_env *env, struct drainer **drainer, struct error *err);
 /* Says that a segment has been filled. Never waits. */
 void drainer_wake(struct drainer *drainer);
 /* Whether it has work in hand. This is a hint, and costs one load. */

@@ -4,7 +4,6 @@
 
 #include "base/worker.h"
 #include "jobs/shell.h"
-#include "main/daemon.h"
 #include "store/forward_queue.h"
 #include "util/thread.h"
 
@@ -14,7 +13,7 @@
 #define LOOK_INTERVAL (5 * NS_PER_S)
 
 struct forwarder {
-    struct daemon *daemon;
+    const struct job_env *env;
     struct worker worker;
     atomic_bool reloaded;
     _Atomic uint64_t forwarded;
@@ -24,7 +23,7 @@ struct forwarder {
 static bool forward(struct forwarder *forwarder, const struct settings *settings,
                     const struct catalog_entry *entry, struct error *err)
 {
-    struct store *store = forwarder->daemon->store;
+    struct store *store = forwarder->env->store;
     struct wal_name_text name = wal_name_format(entry->name);
     struct error ignored;
     struct path path;
@@ -59,17 +58,17 @@ static bool back_off(struct forwarder *forwarder, int64_t time)
 /* Forwards one file, or waits for one. False once the thread should end. */
 static bool step(struct forwarder *forwarder, int64_t *retry_after)
 {
-    struct daemon *daemon = forwarder->daemon;
+    const struct job_env *env = forwarder->env;
     struct settings settings;
     struct forward_queue forward_queue = {0};
     struct error err;
     forwarder->reloaded = false;
-    daemon_settings(daemon, &settings);
+    live_settings_get(env->settings, &settings);
     bool enabled = settings.forward_command[0] != '\0';
     if (!enabled ||
-        (store_forward_queue_settled(daemon->store, &forward_queue, &err) &&
+        (store_forward_queue_settled(env->store, &forward_queue, &err) &&
          (forward_queue.files == 0 || forward(forwarder, &settings, &forward_queue.next, &err)))) {
-        problem_clear(daemon->problems, TOPIC_FORWARD);
+        problem_clear(env->problems, TOPIC_FORWARD);
         *retry_after = RETRY_FIRST;
         int64_t idle = enabled ? LOOK_INTERVAL : WORKER_FOREVER;
         return worker_wait(&forwarder->worker, forward_queue.files > 0 ? 0 : idle);
@@ -77,7 +76,7 @@ static bool step(struct forwarder *forwarder, int64_t *retry_after)
     if (worker_is_stopping(&forwarder->worker))
         return false;
     forwarder->failures++;
-    problem_set(daemon->problems, TOPIC_FORWARD, &err);
+    problem_set(env->problems, TOPIC_FORWARD, &err);
     int64_t pause = *retry_after;
     *retry_after = (int64_t)min_u64(2 * (uint64_t)pause, RETRY_MAX);
     return back_off(forwarder, pause);
@@ -92,12 +91,12 @@ static void *run(void *forwarder)
     return NULL;
 }
 
-bool forwarder_start(struct daemon *daemon, struct forwarder **started, struct error *err)
+bool forwarder_start(const struct job_env *env, struct forwarder **started, struct error *err)
 {
     AUTO_FREE struct forwarder *forwarder = calloc(1, sizeof(*forwarder));
     if (!forwarder)
         return fail_memory(err);
-    forwarder->daemon = daemon;
+    forwarder->env = env;
     if (!worker_start(&forwarder->worker, "forwarder", run, forwarder, err))
         return false;
     *started = TAKE(forwarder);

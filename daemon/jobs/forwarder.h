@@ -2,13 +2,11 @@
  * least once: after a crash, the one that was in hand is handed over again. */
 #pragma once
 
-#include "util/base.h"
-#include "util/error.h"
+#include "jobs/job.h"
 
-struct daemon;
 struct forwarder;
 
-bool forwarder_start(struct daemon *daemon, struct forwarder **forwarder, struct error *err);
+bool forwarder_start(const struct job_env *env, struct forwarder **forwarder, struct error *err);
 /* Says that a file has entered the archive. Never waits. */
 void forwarder_wake(struct forwarder *forwarder);
 /* Has it read the settings again and, if it is waiting to retry, try now. */

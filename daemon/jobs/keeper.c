@@ -6,8 +6,6 @@
 #include "base/text.h"
 #include "base/worker.h"
 #include "jobs/retention.h"
-#include "main/daemon.h"
-#include "main/supervisor.h"
 #include "store/rescan.h"
 #include "util/thread.h"
 
@@ -17,7 +15,7 @@
 #define PROGRESS_LOG_INTERVAL (10 * NS_PER_S)
 
 struct keeper {
-    struct daemon *daemon;
+    const struct job_env *env;
     struct worker worker;
     atomic_bool rescan_wanted;
 };
@@ -32,6 +30,7 @@ static void log_rescan(const struct rescan_result *result)
 }
 
 struct move {
+    void (*report)(const char *progress);
     int64_t last_logged;
     bool interrupted;
 };
@@ -48,17 +47,18 @@ static bool report_move(void *context, uint64_t done, uint64_t total, struct err
         snprintf(line.text, sizeof(line.text), "checked %" PRIu64 " of %" PRIu64 " files", done,
                  total);
         log_message(LEVEL_INFO, "%s", line.text);
-        supervisor_report_progress(line.text);
+        move->report(line.text);
         move->last_logged = monotonic_ns();
     }
     return !move->interrupted || fail(err, "interrupted");
 }
 
-bool keeper_import(struct daemon *daemon, bool *interrupted, struct error *err)
+bool keeper_import(struct store *store, void (*report)(const char *progress), bool *interrupted,
+                   struct error *err)
 {
-    struct move move = {.last_logged = monotonic_ns()};
+    struct move move = {.report = report, .last_logged = monotonic_ns()};
     struct rescan_result result;
-    bool moved = store_import(daemon->store, &(struct progress){report_move, &move}, &result, err);
+    bool moved = store_import(store, &(struct progress){report_move, &move}, &result, err);
     *interrupted = !moved && move.interrupted;
     log_rescan(&result);
     return moved;
@@ -84,14 +84,14 @@ static bool on_pruned(void *keeper, const struct archive_file *file, struct erro
 
 static bool rescan(struct keeper *keeper)
 {
-    struct problems *problems = keeper->daemon->problems;
+    struct problems *problems = keeper->env->problems;
     struct rescan_result result;
     struct error err;
-    bool rescanned = store_rescan(keeper->daemon->store, &(struct progress){on_rescanned, keeper},
-                                  &result, &err);
+    bool rescanned =
+        store_rescan(keeper->env->store, &(struct progress){on_rescanned, keeper}, &result, &err);
     log_rescan(&result);
     if (result.adopted > 0)
-        daemon_file_archived(keeper->daemon);
+        keeper->env->file_archived(keeper->env->context);
     if (rescanned && result.rejected > 0) {
         err = result.cause;
         error_add_context(&err, "could not take in %" PRIu64 " file%s", result.rejected,
@@ -112,7 +112,7 @@ static bool is_overfull(struct keeper *keeper, const struct settings *settings,
     struct store_status status;
     if (result->hold != HOLD_RETAIN_TIME && result->hold != HOLD_CONSUMER)
         return false;
-    if (!settings->retain_size || !store_status(keeper->daemon->store, &status, err) ||
+    if (!settings->retain_size || !store_status(keeper->env->store, &status, err) ||
         status.archive.bytes <= settings->retain_size)
         return false;
     error_set(err, ERROR_OTHER,
@@ -125,15 +125,16 @@ static bool is_overfull(struct keeper *keeper, const struct settings *settings,
 
 static void prune(struct keeper *keeper, const struct settings *settings)
 {
-    struct daemon *daemon = keeper->daemon;
-    struct prune_rules rules = {.removed = on_pruned, .context = keeper};
+    const struct job_env *env = keeper->env;
+    struct prune_rules rules = {
+        .consumed = env->oldest_needed(env->context), .removed = on_pruned, .context = keeper};
     struct prune_result result;
     struct error err;
-    if (retention_apply(daemon, daemon->store, settings, rules, &result, &err) &&
+    if (retention_apply(env->store, settings, true, rules, &result, &err) &&
         !is_overfull(keeper, settings, &result, &err))
-        problem_clear(daemon->problems, TOPIC_RETENTION);
+        problem_clear(env->problems, TOPIC_RETENTION);
     else if (!worker_is_stopping(&keeper->worker))
-        problem_set(daemon->problems, TOPIC_RETENTION, &err);
+        problem_set(env->problems, TOPIC_RETENTION, &err);
 }
 
 static void *run(void *argument)
@@ -144,7 +145,7 @@ static void *run(void *argument)
     thread_run_in_background();
     do {
         pause = WORKER_FOREVER;
-        daemon_settings(keeper->daemon, &settings);
+        live_settings_get(keeper->env->settings, &settings);
         if (atomic_exchange(&keeper->rescan_wanted, false) && !rescan(keeper)) {
             keeper->rescan_wanted = true;
             pause = RESCAN_RETRY_INTERVAL;
@@ -153,18 +154,18 @@ static void *run(void *argument)
             prune(keeper, &settings);
             pause = keeper->rescan_wanted ? pause : PRUNE_INTERVAL;
         } else {
-            problem_clear(keeper->daemon->problems, TOPIC_RETENTION);
+            problem_clear(keeper->env->problems, TOPIC_RETENTION);
         }
     } while (worker_wait(&keeper->worker, pause));
     return NULL;
 }
 
-bool keeper_start(struct daemon *daemon, struct keeper **started, struct error *err)
+bool keeper_start(const struct job_env *env, struct keeper **started, struct error *err)
 {
     AUTO_FREE struct keeper *keeper = calloc(1, sizeof(*keeper));
     if (!keeper)
         return fail_memory(err);
-    keeper->daemon = daemon;
+    keeper->env = env;
     keeper->rescan_wanted = true;
     if (!worker_start(&keeper->worker, "keeper", run, keeper, err))
         return false;

@@ -1,8 +1,6 @@
 #include "jobs/retention.h"
 
 #include "base/text.h"
-#include "main/daemon.h"
-#include "server/server.h"
 
 static struct prune_holds holds_of(const struct settings *settings)
 {
@@ -28,21 +26,19 @@ static bool add_recorded_holds(struct store *store, struct prune_holds *holds, s
     return true;
 }
 
-bool retention_apply(struct daemon *daemon, struct store *store, const struct settings *settings,
+bool retention_apply(struct store *store, const struct settings *settings, bool in_daemon,
                      struct prune_rules rules, struct prune_result *result, struct error *err)
 {
     struct prune_holds holds = holds_of(settings);
     *result = (struct prune_result){0};
     bool tries_settings = rules.dry_run && rules.before == 0;
-    if (!daemon && !tries_settings && !add_recorded_holds(store, &holds, err))
+    if (!in_daemon && !tries_settings && !add_recorded_holds(store, &holds, err))
         return false;
     rules.retain_time = holds.retain_time;
     rules.retain_size = settings->retain_size;
     rules.forwarding = holds.forwarding;
-    bool pruned = server_oldest_needed(daemon ? daemon->server : NULL, settings->archive_dir,
-                                       &rules.consumed, err) &&
-                  store_prune(store, &rules, result, err);
-    if (daemon && !rules.dry_run && result->files > 0)
+    bool pruned = store_prune(store, &rules, result, err);
+    if (in_daemon && !rules.dry_run && result->files > 0)
         log_message(LEVEL_INFO, "pruned %" PRIu64 " file%s, %s", result->files,
                     result->files == 1 ? "" : "s", format_size(result->bytes).text);
     return pruned;

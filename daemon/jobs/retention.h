@@ -4,12 +4,9 @@
 #include "config/settings.h"
 #include "store/prune.h"
 
-struct daemon;
-
 /* Notes in the store what these settings keep, so that it also holds while the daemon is down. A
  * failure is only logged: a full disk must not bar a start. */
 void retention_record_holds(struct store *store, const struct settings *settings);
-/* Completes the caller's rules, of which before, dry_run and the callback stay. The daemon is NULL
- * while it is down. */
-bool retention_apply(struct daemon *daemon, struct store *store, const struct settings *settings,
+/* Completes the caller's rules, of which before, consumed, dry_run and the callback stay. */
+bool retention_apply(struct store *store, const struct settings *settings, bool in_daemon,
                      struct prune_rules rules, struct prune_result *result, struct error *err);

@@ -1,8 +1,8 @@
-/* Starts the daemon's parts, joins them, and stops them. */
 #include "main/daemon.h"
 
 #include <malloc.h>
 
+#include "admin/frames.h"
 #include "admin/metrics/metrics.h"
 #include "base/owner.h"
 #include "base/text.h"
@@ -15,29 +15,51 @@
 #include "main/socket_link.h"
 #include "main/supervisor.h"
 #include "server/server.h"
+#include "walsender/walsender.h"
 
-void daemon_settings(struct daemon *daemon, struct settings *settings)
+static void on_wal_arrived(void *context)
 {
-    HOLD(&daemon->lock);
-    *settings = daemon->settings;
-    if (daemon->redirected_conninfo[0])
-        memcpy(settings->primary_conninfo, daemon->redirected_conninfo, SETTING_TEXT_MAX);
+    walsender_wal_arrived(((struct daemon *)context)->walsender);
 }
 
-void daemon_exit(struct daemon *daemon, int code)
+static void on_file_archived(void *context)
 {
-    supervisor_exit(daemon->supervisor, code);
-}
-
-void daemon_wal_arrived(struct daemon *daemon)
-{
-    server_wal_arrived(daemon->server);
-}
-
-void daemon_file_archived(struct daemon *daemon)
-{
+    struct daemon *daemon = context;
     forwarder_wake(daemon->forwarder);
-    server_wal_arrived(daemon->server);
+    walsender_wal_arrived(daemon->walsender);
+}
+
+static void wake_drainer(void *context)
+{
+    drainer_wake(((struct daemon *)context)->drainer);
+}
+
+static bool is_draining(void *context)
+{
+    return drainer_is_busy(((struct daemon *)context)->drainer);
+}
+
+static void request_exit(void *context, int code)
+{
+    supervisor_exit(((struct daemon *)context)->supervisor, code);
+}
+
+static lsn_t oldest_needed(void *context)
+{
+    return walsender_oldest_needed(((struct daemon *)context)->walsender);
+}
+
+static bool on_query(void *context, struct session *session, const char *text, struct error *err)
+{
+    struct daemon *daemon = context;
+    if (strcmp(text, CALLS_COMMAND) == 0)
+        return request_serve_session(&daemon->admin, session, err);
+    return walsender_run_command(daemon->walsender, session, text, err);
+}
+
+static void on_session_ended(void *context, struct session *session)
+{
+    walsender_session_ended(((struct daemon *)context)->walsender, session);
 }
 
 static bool open_store(struct daemon *daemon, const struct settings *settings, struct error *err)
@@ -58,25 +80,90 @@ static bool open_store(struct daemon *daemon, const struct settings *settings, s
     return true;
 }
 
+static bool open_listeners(struct daemon *daemon, const struct settings *settings,
+                           struct error *err)
+{
+    struct server_env env = {
+        .store = daemon->store,
+        .settings = &daemon->settings,
+        .context = daemon,
+        .query = on_query,
+        .session_ended = on_session_ended,
+    };
+    if (!walsender_open(daemon->store, settings->archive_dir, &daemon->walsender, err) ||
+        !server_open(&env, &daemon->server, err))
+        return false;
+    socket_link_create(settings);
+    return metrics_open(&daemon->admin, settings->metrics_listen, &daemon->metrics, err);
+}
+
+static bool start_jobs(struct daemon *daemon, const struct settings *settings, struct error *err)
+{
+    daemon->jobs = (struct job_env){
+        .store = daemon->store,
+        .problems = daemon->problems,
+        .settings = &daemon->settings,
+        .context = daemon,
+        .file_archived = on_file_archived,
+        .oldest_needed = oldest_needed,
+    };
+    retention_record_holds(daemon->store, settings);
+    return forwarder_start(&daemon->jobs, &daemon->forwarder, err) &&
+           keeper_start(&daemon->jobs, &daemon->keeper, err) &&
+           drainer_start(&daemon->jobs, &daemon->drainer, err);
+}
+
+static bool start_receiver(struct daemon *daemon, const struct receiver_options *options,
+                           struct error *err)
+{
+    struct receiver_env env = {
+        .store = daemon->store,
+        .problems = daemon->problems,
+        .settings = &daemon->settings,
+        .context = daemon,
+        .wal_arrived = on_wal_arrived,
+        .file_archived = on_file_archived,
+        .wake_drainer = wake_drainer,
+        .drainer_is_busy = is_draining,
+        .exit = request_exit,
+    };
+    return receiver_start(&env, options, &daemon->receiver, err);
+}
+
+static bool start_serving(struct daemon *daemon, time_t started, struct error *err)
+{
+    daemon->admin = (struct admin_env){
+        .store = daemon->store,
+        .problems = daemon->problems,
+        .settings = &daemon->settings,
+        .receiver = daemon->receiver,
+        .device_watch = daemon->device_watch,
+        .forwarder = daemon->forwarder,
+        .server = daemon->server,
+        .walsender = daemon->walsender,
+        .started = started,
+        .context = daemon,
+        .file_archived = on_file_archived,
+    };
+    walsender_set_receiver(daemon->walsender, daemon->receiver);
+    return server_start(daemon->server, err) && metrics_start(daemon->metrics, err);
+}
+
 /* All that can be refused comes before the receiver, so a bad set-up never reaches the primary. */
 static bool start_parts(struct daemon *daemon, const struct settings *settings,
                         const struct receiver_options *options, bool *interrupted,
                         struct error *err)
 {
+    time_t started = time(NULL);
     if (!(daemon->problems = problems_new()))
         return fail_memory(err);
-    if (!open_store(daemon, settings, err) || !keeper_import(daemon, interrupted, err) ||
-        !redirect_load(daemon, err) || !server_open(daemon, &daemon->server, err))
-        return false;
-    socket_link_create(settings);
-    retention_record_holds(daemon->store, settings);
-    return metrics_open(daemon, settings->metrics_listen, &daemon->metrics, err) &&
-           forwarder_start(daemon, &daemon->forwarder, err) &&
-           keeper_start(daemon, &daemon->keeper, err) &&
-           drainer_start(daemon, &daemon->drainer, err) &&
-           (!settings->stream || receiver_start(daemon, options, &daemon->receiver, err)) &&
-           device_watch_start(daemon, &daemon->device_watch, err) &&
-           server_start(daemon->server, err) && metrics_start(daemon->metrics, err);
+    return open_store(daemon, settings, err) &&
+           keeper_import(daemon->store, supervisor_report_progress, interrupted, err) &&
+           redirect_load(&daemon->settings, err) && open_listeners(daemon, settings, err) &&
+           start_jobs(daemon, settings, err) &&
+           (!settings->stream || start_receiver(daemon, options, err)) &&
+           device_watch_start(&daemon->jobs, daemon->receiver, &daemon->device_watch, err) &&
+           start_serving(daemon, started, err);
 }
 
 /* Any of the parts may be missing, after a failed start. */
@@ -99,6 +186,7 @@ static void stop_parts(struct daemon *daemon, const struct settings *settings)
         socket_link_remove(settings);
         server_close(&daemon->server);
     }
+    walsender_close(&daemon->walsender);
     if (daemon->store)
         store_close(&daemon->store);
     free(daemon->problems);
@@ -115,15 +203,11 @@ static void keep_buffers_off_the_heaps(void)
 int daemon_run(const struct settings_source *source, const struct settings *settings,
                const struct receiver_options *options)
 {
-    struct daemon daemon = {
-        .overrides = &options->overrides,
-        .started = time(NULL),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .settings = *settings,
-    };
+    struct daemon daemon = {0};
     struct error err;
     int code = EXIT_FAILURE;
     keep_buffers_off_the_heaps();
+    live_settings_init(&daemon.settings, settings, &options->overrides);
     log_set_level(settings->log_level);
     bool interrupted = false;
     bool started = supervisor_open(&daemon, source, &daemon.supervisor, &err) && log_start(&err) &&

@@ -2,7 +2,7 @@
  * Outside systemd the notifications do nothing. */
 #pragma once
 
-#include "main/daemon.h"
+#include "main/internal.h"
 
 /* Call it before starting any thread: it takes over the signals for all of them. A child process
  * must therefore be given an empty signal mask, and SIGPIPE's default action. */

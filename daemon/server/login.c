@@ -5,7 +5,8 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "server/session.h"
+#include "server/accounts.h"
+#include "server/internal.h"
 #include "server/tls.h"
 
 enum authentication {
@@ -147,7 +148,7 @@ static bool check_password(struct session *session, const struct settings *setti
     const char *user = session->identity.user;
     struct store_status status;
     bool proved;
-    if (!store_status(session->server->daemon->store, &status, err))
+    if (!store_status(session->server->env.store, &status, err))
         return false;
     const struct ring_owner *owner = &status.control.owner;
     struct account account = {.secret =
@@ -192,7 +193,7 @@ bool session_login(struct session *session, struct error *err)
     struct wire *wire = &session->wire;
     struct settings settings;
     struct startup startup;
-    daemon_settings(session->server->daemon, &settings);
+    live_settings_get(session->server->env.settings, &settings);
     wire->deadline = monotonic_ns() + settings.authentication_timeout;
     wire->message_limit = STARTUP_SIZE_MAX;
     if (!read_startup(session, &startup, err))

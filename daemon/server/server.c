@@ -7,7 +7,7 @@
 #include <sys/resource.h>
 
 #include "base/log.h"
-#include "server/session.h"
+#include "server/internal.h"
 #include "server/tls.h"
 
 #define SESSION_STACK_SIZE (512 * KIB)
@@ -166,7 +166,6 @@ static void *listener_main(void *argument)
             continue;
         if (fds[count].revents) {
             eventfd_read(server->wake_fd, &(eventfd_t){0});
-            consumers_wake(server);
             join_sessions(server, true);
         }
         for (size_t i = 0; i < count; i++) {
@@ -189,22 +188,20 @@ static void raise_descriptor_limit(void)
     }
 }
 
-bool server_open(struct daemon *daemon, struct server **server, struct error *err)
+bool server_open(const struct server_env *env, struct server **server, struct error *err)
 {
     struct settings settings;
     CLEANUP(server_close) struct server *fresh = calloc(1, sizeof(*fresh));
     if (!fresh)
         return fail_memory(err);
-    fresh->daemon = daemon;
+    fresh->env = *env;
     pthread_mutex_init(&fresh->mutex, NULL);
-    pthread_mutex_init(&fresh->relaying, NULL);
     fresh->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (fresh->wake_fd < 0)
         return fail_errno(err, "could not create an event descriptor");
     raise_descriptor_limit();
-    daemon_settings(daemon, &settings);
-    if (!slots_open(settings.archive_dir, &fresh->slots, err) || !server_reload(fresh, err) ||
-        !listeners_open(&settings, &fresh->listeners, err))
+    live_settings_get(env->settings, &settings);
+    if (!server_reload(fresh, err) || !listeners_open(&settings, &fresh->listeners, err))
         return false;
     *server = TAKE(fresh);
     return true;
@@ -212,7 +209,6 @@ bool server_open(struct daemon *daemon, struct server **server, struct error *er
 
 bool server_start(struct server *server, struct error *err)
 {
-    consumers_relay_feedback(server);
     server->started = start_thread(&server->thread, listener_main, server, err);
     return server->started;
 }
@@ -245,7 +241,6 @@ void server_close(struct server **server)
     server_stop(*server);
     SSL_CTX_free((*server)->tls);
     cleanup_close(&(*server)->wake_fd);
-    slots_close(&(*server)->slots);
     free(TAKE(*server));
 }
 
@@ -262,7 +257,7 @@ bool server_reload(struct server *server, struct error *err)
 {
     struct settings settings;
     SSL_CTX *context;
-    daemon_settings(server->daemon, &settings);
+    live_settings_get(server->env.settings, &settings);
     if (!tls_load(&settings, &context, err))
         return false;
     HOLD(&server->mutex);

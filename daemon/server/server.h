@@ -2,25 +2,30 @@
  * each session. Any thread may call these. */
 #pragma once
 
-#include "store/store.h"
+#include "config/live.h"
 
-struct daemon;
 struct server;
+struct session;
 
-/* Binds the sockets and loads slots and certificates. The store must be open. */
-bool server_open(struct daemon *daemon, struct server **server, struct error *err);
+/* The callbacks run on the session's thread. */
+struct server_env {
+    struct store *store;
+    struct live_settings *settings;
+
+    void *context;
+    /* Answers a query. A failure is sent to the client, and ERROR_UNREACHABLE ends the session. */
+    bool (*query)(void *context, struct session *session, const char *text, struct error *err);
+    void (*session_ended)(void *context, struct session *session);
+};
+
+/* Binds the sockets and loads the certificates. */
+bool server_open(const struct server_env *env, struct server **server, struct error *err);
 /* Starts to accept sessions, once the rest of the daemon is running. */
 bool server_start(struct server *server, struct error *err);
 /* Ends every session. Call it before stopping the receiver. */
 void server_stop(struct server *server);
-/* Call it after stopping the receiver and the drainer. */
 void server_close(struct server **server);
 /* Reads the certificates again. After a failure the old ones stay in use. */
 bool server_reload(struct server *server, struct error *err);
-
-/* Wakes the consumers that wait for WAL. It takes no lock, and makes at most one system call. */
-void server_wal_arrived(struct server *server);
-/* The lowest position that a slot or a streaming consumer needs, or UINT64_MAX. While the daemon is
- * down the server is NULL, and the answer comes from the store's slots. */
-bool server_oldest_needed(struct server *server, const char *archive_dir, lsn_t *lsn,
-                          struct error *err);
+/* Ends the account's network sessions, but for the caller's own. */
+void server_disconnect_user(struct server *server, const char *user);

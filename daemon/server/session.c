@@ -1,8 +1,6 @@
 /* A session's thread: it logs in, and answers one query after another. */
-#include "server/session.h"
-
-#include "admin/frames.h"
 #include "base/log.h"
+#include "server/internal.h"
 
 bool session_may(struct session *session, unsigned roles, const char *action, struct error *err)
 {
@@ -35,12 +33,11 @@ static void log_failure(const struct session *session, enum log_level level,
 /* A command that fails is the client's error. Only a broken connection is a failure. */
 static bool run_query(struct session *session, struct message message, struct error *err)
 {
+    const struct server_env *env = &session->server->env;
     const char *text;
     if (!message_parse_text(message, &text, err))
         return false;
-    if (strcmp(text, CALLS_COMMAND) == 0)
-        return session_serve_calls(session, err);
-    if (session_run_command(session, text, err))
+    if (env->query(env->context, session, text, err))
         return true;
     if (err->kind == ERROR_UNREACHABLE)
         return false;
@@ -90,7 +87,6 @@ void session_run(struct session *session)
         queue_failure(session, "FATAL", SQLSTATE_PROTOCOL, &err);
         wire_try_flush(&session->wire, &flushed, &err);
     }
-    if (slots_forget_owner(session->server->slots, session))
-        consumers_relay_feedback(session->server);
+    session->server->env.session_ended(session->server->env.context, session);
     wire_free(&session->wire);
 }

@@ -16,8 +16,8 @@ static lsn_t reach(const struct receiver *receiver, const struct stream_start *s
 
 static bool is_worthwhile(const struct receiver *receiver, const struct stream_start *start)
 {
-    lsn_t ring_holds = store_insert_position(receiver->daemon->store) +
-                       store_ring_capacity(receiver->daemon->store);
+    lsn_t ring_holds =
+        store_insert_position(receiver->env.store) + store_ring_capacity(receiver->env.store);
     return !start->unchecked && start->lost_end == 0 && reach(receiver, start) > ring_holds;
 }
 
@@ -26,7 +26,7 @@ static void show_progress(struct receiver *receiver, struct stream_start *start,
     struct receiver_status *status = &receiver->status;
     PUBLISH(status->primary_lsn, start->server.end);
     PUBLISH(status->received_lsn, received);
-    daemon_file_archived(receiver->daemon);
+    receiver->env.file_archived(receiver->env.context);
     if (!start->announced)
         receiver_enter_streaming(receiver, start);
     start->announced = true;
@@ -35,7 +35,7 @@ static void show_progress(struct receiver *receiver, struct stream_start *start,
 static bool reply(struct receiver *receiver, const struct stream_start *start, struct feed *feed,
                   struct error *err)
 {
-    struct last_record last = store_last_record(receiver->daemon->store);
+    struct last_record last = store_last_record(receiver->env.store);
     if (start->matched && last.record_start != 0)
         feed->acknowledged = last.end;
     feed->broken = !feed_reply(feed, err);
@@ -48,7 +48,7 @@ static bool fetch(struct receiver *receiver, struct stream_start *start, struct 
                   struct feed *feed, struct error *err)
 {
     struct byte_source segment = {feed_read, feed, start->server.cluster.segment_size};
-    uint64_t stride = RINGS_A_MOVE * store_ring_capacity(receiver->daemon->store);
+    uint64_t stride = RINGS_A_MOVE * store_ring_capacity(receiver->env.store);
     if (!reply(receiver, start, feed, err))
         return false;
     while (feed->next + segment.size <= reach(receiver, start)) {
@@ -59,7 +59,7 @@ static bool fetch(struct receiver *receiver, struct stream_start *start, struct 
             continue;
         start->matched = true;
         show_progress(receiver, start, feed->next);
-        if (backlog->archived >= store_insert_position(receiver->daemon->store) + stride &&
+        if (backlog->archived >= store_insert_position(receiver->env.store) + stride &&
             (!backlog_move_ring(backlog, err) || !reply(receiver, start, feed, err)))
             return false;
     }
@@ -86,7 +86,7 @@ static bool fall_back(struct receiver *receiver, struct backlog *backlog, const 
     struct error err;
     backlog_end(backlog);
     receiver->backlog_failed = backlog->archived == 0;
-    if (!ring_takes_wal(store_ring_phase(receiver->daemon->store)))
+    if (!ring_takes_wal(store_ring_phase(receiver->env.store)))
         return set_back(setback, RECEIVER_STALLED);
     if (!backlog_move_ring(backlog, &err)) {
         *setback = (struct setback){RECEIVER_STALLED, err};
@@ -107,7 +107,7 @@ bool take_backlog(struct receiver *receiver, struct stream_start *start, struct 
     bool barred = receiver->backlog_failed;
     receiver->backlog_failed = false;
     if (barred || !is_worthwhile(receiver, start) ||
-        !backlog_begin(receiver->daemon->store, &backlog, err))
+        !backlog_begin(receiver->env.store, &backlog, err))
         return true;
     AUTO_FEED struct feed feed = {.conn = &receiver->conn, .next = backlog.decoder.position};
     if (!join_start_copy(receiver, start->timeline, feed.next, err))
@@ -117,6 +117,6 @@ bool take_backlog(struct receiver *receiver, struct stream_start *start, struct 
     bool goes_on = fetch(receiver, start, &backlog, &feed, err)
                        ? hand_over(receiver, start, &backlog, &feed, setback)
                        : fall_back(receiver, &backlog, &feed, setback);
-    daemon_file_archived(receiver->daemon);
+    receiver->env.file_archived(receiver->env.context);
     return goes_on;
 }

@@ -3,15 +3,8 @@
 
 #include <libpq-fe.h>
 
+#include "config/conninfo.h"
 #include "config/settings.h"
-
-/* What the command line adds to primary_conninfo. Each may be NULL. */
-struct conninfo_overrides {
-    const char *host;
-    const char *port;
-    const char *user;
-    const char *password;
-};
 
 #define SQLSTATE_DUPLICATE "42710"
 #define SQLSTATE_UNDEFINED "42704"

@@ -19,7 +19,7 @@ static bool read_remote(void *context, void *data, size_t size, struct error *er
 
 bool detour_to_fork(struct receiver *receiver, const struct stream_start *start, struct error *err)
 {
-    struct store *store = receiver->daemon->store;
+    struct store *store = receiver->env.store;
     const struct wal_history *history = &start->server.history;
     const struct cluster_identity *cluster = &start->server.cluster;
     struct store_end end;

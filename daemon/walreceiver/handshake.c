@@ -86,7 +86,7 @@ bool join_plan(struct store *store, struct connection *conn, const struct server
 static bool compare_overlap(struct receiver *receiver, const struct store_end *end,
                             const struct plan *plan, bool *matched, struct setback *setback)
 {
-    struct store *store = receiver->daemon->store;
+    struct store *store = receiver->env.store;
     struct error *err = &setback->err;
     size_t size = plan->overlap_to - plan->overlap_from;
     AUTO_HISTORY struct wal_history history = {0};
@@ -159,7 +159,7 @@ static bool forks_at_end(const struct server_facts *server, const struct store_e
 static bool check_history(struct receiver *receiver, const struct store_end *end,
                           struct stream_start *start, struct plan *plan, struct setback *setback)
 {
-    struct store *store = receiver->daemon->store;
+    struct store *store = receiver->env.store;
     struct control cleared = {0};
     struct store_status status;
     bool linked = false;
@@ -193,7 +193,7 @@ static bool set_aside_foreign_timelines(struct receiver *receiver, uint32_t time
         HOLD(&receiver->mutex);
         receiver->status.met_timeline = timeline;
     }
-    if (!store_set_aside_foreign(receiver->daemon->store, timeline, &count, &setback->err))
+    if (!store_set_aside_foreign(receiver->env.store, timeline, &count, &setback->err))
         return setback->err.kind == ERROR_CONFLICT ? join_refuse(&receiver->conn, setback)
                                                    : set_back(setback, RECEIVER_STALLED);
     if (count == 0)
@@ -202,7 +202,7 @@ static bool set_aside_foreign_timelines(struct receiver *receiver, uint32_t time
               "set aside %zu pushed files of timelines after the primary's timeline %u", count,
               timeline);
     error_set_hint(&notice, "A promoted copy is archiving here. Its files are in pmwal/set-aside.");
-    problem_set(receiver->daemon->problems, TOPIC_CLONE, &notice);
+    problem_set(receiver->env.problems, TOPIC_CLONE, &notice);
     return true;
 }
 
@@ -279,7 +279,7 @@ static void warn_of_abandoned_tail(struct problems *problems, const struct store
 
 bool join_server(struct receiver *receiver, struct stream_start *start, struct setback *setback)
 {
-    struct store *store = receiver->daemon->store;
+    struct store *store = receiver->env.store;
     struct connection *conn = &receiver->conn;
     struct server_facts *server = &start->server;
     struct error *err = &setback->err;
@@ -306,13 +306,12 @@ bool join_server(struct receiver *receiver, struct stream_start *start, struct s
     if (!store_resume(store, plan.timeline, plan.start, plan.lost_end, err))
         return set_back(setback, RECEIVER_STALLED);
     if (plan.timeline != end.timeline)
-        daemon_file_archived(receiver->daemon);
+        receiver->env.file_archived(receiver->env.context);
     if (plan.abandons)
-        warn_of_abandoned_tail(receiver->daemon->problems, &end, &plan);
+        warn_of_abandoned_tail(receiver->env.problems, &end, &plan);
     start->timeline = plan.timeline;
     start->timeline_end = wal_history_find(&server->history, plan.timeline)->end;
-    start->unchecked =
-        !start->matched && store_last_record(receiver->daemon->store).record_start != 0;
+    start->unchecked = !start->matched && store_last_record(receiver->env.store).record_start != 0;
     start->lost_end = plan.lost_end;
     return true;
 }

@@ -3,12 +3,12 @@
 
 #include <stdatomic.h>
 
-#include "main/daemon.h"
 #include "walreceiver/copy_reader.h"
 #include "walreceiver/identify.h"
+#include "walreceiver/receiver.h"
 
 struct receiver {
-    struct daemon *daemon;
+    struct receiver_env env;
     struct receiver_options options;
     pthread_t thread;
     int interrupt_fd;      /* readable while a pause or a stop is waiting */

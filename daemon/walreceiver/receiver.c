@@ -4,7 +4,6 @@
 #include <sys/eventfd.h>
 
 #include "base/log.h"
-#include "jobs/drainer.h"
 #include "walreceiver/internal.h"
 
 #define RETRY_MIN (25 * NS_PER_MS)
@@ -20,11 +19,11 @@ void receiver_enter_streaming(struct receiver *receiver, const struct stream_sta
     uint32_t newest = wal_history_last(&start->server.history)->timeline;
     log_message(LEVEL_INFO, "streaming timeline %u from %s, and durable up to " LSN_FORMAT,
                 start->timeline, receiver->conn.server,
-                LSN_ARGS(store_last_record(receiver->daemon->store).end));
+                LSN_ARGS(store_last_record(receiver->env.store).end));
     if (start->unchecked)
         log_message(LEVEL_WARNING, "the last stored WAL could not be compared with the server's; "
                                    "a weaker check applies, that the next record links to it");
-    problem_clear(receiver->daemon->problems, TOPIC_STREAM);
+    problem_clear(receiver->env.problems, TOPIC_STREAM);
     receiver->met_gap = false;
     HOLD(&receiver->mutex);
     receiver->status.state = RECEIVER_STREAMING;
@@ -62,7 +61,7 @@ bool receiver_attend(struct receiver *receiver, struct feedback *feedback)
         eventfd_read(receiver->wake_fd, &ignored);
         *feedback = receiver->feedback;
     }
-    daemon_settings(receiver->daemon, &receiver->settings);
+    live_settings_get(receiver->env.settings, &receiver->settings);
     return !is_interrupted(receiver);
 }
 
@@ -86,7 +85,7 @@ static bool take_turn(struct receiver *receiver)
  * receiver's turn. So whatever keeps the store from taking WAL is settled first. */
 static bool is_fit(struct receiver *receiver, struct setback *setback)
 {
-    struct store *store = receiver->daemon->store;
+    struct store *store = receiver->env.store;
     struct store_status status;
     if (!store_status(store, &status, &setback->err))
         return set_back(setback, RECEIVER_STALLED);
@@ -99,15 +98,15 @@ static bool is_fit(struct receiver *receiver, struct setback *setback)
         return true;
     if (!store_attach(store, &status.control.owner.cluster, &setback->err))
         return set_back(setback, RECEIVER_STALLED);
-    drainer_wake(receiver->daemon->drainer);
-    return ring_is_empty(status.ring.phase) || store_ring_room(receiver->daemon->store) > 0 ||
+    receiver->env.wake_drainer(receiver->env.context);
+    return ring_is_empty(status.ring.phase) || store_ring_room(receiver->env.store) > 0 ||
            receiver_ring_is_full(setback);
 }
 
 static bool report_gap(struct receiver *receiver, struct setback *setback)
 {
     error_add_context(&setback->err, "gap in the WAL: pmwal needs it from " LSN_FORMAT,
-                      LSN_ARGS(store_insert_position(receiver->daemon->store)));
+                      LSN_ARGS(store_insert_position(receiver->env.store)));
     error_set_hint(&setback->err, "Give the missing segments to \"pmwal archive-push\", or accept "
                                   "the loss with \"pmwal skip-gap\" and take a new base backup.");
     receiver->met_gap = true;
@@ -117,7 +116,7 @@ static bool report_gap(struct receiver *receiver, struct setback *setback)
 static bool pass_missing_wal(struct receiver *receiver, const struct stream_start *start,
                              bool *moved, struct error *err)
 {
-    struct store *store = receiver->daemon->store;
+    struct store *store = receiver->env.store;
     return store_skip_archived(store, &start->server.history, moved, err) &&
            (*moved || (detour_to_fork(receiver, start, err) &&
                        store_skip_archived(store, &start->server.history, moved, err)));
@@ -125,8 +124,8 @@ static bool pass_missing_wal(struct receiver *receiver, const struct stream_star
 
 static bool has_reached_goal(const struct receiver *receiver)
 {
-    return ring_takes_wal(store_ring_phase(receiver->daemon->store)) &&
-           store_last_record(receiver->daemon->store).end >= receiver_goal(receiver);
+    return ring_takes_wal(store_ring_phase(receiver->env.store)) &&
+           store_last_record(receiver->env.store).end >= receiver_goal(receiver);
 }
 
 /* Streams one timeline. True if the connection is fit for the next. */
@@ -146,7 +145,7 @@ static bool follow_once(struct receiver *receiver, struct setback *setback)
             report_gap(receiver, setback);
         else
             log_message(LEVEL_INFO, "pushed segments fill in up to " LSN_FORMAT,
-                        LSN_ARGS(store_insert_position(receiver->daemon->store)));
+                        LSN_ARGS(store_insert_position(receiver->env.store)));
     }
     feed_close(&start.feed);
     survey_free(&start.server);
@@ -157,7 +156,7 @@ static void follow(struct receiver *receiver, struct setback *setback)
 {
     struct error unrecorded;
     *setback = (struct setback){.state = RECEIVER_CONNECTING};
-    daemon_settings(receiver->daemon, &receiver->settings);
+    live_settings_get(receiver->env.settings, &receiver->settings);
     if (!is_fit(receiver, setback) || has_reached_goal(receiver) ||
         !connection_open(&receiver->conn, &receiver->settings, &receiver->options.overrides, NULL,
                          &setback->err))
@@ -169,14 +168,14 @@ static void follow(struct receiver *receiver, struct setback *setback)
     PUBLISH(receiver->status.heartbeat, 0);
     connection_close(&receiver->conn);
     receiver->conn.first_host++;
-    if (!store_record_end(receiver->daemon->store, &unrecorded))
+    if (!store_record_end(receiver->env.store, &unrecorded))
         log_report(LEVEL_ERROR, &unrecorded);
 }
 
 static int archive_finished_segments(struct receiver *receiver)
 {
     struct error err;
-    if (!store_drain_all(receiver->daemon->store, &err)) {
+    if (!store_drain_all(receiver->env.store, &err)) {
         log_report(LEVEL_ERROR, &err);
         return EXIT_FAILURE;
     }
@@ -189,9 +188,8 @@ static void mention_lost_range(struct receiver *receiver, struct setback *setbac
 {
     struct store_status status;
     struct error ignored;
-    struct ring_view view = store_status(receiver->daemon->store, &status, &ignored)
-                                ? status.ring
-                                : (struct ring_view){0};
+    struct ring_view view =
+        store_status(receiver->env.store, &status, &ignored) ? status.ring : (struct ring_view){0};
     if (view.lost_end != 0)
         error_add_context(&setback->err,
                           "acknowledged WAL from " LSN_FORMAT " to " LSN_FORMAT
@@ -215,7 +213,7 @@ static void *run(void *argument)
         bool streamed = receiver->status.state == RECEIVER_STREAMING;
         if (has_reached_goal(receiver)) {
             finished = true;
-            daemon_exit(receiver->daemon, archive_finished_segments(receiver));
+            receiver->env.exit(receiver->env.context, archive_finished_segments(receiver));
             continue;
         }
         if (is_interrupted(receiver)) {
@@ -225,11 +223,11 @@ static void *run(void *argument)
         }
         COUNT(receiver->status.errors, 1);
         mention_lost_range(receiver, &setback);
-        problem_set(receiver->daemon->problems, TOPIC_STREAM, &setback.err);
+        problem_set(receiver->env.problems, TOPIC_STREAM, &setback.err);
         leave_streaming(receiver, setback.state);
         if (receiver->options.no_loop) {
             finished = true;
-            daemon_exit(receiver->daemon, EXIT_FAILURE);
+            receiver->env.exit(receiver->env.context, EXIT_FAILURE);
             continue;
         }
         bool passing = setback.state == RECEIVER_CONNECTING || setback.state == RECEIVER_STALLED ||
@@ -250,14 +248,14 @@ static void destroy(struct receiver **receiver)
     free(TAKE(*receiver));
 }
 
-bool receiver_start(struct daemon *daemon, const struct receiver_options *options,
+bool receiver_start(const struct receiver_env *env, const struct receiver_options *options,
                     struct receiver **started, struct error *err)
 {
     CLEANUP(destroy) struct receiver *receiver = malloc(sizeof(*receiver));
     if (!receiver)
         return fail_memory(err);
     *receiver = (struct receiver){
-        .daemon = daemon,
+        .env = *env,
         .options = *options,
         .interrupt_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),

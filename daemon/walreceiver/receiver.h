@@ -2,6 +2,8 @@
  * Any other thread may call these. It reports its troubles under TOPIC_STREAM. */
 #pragma once
 
+#include "base/problems.h"
+#include "config/live.h"
 #include "pgproto/replication.h"
 #include "walreceiver/connection.h"
 
@@ -48,12 +50,23 @@ struct receiver_options {
     bool no_loop;                        /* -n: exit 1 instead of reconnecting */
 };
 
-struct daemon;
-struct store;
+/* What it works on, and whom it tells. The callbacks run on the ack thread and must never wait. */
+struct receiver_env {
+    struct store *store;
+    struct problems *problems;
+    struct live_settings *settings;
+
+    void *context;
+    void (*wal_arrived)(void *context);   /* after each reply for new durable WAL */
+    void (*file_archived)(void *context); /* by the receiver itself, not by the drainer */
+    void (*wake_drainer)(void *context);
+    bool (*drainer_is_busy)(void *context);
+    void (*exit)(void *context, int code); /* asks for the daemon to stop */
+};
+
 struct receiver;
 
-/* The drainer must be running. */
-bool receiver_start(struct daemon *daemon, const struct receiver_options *options,
+bool receiver_start(const struct receiver_env *env, const struct receiver_options *options,
                     struct receiver **receiver, struct error *err);
 /* Disconnects, records the ring's end, and frees the receiver. */
 void receiver_stop(struct receiver **receiver);

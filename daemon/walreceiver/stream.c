@@ -7,7 +7,6 @@
 #include <ev.h>
 
 #include "base/log.h"
-#include "jobs/drainer.h"
 #include "pgproto/replication.h"
 #include "walreceiver/internal.h"
 #include "walreceiver/poller.h"
@@ -132,11 +131,11 @@ static bool commit(struct stream *s)
     if (end > previous_end) {
         observe(&status->ack, now - s->batch_began);
         COUNT(status->acks, 1);
-        daemon_wal_arrived(s->receiver->daemon);
+        s->receiver->env.wal_arrived(s->receiver->env.context);
     }
     if (segment_start(cluster, end) > previous_end ||
         segment_start(cluster, s->received) > previous)
-        drainer_wake(s->receiver->daemon->drainer);
+        s->receiver->env.wake_drainer(s->receiver->env.context);
     poller_answered(&s->poller, s->batch_began, now);
     return true;
 }
@@ -323,7 +322,7 @@ static bool attend(struct stream *s)
     struct feedback feedback;
     if (!receiver_attend(s->receiver, &feedback))
         return fail(&s->setback->err, "interrupted");
-    if (ring_needs_recovery(store_ring_phase(s->receiver->daemon->store))) {
+    if (ring_needs_recovery(store_ring_phase(s->receiver->env.store))) {
         fail(&s->setback->err, "the ring may be damaged, and is being checked");
         return set_back(s->setback, RECEIVER_STALLED);
     }
@@ -362,12 +361,12 @@ static bool run(struct stream *s)
             return finish(s);
         if (!alive)
             return connection_lost(s->conn, &s->setback->err);
-        if (!keep_house(s, now) || ((receiver->attention || ring_needs_recovery(store_ring_phase(
-                                                                receiver->daemon->store))) &&
-                                    !attend(s)))
+        if (!keep_house(s, now) ||
+            ((receiver->attention || ring_needs_recovery(store_ring_phase(receiver->env.store))) &&
+             !attend(s)))
             return false;
-        bool polling =
-            poller_should_poll(&s->poller, drainer_is_busy(receiver->daemon->drainer), now);
+        bool polling = poller_should_poll(
+            &s->poller, receiver->env.drainer_is_busy(receiver->env.context), now);
         if (store_last_record(s->store).end < goal && !more &&
             (s->held || !(polling || connection_has_buffered(s->conn))))
             sleep_until_event(s, monotonic_ns());
@@ -377,7 +376,7 @@ static bool run(struct stream *s)
 
 bool stream_run(struct receiver *receiver, struct stream_start *start, struct setback *setback)
 {
-    lsn_t position = store_insert_position(receiver->daemon->store);
+    lsn_t position = store_insert_position(receiver->env.store);
     if (!start->feed.conn && !join_start_copy(receiver, start->timeline, position, &setback->err))
         return false;
     int64_t now = monotonic_ns();
@@ -386,11 +385,11 @@ bool stream_run(struct receiver *receiver, struct stream_start *start, struct se
         .start = start,
         .setback = setback,
         .conn = &receiver->conn,
-        .store = receiver->daemon->store,
+        .store = receiver->env.store,
         .loop = ev_loop_new(EVFLAG_NOENV | EVFLAG_NOSIGMASK | EVBACKEND_POLL),
         .received = position,
         .committed = position,
-        .first_end = store_last_record(receiver->daemon->store).end,
+        .first_end = store_last_record(receiver->env.store).end,
         .server_end = start->server.end,
         .announced = start->announced,
         .heard_at = now,

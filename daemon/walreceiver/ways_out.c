@@ -43,14 +43,14 @@ static bool open_latest(struct store *store, const struct settings *settings,
 static bool skip_to_oldest(struct receiver *receiver, bool dry_run, struct receiver_gap *gap,
                            struct error *err)
 {
-    struct store *store = receiver->daemon->store;
+    struct store *store = receiver->env.store;
     AUTO_CONNECTION struct connection conn = CONNECTION_INIT;
     AUTO_FACTS struct server_facts server = {0};
     struct settings settings;
     struct setback setback;
     struct store_end end;
     struct plan plan;
-    daemon_settings(receiver->daemon, &settings);
+    live_settings_get(receiver->env.settings, &settings);
     if (!open_latest(store, &settings, &receiver->options.overrides, &conn, &server, err))
         return false;
     if (!join_plan(store, &conn, &server, &end, &plan, &setback) ||
@@ -75,7 +75,7 @@ static bool skip_to_oldest(struct receiver *receiver, bool dry_run, struct recei
 static bool skip(struct receiver *receiver, bool dry_run, struct receiver_gap *gap,
                  struct error *err)
 {
-    struct store *store = receiver->daemon->store;
+    struct store *store = receiver->env.store;
     struct receiver_status status;
     struct store_end end;
     receiver_status(receiver, &status);
@@ -126,9 +126,9 @@ bool receiver_drop_slot(struct store *store, const struct settings *settings,
 
 bool receiver_retire(struct receiver *receiver, bool *dropped, struct error *err)
 {
-    struct store *store = receiver->daemon->store;
+    struct store *store = receiver->env.store;
     struct settings settings;
-    daemon_settings(receiver->daemon, &settings);
+    live_settings_get(receiver->env.settings, &settings);
     receiver_pause(receiver);
     bool retired = store_retire(store, err);
     receiver_resume(receiver);

@@ -4,19 +4,15 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "server/results.h"
-#include "server/session.h"
+#include "walsender/internal.h"
 
 #define DROP_POLL_MS 50
 
-static struct store *store_of(const struct session *session)
+bool session_wal_end(struct session *session, struct store *store, struct store_wal_end *end,
+                     struct error *err)
 {
-    return session->server->daemon->store;
-}
-
-bool session_wal_end(struct session *session, struct store_wal_end *wal_end, struct error *err)
-{
-    return store_wal_end(store_of(session), wal_end, err) &&
-           (wal_end->timeline || refuse(session, SQLSTATE_NOT_READY, err, "pmwal has no WAL yet"));
+    return store_wal_end(store, end, err) &&
+           (end->timeline || refuse(session, SQLSTATE_NOT_READY, err, "pmwal has no WAL yet"));
 }
 
 bool session_slot_failed(struct session *session, const char *conflict, const struct error *err)
@@ -28,12 +24,12 @@ bool session_slot_failed(struct session *session, const char *conflict, const st
     return false;
 }
 
-static bool identify_system(struct session *session, struct error *err)
+static bool identify_system(struct walsender *walsender, struct session *session, struct error *err)
 {
     struct store_wal_end wal_end;
-    if (!session_wal_end(session, &wal_end, err))
+    if (!session_wal_end(session, walsender->store, &wal_end, err))
         return false;
-    struct short_text system_id = format_number(store_cluster(store_of(session)).system_id);
+    struct short_text system_id = format_number(store_cluster(walsender->store).system_id);
     struct short_text timeline = format_number(wal_end.timeline);
     struct short_text end = format_lsn(wal_end.end);
     const struct column row[] = {
@@ -47,11 +43,12 @@ static bool identify_system(struct session *session, struct error *err)
     return true;
 }
 
-static bool timeline_history(struct session *session, uint32_t timeline, struct error *err)
+static bool timeline_history(struct walsender *walsender, struct session *session,
+                             uint32_t timeline, struct error *err)
 {
     struct wal_name_text name = wal_name_format(wal_history_name(timeline));
     AUTO_STORE_FILE struct store_file *file = NULL;
-    if (!store_get(store_of(session), wal_history_name(timeline), &file, err))
+    if (!store_get(walsender->store, wal_history_name(timeline), &file, err))
         return err->kind == ERROR_ABSENT &&
                refuse(session, SQLSTATE_NO_FILE, err, "pmwal has no file \"%s\"", name.text);
     size_t size = store_file_info(file).size;
@@ -69,8 +66,8 @@ static bool timeline_history(struct session *session, uint32_t timeline, struct 
     return true;
 }
 
-static bool create_slot(struct session *session, const struct replication_command *command,
-                        struct error *err)
+static bool create_slot(struct walsender *walsender, struct session *session,
+                        const struct replication_command *command, struct error *err)
 {
     struct store_wal_end wal_end;
     lsn_t restart_lsn = 0;
@@ -79,12 +76,12 @@ static bool create_slot(struct session *session, const struct replication_comman
         return false;
     }
     if (command->reserve_wal) {
-        if (!session_wal_end(session, &wal_end, err))
+        if (!session_wal_end(session, walsender->store, &wal_end, err))
             return false;
-        struct cluster_identity cluster = store_cluster(store_of(session));
+        struct cluster_identity cluster = store_cluster(walsender->store);
         restart_lsn = segment_start(&cluster, wal_end.end);
     }
-    if (!slots_create(session->server->slots, command->name, command->temporary ? session : NULL,
+    if (!slots_create(walsender->slots, command->name, command->temporary ? session : NULL,
                       restart_lsn, err))
         return session_slot_failed(session, SQLSTATE_DUPLICATE, err);
     const struct column row[] = {
@@ -98,15 +95,16 @@ static bool create_slot(struct session *session, const struct replication_comman
     return true;
 }
 
-static bool read_slot(struct session *session, const char *name, struct error *err)
+static bool read_slot(struct walsender *walsender, struct session *session, const char *name,
+                      struct error *err)
 {
     AUTO_HISTORY struct wal_history history = {0};
     struct store_wal_end wal_end;
     struct slot slot = {0};
-    bool found = slots_find(session->server->slots, name, &slot);
+    bool found = slots_find(walsender->slots, name, &slot);
     lsn_t lsn = slot.record.restart_lsn;
-    if (lsn && !(session_wal_end(session, &wal_end, err) &&
-                 store_history(store_of(session), wal_end.timeline, &history, err)))
+    if (lsn && !(session_wal_end(session, walsender->store, &wal_end, err) &&
+                 store_history(walsender->store, wal_end.timeline, &history, err)))
         return false;
     struct short_text position = format_lsn(lsn);
     struct short_text timeline = format_number(lsn ? wal_history_at(&history, lsn)->timeline : 0);
@@ -120,20 +118,21 @@ static bool read_slot(struct session *session, const char *name, struct error *e
     return true;
 }
 
-static bool drop_slot(struct session *session, const struct replication_command *command,
-                      struct error *err)
+static bool drop_slot(struct walsender *walsender, struct session *session,
+                      const struct replication_command *command, struct error *err)
 {
-    while (!slots_drop(session->server->slots, command->name, session, err)) {
+    while (!slots_drop(walsender->slots, command->name, session, err)) {
         struct pollfd client = {.fd = session->wire.fd, .events = POLLRDHUP};
         if (!command->wait || err->kind != ERROR_CONFLICT || poll(&client, 1, DROP_POLL_MS) > 0)
             return session_slot_failed(session, SQLSTATE_IN_USE, err);
     }
-    consumers_relay_feedback(session->server);
+    walsender_relay_feedback(walsender);
     result_complete(&session->wire, "DROP_REPLICATION_SLOT");
     return true;
 }
 
-bool session_run_command(struct session *session, const char *text, struct error *err)
+bool walsender_run_command(struct walsender *walsender, struct session *session, const char *text,
+                           struct error *err)
 {
     struct replication_command command;
     log_message(LEVEL_DEBUG, "client \"%s\" (%s) sent: %.200s", session->identity.application_name,
@@ -150,19 +149,19 @@ bool session_run_command(struct session *session, const char *text, struct error
         wire_queue(&session->wire, 'I', NULL, 0);
         return true;
     case VERB_IDENTIFY_SYSTEM:
-        return identify_system(session, err);
+        return identify_system(walsender, session, err);
     case VERB_SHOW:
         return session_show(session, command.name, err);
     case VERB_TIMELINE_HISTORY:
-        return timeline_history(session, command.timeline, err);
+        return timeline_history(walsender, session, command.timeline, err);
     case VERB_START_REPLICATION:
-        return session_stream(session, &command, err);
+        return start_replication(walsender, session, &command, err);
     case VERB_CREATE_SLOT:
-        return create_slot(session, &command, err);
+        return create_slot(walsender, session, &command, err);
     case VERB_READ_SLOT:
-        return read_slot(session, command.name, err);
+        return read_slot(walsender, session, command.name, err);
     case VERB_DROP_SLOT:
-        return drop_slot(session, &command, err);
+        return drop_slot(walsender, session, &command, err);
     case VERB_UNSUPPORTED:
         break;
     }

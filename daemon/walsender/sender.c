@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "pgproto/clock.h"
 #include "server/results.h"
-#include "server/session.h"
+#include "walsender/internal.h"
 
 #define WAL_MESSAGE_MAX (128 * KIB)
 /* Once caught up, a sender looks again after this long without asking to be woken. So under load
@@ -18,10 +18,12 @@
 #define SLOT_SAVE_INTERVAL (10 * NS_PER_S)
 
 struct sender {
+    struct walsender *walsender;
     struct session *session;
     struct wire *wire;
     struct wal_reader *wal_reader;
     struct consumer state; /* published as it changes */
+    struct consumer_entry entry;
     int64_t heard;
     int64_t saved;
     bool pinged;
@@ -32,17 +34,22 @@ struct sender {
     bool got_done;
 };
 
+static void publish(struct sender *sender)
+{
+    consumer_publish(sender->walsender, &sender->entry, &sender->state);
+}
+
 static void save_slots(struct sender *sender)
 {
     struct error err;
     sender->saved = monotonic_ns();
-    if (*sender->state.slot && !slots_save(sender->session->server->slots, &err))
+    if (*sender->state.slot && !slots_save(sender->walsender->slots, &err))
         log_report(LEVEL_WARNING, &err);
 }
 
 static void take_report(struct sender *sender, const struct standby_message *report)
 {
-    struct server *server = sender->session->server;
+    struct walsender *walsender = sender->walsender;
     struct consumer *state = &sender->state;
     if (!report->is_feedback) {
         state->write = report->write;
@@ -50,15 +57,15 @@ static void take_report(struct sender *sender, const struct standby_message *rep
         state->replay = report->replay;
         sender->owes_keepalive |= report->wants_reply;
         if (*state->slot && report->flush)
-            slots_advance(server->slots, state->slot, report->flush);
+            slots_advance(walsender->slots, state->slot, report->flush);
     } else if (*state->slot) {
-        slots_set_feedback(server->slots, state->slot, report->feedback);
+        slots_set_feedback(walsender->slots, state->slot, report->feedback);
     } else {
         state->feedback = report->feedback;
     }
-    consumer_publish(sender->session, state);
+    publish(sender);
     if (report->is_feedback)
-        consumers_relay_feedback(server);
+        walsender_relay_feedback(walsender);
 }
 
 static bool take_message(struct sender *sender, struct message message, struct error *err)
@@ -155,7 +162,7 @@ static bool produce(struct sender *sender, bool *produced, struct error *err)
         sender->state.sent = wal_reader.position;
         sender->batching = wal_reader.position >= wal_reader.available;
         sender->state.caught_up |= sender->batching;
-        consumer_publish(sender->session, &sender->state);
+        publish(sender);
     } else if (sender->got_done || wal_reader.position >= wal_reader.switch_point) {
         wire_queue(sender->wire, 'c', NULL, 0);
         sender->sent_done = true;
@@ -167,11 +174,11 @@ static bool produce(struct sender *sender, bool *produced, struct error *err)
 
 static bool wait_for(struct sender *sender, short events, struct error *err)
 {
-    struct pollfd fds[] = {{sender->wire->fd, events, 0}, {sender->state.wake_fd, POLLIN, 0}};
+    struct pollfd fds[] = {{sender->wire->fd, events, 0}, {sender->entry.wake_fd, POLLIN, 0}};
     int64_t timeout = sender->wire->timeout;
     uint64_t limit = timeout ? min_u64(SLEEP_MS, timeout / 4 / NS_PER_MS + 1) : SLEEP_MS;
     if (poll(fds, COUNT_OF(fds), (int)limit) > 0 && fds[1].revents)
-        eventfd_read(sender->state.wake_fd, &(eventfd_t){0});
+        eventfd_read(sender->entry.wake_fd, &(eventfd_t){0});
     sender->armed = false;
     bool owes_ping = !sender->pinged && !sender->sent_done && !(events & POLLOUT);
     if (timeout && !fds[0].revents && !owes_ping && monotonic_ns() - sender->heard > timeout)
@@ -185,8 +192,8 @@ static bool idle(struct sender *sender, struct error *err)
     if (sender->armed || sender->sent_done)
         return wait_for(sender, POLLIN, err);
     sender->state.caught_up = true;
-    consumer_publish(sender->session, &sender->state);
-    consumer_await_wal(sender->session);
+    publish(sender);
+    consumer_await_wal(sender->walsender, &sender->entry);
     sender->armed = true;
     return true;
 }
@@ -223,12 +230,13 @@ static bool stream(struct sender *sender, struct error *err)
                 LSN_ARGS(sender->state.sent), sender->state.timeline);
     result_copy_both(sender->wire);
     sender->heard = sender->saved = monotonic_ns();
-    consumer_publish(session, &sender->state);
+    sender->entry.state = sender->state;
+    consumer_add(sender->walsender, &sender->entry);
     bool sound = true;
     while (sound && !(sender->sent_done && sender->got_done))
         sound = step(sender, err);
-    consumer_publish(session, &(struct consumer){0});
-    consumers_relay_feedback(session->server);
+    consumer_remove(sender->walsender, &sender->entry);
+    walsender_relay_feedback(sender->walsender);
     log_message(LEVEL_INFO, "client \"%s\" (%s) stopped streaming at " LSN_FORMAT,
                 session->identity.application_name, session->identity.address,
                 LSN_ARGS(sender->state.sent));
@@ -238,14 +246,13 @@ static bool stream(struct sender *sender, struct error *err)
 }
 
 /* A standby may be a little ahead, with WAL from the primary or from another archive. It waits. */
-static bool check_start(struct session *session, uint32_t timeline,
+static bool check_start(struct walsender *walsender, uint32_t timeline,
                         struct wal_reader_state wal_reader, struct error *err)
 {
-    struct daemon *daemon = session->server->daemon;
-    struct cluster_identity cluster = store_cluster(daemon->store);
+    struct cluster_identity cluster = store_cluster(walsender->store);
     struct receiver_status receiver = {0};
-    if (daemon->receiver)
-        receiver_status(daemon->receiver, &receiver);
+    if (walsender->receiver)
+        receiver_status(walsender->receiver, &receiver);
     if (wal_reader.position > wal_reader.switch_point) {
         fail(err,
              "requested starting point " LSN_FORMAT
@@ -277,36 +284,37 @@ static void queue_ending(struct wire *wire, struct wal_reader_state wal_reader)
     result_complete(wire, "START_REPLICATION");
 }
 
-bool session_stream(struct session *session, const struct replication_command *command,
-                    struct error *err)
+bool start_replication(struct walsender *walsender, struct session *session,
+                       const struct replication_command *command, struct error *err)
 {
-    struct server *server = session->server;
     AUTO_WAL_READER struct wal_reader *wal_reader = NULL;
     struct store_wal_end wal_end;
-    if (!session_wal_end(session, &wal_end, err))
+    if (!session_wal_end(session, walsender->store, &wal_end, err))
         return false;
     uint32_t timeline = command->timeline ? command->timeline : wal_end.timeline;
-    if (!wal_reader_open(server->daemon->store, timeline, command->start, &wal_reader, err) ||
-        !check_start(session, timeline, wal_reader_state(wal_reader), err))
+    if (!wal_reader_open(walsender->store, timeline, command->start, &wal_reader, err) ||
+        !check_start(walsender, timeline, wal_reader_state(wal_reader), err))
         return false;
     AUTO_CLOSE int wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (wake_fd < 0)
         return fail_errno(err, "could not create an event descriptor");
     if (*command->name &&
-        !slots_acquire(server->slots, command->name, session, command->start, err))
+        !slots_acquire(walsender->slots, command->name, session, command->start, err))
         return session_slot_failed(session, SQLSTATE_IN_USE, err);
 
     struct sender sender = {
+        .walsender = walsender,
         .session = session,
         .wire = &session->wire,
         .wal_reader = wal_reader,
-        .state = {.timeline = timeline, .sent = command->start, .wake_fd = wake_fd},
+        .state = {.identity = session->identity, .timeline = timeline, .sent = command->start},
+        .entry.wake_fd = wake_fd,
     };
     memcpy(sender.state.slot, command->name, sizeof(sender.state.slot) - 1);
     bool sound =
         command->start == wal_reader_state(wal_reader).switch_point || stream(&sender, err);
     if (*command->name)
-        slots_release(server->slots, command->name);
+        slots_release(walsender->slots, command->name);
     save_slots(&sender);
     if (sound)
         queue_ending(&session->wire, wal_reader_state(wal_reader));

@@ -5,7 +5,8 @@
  * A missing slot is ERROR_ABSENT. One that is in use, or already exists, is ERROR_CONFLICT. */
 #pragma once
 
-#include "walreceiver/receiver.h"
+#include "config/settings.h"
+#include "pgproto/replication.h"
 
 #define SLOTS_MAX 256
 

@@ -6,6 +6,7 @@
 #include "cli/client/message_json.h"
 #include "cli/failover/quorum.h"
 #include "fuzz/harness.h"
+#include "server/accounts.h"
 #include "server/wire.h"
 #include "util/digest.h"
 #include "walsender/grammar.h"

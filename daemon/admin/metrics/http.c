@@ -5,7 +5,6 @@
 #include "admin/metrics/exposition.h"
 #include "admin/metrics/metrics.h"
 #include "base/text.h"
-#include "cli/client/status.h"
 #include "config/address.h"
 
 #define CONNECTIONS_MAX 64
@@ -14,7 +13,7 @@
 #define PROMETHEUS_TEXT "text/plain; version=0.0.4; charset=utf-8"
 
 struct metrics {
-    struct client *client;
+    const struct admin_env *daemon;
     int listener; /* until the server takes it over */
     struct MHD_Daemon *server;
 };
@@ -30,25 +29,39 @@ static unsigned write_health(FILE *out, const Pmwal__Status *status)
     return working && status->n_problems == 0 ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
 }
 
+struct page {
+    FILE *out;
+    bool health;
+    unsigned code;
+};
+
+static bool write_status(void *context, const Pmwal__Reply *reply, struct error *err)
+{
+    (void)err;
+    struct page *page = context;
+    if (page->health)
+        page->code = write_health(page->out, reply->status);
+    else
+        metrics_write(page->out, reply->status);
+    return true;
+}
+
 static unsigned write_page(struct metrics *metrics, const char *method, const char *path, FILE *out)
 {
-    AUTO_REPLY Pmwal__Reply *reply = NULL;
     struct error err;
-    bool health = strcmp(path, "/health") == 0;
+    struct page page = {out, .health = strcmp(path, "/health") == 0, .code = MHD_HTTP_OK};
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
         return MHD_HTTP_METHOD_NOT_ALLOWED;
-    if (!health && strcmp(path, "/metrics") != 0) {
+    if (!page.health && strcmp(path, "/metrics") != 0) {
         fputs("pmwal serves /metrics and /health\n", out);
         return MHD_HTTP_NOT_FOUND;
     }
-    if (!client_status(metrics->client, &reply, &err)) {
+    if (!request_serve(metrics->daemon, EMPTY_REQUEST(STATUS, status),
+                       &(struct exchange){.on_reply = write_status, .context = &page}, &err)) {
         fprintf(out, "%s\n", err.message);
         return MHD_HTTP_INTERNAL_SERVER_ERROR;
     }
-    if (health)
-        return write_health(out, reply->status);
-    metrics_write(out, reply->status);
-    return MHD_HTTP_OK;
+    return page.code;
 }
 
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
@@ -124,7 +137,7 @@ static bool open_listener(const char *text, int *listener, struct error *err)
     return *listener >= 0;
 }
 
-bool metrics_open(struct daemon *daemon, const char *address, struct metrics **result,
+bool metrics_open(const struct admin_env *daemon, const char *address, struct metrics **result,
                   struct error *err)
 {
     if (!address[0])
@@ -132,9 +145,8 @@ bool metrics_open(struct daemon *daemon, const char *address, struct metrics **r
     CLEANUP(metrics_close) struct metrics *metrics = malloc(sizeof(*metrics));
     if (!metrics)
         return fail_memory(err);
-    *metrics = (struct metrics){.listener = -1};
-    if (!open_listener(address, &metrics->listener, err) ||
-        !client_open_inside(daemon, &metrics->client, err))
+    *metrics = (struct metrics){.daemon = daemon, .listener = -1};
+    if (!open_listener(address, &metrics->listener, err))
         return false;
     log_message(LEVEL_INFO, "serving /metrics and /health on %s", address);
     *result = TAKE(metrics);
@@ -160,6 +172,5 @@ void metrics_close(struct metrics **metrics)
     if ((*metrics)->server)
         MHD_stop_daemon((*metrics)->server);
     cleanup_close(&(*metrics)->listener);
-    client_close(&(*metrics)->client);
     free(TAKE(*metrics));
 }

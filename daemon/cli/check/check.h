@@ -3,6 +3,7 @@
 
 #include "cli/check/findings.h"
 #include "cli/client/status.h"
+#include "walreceiver/connection.h"
 
 struct checkup {
     struct findings findings;

@@ -9,28 +9,17 @@
 struct client {
     const char *conninfo;
     const struct settings *settings;
-    struct daemon *daemon;
     PGconn *connection;
 };
-
-static bool client_new(struct client initial, struct client **client, struct error *err)
-{
-    *client = malloc(sizeof(**client));
-    if (!*client)
-        return fail_memory(err);
-    **client = initial;
-    return true;
-}
 
 bool client_open(const char *conninfo, const struct settings *settings, struct client **client,
                  struct error *err)
 {
-    return client_new((struct client){.conninfo = conninfo, .settings = settings}, client, err);
-}
-
-bool client_open_inside(struct daemon *daemon, struct client **client, struct error *err)
-{
-    return client_new((struct client){.daemon = daemon}, client, err);
+    *client = malloc(sizeof(**client));
+    if (!*client)
+        return fail_memory(err);
+    **client = (struct client){.conninfo = conninfo, .settings = settings};
+    return true;
 }
 
 void client_close(struct client **client)
@@ -43,17 +32,6 @@ void client_close(struct client **client)
 void client_free_reply(Pmwal__Reply **reply)
 {
     pmwal__reply__free_unpacked(TAKE(*reply), NULL);
-}
-
-static bool call_inside(struct daemon *daemon, const struct request_type *type, struct call call,
-                        struct error *err)
-{
-    struct settings settings;
-    daemon_settings(daemon, &settings);
-    call.daemon = daemon;
-    call.store = daemon->store;
-    call.settings = &settings;
-    return type->handle(&call, err);
 }
 
 static bool open_and_call(const struct request_type *type, struct call call, struct error *err)
@@ -133,8 +111,6 @@ bool client_call(struct client *client, const Pmwal__Request *request,
     const struct request_type *type;
     if (!request_type_of(request, &type, err))
         return false;
-    if (client->daemon)
-        return call_inside(client->daemon, type, call, err);
     if (!client->connection && !client->conninfo)
         return call_locally(client, type, call, err);
     return (client->connection ||

@@ -18,8 +18,6 @@ struct client;
  * must outlive the client. It connects with the first request. */
 bool client_open(const char *conninfo, const struct settings *settings, struct client **client,
                  struct error *err);
-/* For the daemon's own threads. */
-bool client_open_inside(struct daemon *daemon, struct client **client, struct error *err);
 void client_close(struct client **client);
 
 /* Makes one request. The exchange may be NULL. ERROR_UNREACHABLE means that the daemon is down or

@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "server/internal.h"
 #include "server/results.h"
-#include "server/session.h"
 
 /* Every supported client accepts this version, and no client accepts one newer than itself. */
 #define FALLBACK_SERVER_VERSION 130000
@@ -82,14 +82,14 @@ bool session_greet(struct session *session, struct error *err)
 {
     struct wire *wire = &session->wire;
     struct store_status status;
-    if (!store_status(session->server->daemon->store, &status, err))
+    if (!store_status(session->server->env.store, &status, err))
         return false;
     for (size_t i = 0; i < COUNT_OF(parameters); i++) {
         if (parameters[i].reported)
             report(wire, parameters[i].name, value_of(&parameters[i], &status.control).text);
     }
     struct settings settings;
-    daemon_settings(session->server->daemon, &settings);
+    live_settings_get(session->server->env.settings, &settings);
     report(wire, "pmwal_archive_dir", settings.archive_dir);
     wire_begin(wire, 'K');
     wire_put_number(wire, (uint64_t)getpid(), sizeof(uint32_t));
@@ -101,7 +101,7 @@ bool session_greet(struct session *session, struct error *err)
 bool session_show(struct session *session, const char *name, struct error *err)
 {
     struct store_status status;
-    if (!store_status(session->server->daemon->store, &status, err))
+    if (!store_status(session->server->env.store, &status, err))
         return false;
     for (size_t i = 0; i < COUNT_OF(parameters); i++) {
         if (strcasecmp(name, parameters[i].name) != 0)

@@ -43,7 +43,7 @@ static struct catalog_header new_header(bool damaged)
 bool catalog_create(const char *path, struct error *err)
 {
     struct catalog_header header = new_header(false);
-    return file_replace(path, &header, sizeof(header), err);
+    return file_replace(path, FILE_MODE, &(struct iovec){&header, sizeof(header)}, 1, err);
 }
 
 static void tally(struct catalog_totals *totals, const struct catalog_entry *entry, uint64_t sign)

@@ -72,5 +72,6 @@ bool control_read(const char *directory, struct control *control, struct error *
 bool control_write(const char *directory, struct control *control, struct error *err)
 {
     SET_CHECKSUM(control);
-    return file_replace(control_path(directory).text, control, sizeof(*control), err);
+    return file_replace(control_path(directory).text, FILE_MODE,
+                        &(struct iovec){control, sizeof(*control)}, 1, err);
 }

@@ -1,7 +1,5 @@
 #include "store/table.h"
 
-#include <fcntl.h>
-
 #include "util/digest.h"
 
 struct table_header {
@@ -68,16 +66,8 @@ bool table_write(const char *directory, const struct table_format *format, const
     memcpy(header.magic, format->magic, sizeof(header.magic));
     size_t size = count * format->row_size;
     uint64_t digest = digest_add(digest_add(0, &header, sizeof(header)), rows, size);
-
-    struct path path = table_path(directory, format);
-    struct path draft = path_format("%s.new", path.text);
-    if (!file_remove(draft.text, err))
-        return false;
-    AUTO_CLOSE int fd = open(draft.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, format->mode);
-    if (fd < 0)
-        return fail_errno(err, "could not create \"%s\"", draft.text);
-    return file_write(fd, draft.text, 0, &header, sizeof(header), err) &&
-           file_write(fd, draft.text, sizeof(header), rows, size, err) &&
-           file_write(fd, draft.text, sizeof(header) + size, &digest, sizeof(digest), err) &&
-           file_sync(fd, draft.text, err) && file_rename(draft.text, path.text, err);
+    struct iovec parts[] = {
+        {&header, sizeof(header)}, {(void *)rows, size}, {&digest, sizeof(digest)}};
+    return file_replace(table_path(directory, format).text, format->mode, parts, COUNT_OF(parts),
+                        err);
 }

@@ -11,8 +11,6 @@
 
 #include "util/digest.h"
 
-/* The group may read, so that a database user in it can restore while the daemon is down. */
-#define FILE_MODE 0640
 #define DIRECTORY_MODE 0750
 
 struct path path_format(const char *format, ...)
@@ -191,12 +189,21 @@ bool file_rename(const char *from, const char *to, struct error *err)
     return directory_sync(path_parent(to).text, err);
 }
 
-bool file_replace(const char *path, const void *data, size_t size, struct error *err)
+bool file_replace(const char *path, mode_t mode, const struct iovec *parts, size_t count,
+                  struct error *err)
 {
     struct path draft = path_format("%s.new", path);
-    AUTO_CLOSE int fd = file_open(draft.text, O_WRONLY | O_CREAT | O_TRUNC, err);
-    return fd >= 0 && file_write(fd, draft.text, 0, data, size, err) &&
-           file_sync(fd, draft.text, err) && file_rename(draft.text, path, err);
+    /* A draft that a crash left behind would keep its own mode. */
+    if (!file_remove(draft.text, err))
+        return false;
+    AUTO_CLOSE int fd =
+        (int)TEMP_FAILURE_RETRY(open(draft.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (fd < 0)
+        return fail_errno(err, "could not create \"%s\"", draft.text);
+    for (size_t i = 0, offset = 0; i < count; offset += parts[i++].iov_len)
+        if (!file_write(fd, draft.text, offset, parts[i].iov_base, parts[i].iov_len, err))
+            return false;
+    return file_sync(fd, draft.text, err) && file_rename(draft.text, path, err);
 }
 
 bool file_remove(const char *path, struct error *err)

@@ -3,12 +3,15 @@
 #pragma once
 
 #include <limits.h>
+#include <sys/uio.h>
 
 #include "util/base.h"
 #include "util/error.h"
 
 /* Leaves room for any name that pmwal puts under a directory. */
 #define DIRECTORY_MAX 1024
+/* The group may read, so that a database user in it can restore while the daemon is down. */
+#define FILE_MODE 0640
 
 struct path {
     char text[DIRECTORY_MAX + 512];
@@ -44,8 +47,10 @@ bool directory_each(const char *path, bool (*visit)(void *, const char *, struct
 bool directory_clear(const char *path, struct error *err);
 /* Renames a synced file, and syncs its new directory. */
 bool file_rename(const char *from, const char *to, struct error *err);
-/* Gives the file this content durably. A crash leaves the old content or the new. */
-bool file_replace(const char *path, const void *data, size_t size, struct error *err);
+/* Gives the file this mode and these parts, durably. A crash leaves the old content or the new.
+ * Callers take turns. */
+bool file_replace(const char *path, mode_t mode, const struct iovec *parts, size_t count,
+                  struct error *err);
 /* A file that is already gone is no error. Not durable until the directory is synced. */
 bool file_remove(const char *path, struct error *err);
 /* Takes an exclusive lock that lasts while the descriptor is open. */

@@ -94,7 +94,7 @@ static void a_provisional_file_that_was_never_listed_goes_with_its_segment(void 
     AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
     struct path leftover = path_format("%s.provisional", archived(rig, RIG_START).text);
     struct error err;
-    assert_succeeds(file_replace(leftover.text, "", 0, &err));
+    assert_succeeds(file_replace(leftover.text, FILE_MODE, NULL, 0, &err));
     fill_segments(rig, 1);
     assert_int_equal(access(leftover.text, F_OK), -1);
 }
@@ -218,7 +218,8 @@ static void a_foreign_history_is_set_aside_although_it_is_not_listed(void **stat
     struct store_file *file = NULL;
     struct error err;
     size_t count;
-    assert_succeeds(file_replace(foreign.text, text, strlen(text), &err));
+    assert_succeeds(file_replace(foreign.text, FILE_MODE,
+                                 &(struct iovec){(void *)text, strlen(text)}, 1, &err));
     assert_succeeds(store_set_aside_foreign(rig->store, 1, &count, &err));
     assert_int_equal(count, 1);
     assert_fails(store_get(rig->store, wal_history_name(2), &file, &err), ERROR_ABSENT, "");

@@ -44,6 +44,7 @@ class Pmwal(system.Service):
         self.config_path = lab.root / f"{name}.conf"
         self.log_path = lab.root / f"{name}.log"
         self.env = dict(lab.env)
+        self.cwd = Path("/")  # of the commands; the daemon's is lab.root
         self.settings: dict[str, object] = {"archive_dir": lab.root / name, "ring_size": "8MB"}
         self.configure(**settings)
 
@@ -115,6 +116,7 @@ class Pmwal(system.Service):
     def run(self, *arguments: Argument, check: bool = True, **options: Any) -> Result:
         """Runs the program with exactly these arguments."""
         options.setdefault("env", self.env)
+        options.setdefault("cwd", self.cwd)
         result = system.run([self.program, *arguments], check=check, **options)
         assert -result.returncode not in CRASH_SIGNALS, f"{arguments} crashed:\n{result.stderr}"
         assert not SANITIZER_REPORT.search(result.stderr), result.stderr

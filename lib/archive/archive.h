@@ -53,10 +53,19 @@ struct path archive_temporary(struct archive *archive);
 bool archive_stage(struct archive *archive, struct wal_name name, struct compression compression,
                    const struct byte_source *source, struct wal_scan *scan,
                    struct archive_file *staged, struct error *err);
-/* The same, but the caller must sync the descriptor before it places the file, and close it. */
-bool archive_write(struct archive *archive, struct wal_name name, struct compression compression,
-                   const struct byte_source *source, struct wal_scan *scan,
-                   struct archive_file *staged, int *unsynced, struct error *err);
+/* The same in pieces. Closing a writer that has not finished removes its file. */
+struct archive_writer;
+#define AUTO_ARCHIVE_WRITER CLEANUP(archive_writer_close)
+bool archive_writer_open(struct archive *archive, struct wal_name name,
+                         struct compression compression, struct wal_scan *scan,
+                         struct archive_writer **writer, struct error *err);
+bool archive_writer_add(struct archive_writer *writer, const struct byte_source *source,
+                        struct error *err);
+/* The caller must sync the descriptor before it places the file, and close it. */
+bool archive_writer_finish(struct archive_writer *writer, struct archive_file *staged,
+                           int *unsynced, struct error *err);
+void archive_writer_close(struct archive_writer **writer);
+
 void archive_discard(struct archive_file *staged);
 /* Makes a staged or unlisted file the durable holder of its name, in place of any other. */
 bool archive_place(struct archive *archive, struct archive_file *file, struct error *err);

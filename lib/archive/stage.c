@@ -4,49 +4,99 @@
 #include "archive/archive.h"
 #include "util/digest.h"
 
-static bool copy_content(const struct byte_source *source, struct encoder *encoder,
-                         struct wal_scan *scan, struct catalog_entry *entry, struct error *err)
+struct archive_writer {
+    struct archive_file staged;
+    int fd;
+    struct encoder *encoder;
+    struct wal_scan *scan;
+    uint64_t size;
+    char *chunk;
+    size_t buffered;
+};
+
+void archive_writer_close(struct archive_writer **writer)
 {
-    AUTO_FREE void *chunk = aligned_alloc(64 * KIB, CHUNK_SIZE);
-    if (!chunk)
+    if (!*writer)
+        return;
+    encoder_free(&(*writer)->encoder);
+    cleanup_close(&(*writer)->fd);
+    archive_discard(&(*writer)->staged);
+    free((*writer)->chunk);
+    free(TAKE(*writer));
+}
+
+bool archive_writer_open(struct archive *archive, struct wal_name name,
+                         struct compression compression, struct wal_scan *scan,
+                         struct archive_writer **opened, struct error *err)
+{
+    AUTO_ARCHIVE_WRITER struct archive_writer *writer = malloc(sizeof(*writer));
+    if (!writer)
         return fail_memory(err);
-    for (uint64_t done = 0; done < source->size; done += CHUNK_SIZE) {
-        size_t size = min_u64(CHUNK_SIZE, source->size - done);
-        if (!source_read(source, chunk, size, err) || !encoder_write(encoder, chunk, size, err))
-            return false;
-        if (scan)
-            wal_scan_add(scan, chunk, size);
-        else
-            entry->content_digest = digest_add(entry->content_digest, chunk, size);
-    }
-    entry->length = scan ? wal_scan_length(scan) : (uint32_t)source->size;
-    entry->stored_digest = scan ? scan->digest : entry->content_digest;
-    if (scan)
-        entry->content_digest = wal_scan_digest(scan);
+    *writer = (struct archive_writer){
+        .staged = {.entry = {.name = name, .codec = compression.codec, .time = time(NULL)},
+                   .path = archive_temporary(archive),
+                   .temporary = true},
+        .fd = -1,
+        .scan = scan,
+        .chunk = aligned_alloc(64 * KIB, CHUNK_SIZE)};
+    if (!writer->chunk)
+        return fail_memory(err);
+    const char *path = writer->staged.path.text;
+    writer->fd = file_open(path, O_WRONLY | O_CREAT | O_TRUNC, err);
+    if (writer->fd < 0 || !encoder_open(compression, writer->fd, path, &writer->encoder, err))
+        return false;
+    *opened = TAKE(writer);
     return true;
 }
 
-bool archive_write(struct archive *archive, struct wal_name name, struct compression compression,
-                   const struct byte_source *source, struct wal_scan *scan,
-                   struct archive_file *staged, int *unsynced, struct error *err)
+static bool write_chunk(struct archive_writer *writer, struct error *err)
 {
-    *staged = (struct archive_file){
-        .entry = {.name = name, .codec = compression.codec, .time = time(NULL)},
-        .path = archive_temporary(archive),
-        .temporary = true};
-    const char *path = staged->path.text;
-    uint64_t size;
-    AUTO_CLOSE int fd = file_open(path, O_WRONLY | O_CREAT | O_TRUNC, err);
-    AUTO_ENCODER struct encoder *encoder = NULL;
-    if (fd < 0 || !encoder_open(compression, fd, path, &encoder, err) ||
-        !copy_content(source, encoder, scan, &staged->entry, err) ||
-        !encoder_finish(encoder, &size, &staged->entry.stored_digest, err)) {
-        archive_discard(staged);
+    struct catalog_entry *entry = &writer->staged.entry;
+    if (!encoder_write(writer->encoder, writer->chunk, writer->buffered, err))
         return false;
+    if (writer->scan)
+        wal_scan_add(writer->scan, writer->chunk, writer->buffered);
+    else
+        entry->content_digest = digest_add(entry->content_digest, writer->chunk, writer->buffered);
+    writer->size += writer->buffered;
+    writer->buffered = 0;
+    return true;
+}
+
+bool archive_writer_add(struct archive_writer *writer, const struct byte_source *source,
+                        struct error *err)
+{
+    for (uint64_t left = source->size; left > 0;) {
+        size_t size = min_u64(CHUNK_SIZE - writer->buffered, left);
+        if (!source_read(source, writer->chunk + writer->buffered, size, err))
+            return false;
+        writer->buffered += size;
+        left -= size;
+        if (writer->buffered == CHUNK_SIZE && !write_chunk(writer, err))
+            return false;
     }
-    staged->entry.stored_size = (uint32_t)size;
-    *unsynced = fd;
-    fd = -1;
+    return true;
+}
+
+bool archive_writer_finish(struct archive_writer *writer, struct archive_file *staged,
+                           int *unsynced, struct error *err)
+{
+    struct catalog_entry *entry = &writer->staged.entry;
+    const struct wal_scan *scan = writer->scan;
+    uint64_t stored_size;
+    if (writer->buffered > 0 && !write_chunk(writer, err))
+        return false;
+    entry->length = scan ? wal_scan_length(scan) : (uint32_t)writer->size;
+    entry->stored_digest = scan ? scan->digest : entry->content_digest;
+    if (scan)
+        entry->content_digest = wal_scan_digest(scan);
+    if (!encoder_finish(writer->encoder, &stored_size, &entry->stored_digest, err))
+        return false;
+    entry->stored_size = (uint32_t)stored_size;
+    *staged = writer->staged;
+    *unsynced = writer->fd;
+    writer->staged.temporary = false;
+    writer->fd = -1;
     return true;
 }
 
@@ -54,9 +104,12 @@ bool archive_stage(struct archive *archive, struct wal_name name, struct compres
                    const struct byte_source *source, struct wal_scan *scan,
                    struct archive_file *staged, struct error *err)
 {
+    AUTO_ARCHIVE_WRITER struct archive_writer *writer = NULL;
     AUTO_CLOSE int fd = -1;
-    if (archive_write(archive, name, compression, source, scan, staged, &fd, err) &&
-        file_sync(fd, staged->path.text, err))
+    *staged = (struct archive_file){0};
+    if (archive_writer_open(archive, name, compression, scan, &writer, err) &&
+        archive_writer_add(writer, source, err) &&
+        archive_writer_finish(writer, staged, &fd, err) && file_sync(fd, staged->path.text, err))
         return true;
     archive_discard(staged);
     return false;

@@ -10,15 +10,17 @@ bool backlog_begin(struct store *store, struct backlog *backlog, struct error *e
     struct cluster_identity cluster = store_cluster(store);
     struct decoder_state decoder = ring_decoder(store->ring);
     lsn_t start = segment_start(&cluster, decoder.position);
-    /* What such a cursor cannot check lies in the ring too, and installing compares the two. */
+    /* This leaves the end of a record unchecked. The ring has it, and installing compares them. */
     if (start < decoder.position)
         decoder = decoder_at_segment(start);
-    *backlog = (struct backlog){
-        .store = store, .timeline = ring_view(store->ring).timeline, .decoder = decoder};
+    *backlog = (struct backlog){.store = store,
+                                .timeline = ring_view(store->ring).timeline,
+                                .position = start,
+                                .decoder = decoder};
     return store_drain_all(store, err);
 }
 
-static bool judge_scan(const struct wal_scan *scan, struct error *err)
+static bool may_skip_ring(const struct wal_scan *scan, struct error *err)
 {
     if (!wal_scan_is_whole(scan)) {
         *err = scan->stop;
@@ -77,24 +79,39 @@ static bool start_installer(struct backlog *backlog, struct error *err)
     return true;
 }
 
-bool backlog_add(struct backlog *backlog, const struct byte_source *segment, struct error *err)
+static bool begin_segment(struct backlog *backlog, struct error *err)
 {
     struct store *store = backlog->store;
     struct cluster_identity cluster = store_cluster(store);
-    lsn_t start = backlog->decoder.position;
-    struct wal_name name = wal_name_at(&cluster, backlog->timeline, start, WAL_SEGMENT);
+    struct wal_name name = wal_name_at(&cluster, backlog->timeline, backlog->position, WAL_SEGMENT);
+    wal_scan_begin(&backlog->scan, &cluster, backlog->timeline, backlog->decoder);
+    return archive_writer_open(&store->archive, name, store_compression(store), &backlog->scan,
+                               &backlog->writer, err);
+}
+
+static bool finish_segment(struct backlog *backlog, struct error *err)
+{
+    AUTO_ARCHIVE_WRITER struct archive_writer *writer = TAKE(backlog->writer);
     CLEANUP(discard) struct backlog_file next = {.fd = -1};
-    struct wal_scan scan;
-    wal_scan_begin(&scan, &cluster, backlog->timeline, backlog->decoder);
-    if (!archive_write(&store->archive, name, store_compression(store), segment, &scan,
-                       &next.staged, &next.fd, err) ||
-        !judge_scan(&scan, err) || !all_is_installed(backlog, err) ||
+    if (!archive_writer_finish(writer, &next.staged, &next.fd, err) ||
+        !may_skip_ring(&backlog->scan, err) || !all_is_installed(backlog, err) ||
         (backlog->waiting.staged.temporary && !start_installer(backlog, err)))
         return false;
-    backlog->decoder = scan.checker.decoder;
+    backlog->decoder = backlog->scan.checker.decoder;
     backlog->waiting = next;
     next.staged.temporary = false;
     return true;
+}
+
+bool backlog_add(struct backlog *backlog, const struct byte_source *wal, struct error *err)
+{
+    if ((!backlog->writer && !begin_segment(backlog, err)) ||
+        !archive_writer_add(backlog->writer, wal, err))
+        return false;
+    lsn_t end = segment_end(&backlog->scan.checker.cluster, backlog->position);
+    backlog->position += wal->size;
+    assert(backlog->position <= end);
+    return backlog->position < end || finish_segment(backlog, err);
 }
 
 bool backlog_move_ring(struct backlog *backlog, struct error *err)
@@ -126,5 +143,6 @@ bool backlog_hand_over(struct backlog *backlog, struct error *err)
 void backlog_end(struct backlog *backlog)
 {
     await_installer(backlog);
+    archive_writer_close(&backlog->writer);
     discard(&backlog->waiting);
 }

@@ -20,9 +20,12 @@ struct backlog_file {
 struct backlog {
     struct store *store;
     uint32_t timeline;
-    struct decoder_state decoder; /* at the start of the next segment to add */
-    lsn_t archived;               /* the end of what is known to be installed, or 0 */
-    struct backlog_file waiting;  /* its last record is unchecked */
+    lsn_t position;                /* where the next byte goes */
+    struct decoder_state decoder;  /* at the start of that byte's segment */
+    struct archive_writer *writer; /* of that segment, once it has begun */
+    struct wal_scan scan;
+    lsn_t archived;              /* the end of what is known to be installed, or 0 */
+    struct backlog_file waiting; /* its last record is unchecked */
 
     bool installing; /* the rest is the installer's own meanwhile */
     pthread_t installer;
@@ -36,13 +39,13 @@ struct backlog {
 /* Drains the ring's finished segments, so that files are forwarded in order. The backlog begins
  * with the segment that the ring is in, which store_resume has readied. */
 bool backlog_begin(struct store *store, struct backlog *backlog, struct error *err);
-/* Takes the next segment. It also fails for WAL that only the ring can take, such as a record that
- * fills a segment. After a failure, add no more. */
-bool backlog_add(struct backlog *backlog, const struct byte_source *segment, struct error *err);
+/* Takes the next bytes, which must not cross a segment boundary. It also fails for WAL that only
+ * the ring can take, such as a record that fills a segment. After a failure, add no more. */
+bool backlog_add(struct backlog *backlog, const struct byte_source *wal, struct error *err);
 /* Moves the ring to the end of what is installed. */
 bool backlog_move_ring(struct backlog *backlog, struct error *err);
-/* Moves the ring, and gives it the last segment that was added, so that it goes on at the cursor.
- * That takes two segments or more. */
+/* Moves the ring, and gives it the last segment that was added, so that it goes on from there.
+ * That takes two whole segments or more. */
 bool backlog_hand_over(struct backlog *backlog, struct error *err);
 /* Waits for the installer, and drops the last segment that was added. */
 void backlog_end(struct backlog *backlog);

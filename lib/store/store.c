@@ -255,3 +255,8 @@ enum ring_phase store_ring_phase(const struct store *store)
 {
     return ring_phase(store->ring);
 }
+
+lsn_t store_drained_position(const struct store *store)
+{
+    return store->ring ? ring_view(store->ring).base.position : 0;
+}

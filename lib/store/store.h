@@ -76,6 +76,8 @@ bool store_drain_all(struct store *store, struct error *err);
 void store_suspect_ring(struct store *store);
 /* It takes no lock. */
 enum ring_phase store_ring_phase(const struct store *store);
+/* The ring's base, or 0. It never waits for a disk. */
+lsn_t store_drained_position(const struct store *store);
 
 /* ---- archive-push ---- */
 

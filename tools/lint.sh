@@ -37,6 +37,7 @@ if [[ ${2:-} == --fix ]]; then
     ruff check -q --fix-only
     ruff format -q
 fi
+check layers tools/check_layers.py .
 check clang-format clang-format --dry-run -Werror "${c_files[@]}"
 check "ruff format" ruff format -q --diff
 check "ruff check" ruff check -q

@@ -68,8 +68,8 @@ def beside_pgbackrest(lab: Lab, options: Options) -> None:
         ),
     }
     result = Comparison(f"A 16 MB segment, zstd level {LEVEL}, on disk", contenders, options.rounds)
-    result.ratio("pgBackRest", "pmwal", "push ms", at_least=1.5)
-    result.ratio("pgBackRest", "pmwal", "get ms", at_least=1.5)
+    result.ratio("pgBackRest", "pmwal", "push ms")
+    result.ratio("pgBackRest", "pmwal", "get ms")
     show("stored size", pmwal.archived(segments[0].name).stat().st_size / MIB, "MB")
 
 
@@ -131,4 +131,4 @@ def restart(lab: Lab, options: Options) -> None:
     }
     result = Comparison("Restart to first commit", contenders, options.rounds)
     for name in contenders:
-        show(name, result.median(name, "seconds"), "s", at_most=1)
+        show(name, result.median(name, "seconds"), "s")

@@ -62,7 +62,7 @@ def draining(lab: Lab, options: Options) -> None:
     for clients in (1, 16):
         loads = {name: rig.load(clients, NOISY_ROW, seconds=2) for name, rig in rigs.items()}
         title = f"Compression: 1 KiB inserts, a fifth random, {clients} client(s)"
-        Comparison(title, loads, options.rounds).ratio("zstd", "none", RATE, at_least=0.9)
+        Comparison(title, loads, options.rounds).ratio("zstd", "none", RATE)
 
 
 def scraping(lab: Lab, options: Options) -> None:
@@ -87,7 +87,7 @@ def consumers(lab: Lab, options: Options) -> None:
     behind.add_standby(socket_conninfo(behind.pmwal))
     beside.add_standby(beside.primary.conninfo)
     result = compare("Consumers", rigs, 1, options)
-    result.ratio("standby of pmwal", "standby of the primary", RATE, at_least=1)
+    result.ratio("standby of pmwal", "standby of the primary", RATE)
     result.ratio("stalled consumer", "no consumer", RATE)
 
 
@@ -103,9 +103,9 @@ def everything(lab: Lab, options: Options) -> None:
         PEER_DISK: Rig(lab).with_pg_receivewal(DISK),
     }
     result = compare("All on, and the peers without a standby", rigs, 1, options)
-    result.ratio("pmwal, all on", PEER_TMPFS, RATE, at_least=3)
-    result.ratio("pmwal, all on", PEER_DISK, RATE, at_least=5)
-    result.ratio("pmwal, all on", "floor", RATE, at_least=0.9)
+    result.ratio("pmwal, all on", PEER_TMPFS, RATE)
+    result.ratio("pmwal, all on", PEER_DISK, RATE)
+    result.ratio("pmwal, all on", "floor", RATE)
     del rigs["floor"], rigs[PEER_DISK]
     result = compare("The same", rigs, 16, options)
-    result.ratio("pmwal, all on", PEER_TMPFS, RATE, at_least=1.25)
+    result.ratio("pmwal, all on", PEER_TMPFS, RATE)

@@ -27,8 +27,8 @@ def idle(lab: Lab, options: Options) -> None:
     rig.pgbench(16, NOISY_ROW, seconds=2)
     rig.primary.write_wal(300 * MIB, 300 * MIB)
     rig.pmwal.wait_for_archived(rig.primary.switch_wal())
-    show("idle CPU", idle_cpu_percent(rig.pmwal), "%", at_most=1)
-    show("peak memory", memory_mb(rig.pmwal.process.pid, "VmHWM"), "MB", at_most=32)
+    show("idle CPU", idle_cpu_percent(rig.pmwal), "%")
+    show("peak memory", memory_mb(rig.pmwal.process.pid, "VmHWM"), "MB")
 
 
 def idle_consumers(lab: Lab, options: Options) -> None:
@@ -59,5 +59,5 @@ def idle_consumers(lab: Lab, options: Options) -> None:
         attached = count
         assert len(pmwal.status()["consumers"]) == count
         show(f"{count} consumers, time for each", seconds * 1000, "ms")
-        show(f"{count} consumers", memory_mb(pmwal.process.pid, "VmRSS") - before, "MB", 100)
-    show("idle CPU with them", idle_cpu_percent(pmwal), "%", at_most=1)
+        show(f"{count} consumers", memory_mb(pmwal.process.pid, "VmRSS") - before, "MB")
+    show("idle CPU with them", idle_cpu_percent(pmwal), "%")

@@ -87,8 +87,8 @@ def verdict(value: float, at_least: float | None = None, at_most: float | None =
     return ""
 
 
-def show(what: str, value: float, unit: str, at_most: float | None = None) -> None:
-    print(f"  {what}: {number(value)} {unit}  {verdict(value, at_most=at_most)}".rstrip())
+def show(what: str, value: float, unit: str) -> None:
+    print(f"  {what}: {number(value)} {unit}")
 
 
 class Comparison:

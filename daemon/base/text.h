@@ -22,6 +22,12 @@ struct short_text format_duration(int64_t ns);
 struct short_text format_lsn(uint64_t lsn);
 struct short_text format_number(uint64_t number);
 
+/* The ending of a noun that follows this number. */
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 /* Copies the text with its control characters escaped, so that it stays on one line and cannot
  * steer a terminal. It is cut to fit. Returns the length. */
 size_t escape_controls(char *to, size_t size, const char *text);

@@ -19,7 +19,7 @@ static bool show(void *context, const Pmwal__Reply *reply, struct error *err)
     FILE *out = dry_run ? stderr : stdout;
     fflush(stdout);
     fprintf(out, "%s %" PRIu64 " file%s, %s\n", dry_run ? "Would remove" : "Removed", pruned->files,
-            pruned->files == 1 ? "" : "s", format_size(pruned->bytes).text);
+            plural(pruned->files), format_size(pruned->bytes).text);
     if (pruned->held_file[0]) {
         print_escaped(out, pruned->held_file);
         fputs(" and all after it stay: ", out);

@@ -1,28 +1,20 @@
 #include "jobs/device_watch.h"
 
 #include "base/locality.h"
-#include "base/worker.h"
+#include "base/text.h"
 
-/* How often it looks at what costs nothing to look at. */
-#define GLANCE_INTERVAL NS_PER_S
-#define GLANCE_INTERVAL_IN_DOUBT (50 * NS_PER_MS)
+/* For the checks that read only memory. The others go by device_check_interval. */
+#define POLL_INTERVAL NS_PER_S
+#define POLL_INTERVAL_IN_DOUBT (50 * NS_PER_MS)
 
-struct device_watch {
-    const struct job_env *env;
-    struct receiver *receiver;
-    struct worker worker;
-    int64_t examined_at;
-    bool troubled;    /* bad blocks stood at the last glance */
-    lsn_t doubt_goal; /* the end of a primary's WAL, seen after the unsafe shutdown; or 0 */
-
-    pthread_mutex_t mutex; /* guards the rest against other threads */
-    struct store_devices devices;
-};
+#define BAD_BLOCK_HINT                                                                             \
+    "If pmwal does not clear this by itself, move the ring to another device. "                    \
+    "\"ndctl list --media-errors\" shows more."
 
 static void examine(struct device_watch *watch)
 {
     struct store_devices devices;
-    store_examine_devices(watch->env->store, &devices);
+    store_examine_devices(watch->job.env->store, &devices);
     watch->examined_at = monotonic_ns();
     HOLD(&watch->mutex);
     watch->devices = devices;
@@ -30,9 +22,9 @@ static void examine(struct device_watch *watch)
 
 static void ask_for_recovery(struct device_watch *watch)
 {
-    if (!watch->receiver || ring_needs_recovery(store_ring_phase(watch->env->store)))
+    if (!watch->receiver || ring_needs_recovery(store_ring_phase(watch->job.env->store)))
         return;
-    store_suspect_ring(watch->env->store);
+    store_suspect_ring(watch->job.env->store);
     receiver_wake(watch->receiver);
 }
 
@@ -44,23 +36,21 @@ static bool find_bad_blocks(struct device_watch *watch, struct error *problem)
         if (count <= 0)
             continue;
         error_set(problem, ERROR_DAMAGE, "ring \"%s\" has %" PRId64 " bad block%s",
-                  device->path.text, count, count == 1 ? "" : "s");
-        error_set_hint(problem, "If pmwal does not clear this by itself, move the ring to another "
-                                "device. \"ndctl list --media-errors\" shows more.");
+                  device->path.text, count, plural(count));
+        error_set_hint(problem, BAD_BLOCK_HINT);
         if (device->clearable)
             ask_for_recovery(watch);
         return true;
     }
-    if (!store_ring_is_poisoned(watch->env->store))
+    if (!store_ring_is_poisoned(watch->job.env->store))
         return false;
     error_set(problem, ERROR_DAMAGE, "the ring has a memory error (SIGBUS)");
-    error_set_hint(problem, "If pmwal does not clear this by itself, move the ring to another "
-                            "device. \"ndctl list --media-errors\" shows more.");
+    error_set_hint(problem, BAD_BLOCK_HINT);
     ask_for_recovery(watch);
     return true;
 }
 
-/* A primary has all that it ever got acknowledgements for. A standby need not. */
+/* A primary still has every commit that pmwal acknowledged to it. A standby may not. */
 static bool has_caught_up(struct device_watch *watch, struct receiver_status *status)
 {
     struct receiver *receiver = watch->receiver;
@@ -78,9 +68,9 @@ static bool has_caught_up(struct device_watch *watch, struct receiver_status *st
     return status->live_timeline != 0 && status->acked_lsn >= watch->doubt_goal;
 }
 
-static bool doubt_stands(struct device_watch *watch, struct error *problem)
+static bool is_still_in_doubt(struct device_watch *watch, struct error *problem)
 {
-    struct store *store = watch->env->store;
+    struct store *store = watch->job.env->store;
     struct receiver_status status;
     if (!store_end_is_in_doubt(store, problem))
         return false;
@@ -93,64 +83,44 @@ static bool doubt_stands(struct device_watch *watch, struct error *problem)
     return false;
 }
 
-/* Returns how long to wait for the next. */
-static int64_t glance(struct device_watch *watch)
+static int64_t check_health(struct job *job)
 {
-    const struct job_env *env = watch->env;
+    struct device_watch *watch = (struct device_watch *)job;
+    const struct job_env *env = job->env;
     struct settings settings;
     struct error doubt;
     struct error bad_blocks;
     live_settings_get(env->settings, &settings);
     /* The ring may be new, or a recovery may have cleared blocks. */
-    if (watch->devices.count == 0 || watch->troubled ||
+    if (watch->devices.count == 0 || watch->has_bad_blocks ||
         store_cleared_blocks(env->store) != watch->devices.cleared_blocks ||
         monotonic_ns() - watch->examined_at >= settings.device_check_interval)
         examine(watch);
-    bool in_doubt = doubt_stands(watch, &doubt);
-    watch->troubled = find_bad_blocks(watch, &bad_blocks);
-    if (in_doubt || watch->troubled)
+    bool in_doubt = is_still_in_doubt(watch, &doubt);
+    watch->has_bad_blocks = find_bad_blocks(watch, &bad_blocks);
+    if (in_doubt || watch->has_bad_blocks)
         problem_set(env->problems, TOPIC_DEVICE, in_doubt ? &doubt : &bad_blocks);
     else
         problem_clear(env->problems, TOPIC_DEVICE);
-    if (in_doubt && !watch->troubled)
-        return GLANCE_INTERVAL_IN_DOUBT;
-    return (int64_t)min_u64(GLANCE_INTERVAL, settings.device_check_interval);
+    if (in_doubt && !watch->has_bad_blocks)
+        return POLL_INTERVAL_IN_DOUBT;
+    return (int64_t)min_u64(POLL_INTERVAL, settings.device_check_interval);
 }
 
-static void *run(void *argument)
+bool device_watch_start(struct device_watch *watch, const struct job_env *env,
+                        struct receiver *receiver, struct error *err)
 {
-    struct device_watch *watch = argument;
-    for (int64_t pause = 0; worker_wait(&watch->worker, pause);)
-        pause = glance(watch);
-    return NULL;
-}
-
-bool device_watch_start(const struct job_env *env, struct receiver *receiver,
-                        struct device_watch **started, struct error *err)
-{
-    AUTO_FREE struct device_watch *watch = calloc(1, sizeof(*watch));
-    if (!watch)
-        return fail_memory(err);
-    watch->env = env;
-    watch->receiver = receiver;
-    pthread_mutex_init(&watch->mutex, NULL);
+    *watch = (struct device_watch){.job = {"device", env, check_health},
+                                   .receiver = receiver,
+                                   .mutex = PTHREAD_MUTEX_INITIALIZER};
     /* So that the first status is already true. */
-    glance(watch);
-    if (!worker_start(&watch->worker, "device", run, watch, err))
-        return false;
-    *started = TAKE(watch);
-    return true;
+    check_health(&watch->job);
+    return job_start(&watch->job, err);
 }
 
 void device_watch_wake(struct device_watch *watch)
 {
-    worker_wake(&watch->worker);
-}
-
-void device_watch_stop(struct device_watch **watch)
-{
-    worker_stop(&(*watch)->worker);
-    free(TAKE(*watch));
+    job_wake(&watch->job);
 }
 
 void device_report(struct device_watch *watch, struct store *store, struct device_report *report)

@@ -1,4 +1,4 @@
-/* The thread that watches the devices under the ring, and reports under TOPIC_DEVICE. It only
+/* The job that watches the devices under the ring, and reports under TOPIC_DEVICE. It only
  * looks: the receiver, as the ring's writer, clears and repairs. */
 #pragma once
 
@@ -7,14 +7,21 @@
 #include "store/health.h"
 #include "walreceiver/receiver.h"
 
-struct device_watch;
+struct device_watch {
+    struct job job;
+    struct receiver *receiver; /* NULL with stream = off */
+    int64_t examined_at;
+    bool has_bad_blocks;
+    lsn_t doubt_goal; /* the end of a primary's WAL, seen after the unsafe shutdown; or 0 */
 
-/* The receiver is NULL with stream = off. */
-bool device_watch_start(const struct job_env *env, struct receiver *receiver,
-                        struct device_watch **watch, struct error *err);
+    pthread_mutex_t mutex; /* guards the rest against other threads */
+    struct store_devices devices;
+};
+
+bool device_watch_start(struct device_watch *watch, const struct job_env *env,
+                        struct receiver *receiver, struct error *err);
 /* Has it look now. Never waits. */
 void device_watch_wake(struct device_watch *watch);
-void device_watch_stop(struct device_watch **watch);
 
 /* The messages of a status, and all that they point to. */
 struct device_report {

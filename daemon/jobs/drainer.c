@@ -1,22 +1,11 @@
 #include "jobs/drainer.h"
 
-#include <stdatomic.h>
-
-#include "base/worker.h"
-#include "util/thread.h"
-
 #define RETRY_INTERVAL (500 * NS_PER_MS)
 
-struct drainer {
-    const struct job_env *env;
-    struct worker worker;
-    atomic_bool busy;
-};
-
-/* Drains a segment, or waits for one. False once the thread should end. */
-static bool take_turn(struct drainer *drainer)
+static int64_t drain_one(struct job *job)
 {
-    const struct job_env *env = drainer->env;
+    struct drainer *drainer = (struct drainer *)job;
+    const struct job_env *env = job->env;
     struct error err;
     bool progress;
     drainer->busy = true;
@@ -25,50 +14,26 @@ static bool take_turn(struct drainer *drainer)
         problem_set(env->problems, TOPIC_DRAIN, &err);
         drainer->busy = false;
         /* Not woken early: every new segment would bring the same failure. */
-        return worker_rest(&drainer->worker, RETRY_INTERVAL);
+        worker_rest(&job->worker, RETRY_INTERVAL);
+        return 0;
     }
     problem_clear(env->problems, TOPIC_DRAIN);
     if (progress) {
         env->file_archived(env->context);
-        return !worker_is_stopping(&drainer->worker);
+        return 0;
     }
     drainer->busy = false;
-    return worker_wait(&drainer->worker, WORKER_FOREVER);
+    return WORKER_FOREVER;
 }
 
-static void *run(void *drainer)
+bool drainer_start(struct drainer *drainer, const struct job_env *env, struct error *err)
 {
-    thread_run_in_background();
-    while (take_turn(drainer))
-        continue;
-    return NULL;
-}
-
-bool drainer_start(const struct job_env *env, struct drainer **started, struct error *err)
-{
-    AUTO_FREE struct drainer *drainer = calloc(1, sizeof(*drainer));
-    if (!drainer)
-        return fail_memory(err);
-    drainer->env = env;
-    if (!worker_start(&drainer->worker, "drain", run, drainer, err))
-        return false;
-    *started = TAKE(drainer);
-    return true;
+    drainer->job = (struct job){"drain", env, drain_one, .low_priority = true};
+    return job_start(&drainer->job, err);
 }
 
 void drainer_wake(struct drainer *drainer)
 {
     drainer->busy = true;
-    worker_wake(&drainer->worker);
-}
-
-bool drainer_is_busy(const struct drainer *drainer)
-{
-    return drainer->busy;
-}
-
-void drainer_stop(struct drainer **drainer)
-{
-    worker_stop(&(*drainer)->worker);
-    free(TAKE(*drainer));
+    job_wake(&drainer->job);
 }

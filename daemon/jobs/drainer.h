@@ -1,14 +1,15 @@
-/* The thread that moves finished segments from the ring to the archive. */
+/* The job that moves finished segments from the ring to the archive. */
 #pragma once
+
+#include <stdatomic.h>
 
 #include "jobs/job.h"
 
-struct drainer;
+struct drainer {
+    struct job job;
+    atomic_bool busy; /* it has work to do; any thread may read this, as a hint */
+};
 
-bool drainer_start(const struct job_env *env, struct drainer **drainer, struct error *err);
+bool drainer_start(struct drainer *drainer, const struct job_env *env, struct error *err);
 /* Says that a segment has been filled. Never waits. */
 void drainer_wake(struct drainer *drainer);
-/* Whether it has work in hand. This is a hint, and costs one load. */
-bool drainer_is_busy(const struct drainer *drainer);
-/* Finishes the segment in hand, and frees the drainer. */
-void drainer_stop(struct drainer **drainer);

@@ -1,41 +1,29 @@
 #include "jobs/forwarder.h"
 
-#include <stdatomic.h>
-
-#include "base/worker.h"
 #include "jobs/shell.h"
 #include "store/forward_queue.h"
-#include "util/thread.h"
 
 #define RETRY_FIRST (250 * NS_PER_MS)
 #define RETRY_MAX (60 * NS_PER_S)
 /* A .partial file becomes finished without entering the archive anew. */
-#define LOOK_INTERVAL (5 * NS_PER_S)
-
-struct forwarder {
-    const struct job_env *env;
-    struct worker worker;
-    atomic_bool reloaded;
-    _Atomic uint64_t forwarded;
-    _Atomic uint64_t failures;
-};
+#define POLL_INTERVAL (5 * NS_PER_S)
 
 static bool forward(struct forwarder *forwarder, const struct settings *settings,
                     const struct catalog_entry *entry, struct error *err)
 {
-    struct store *store = forwarder->env->store;
+    struct store *store = forwarder->job.env->store;
     struct wal_name_text name = wal_name_format(entry->name);
     struct error ignored;
     struct path path;
-    struct shell_job job = {.command = settings->forward_command,
-                            .path = path.text,
-                            .name = name.text,
-                            .timeout = settings->forward_timeout,
-                            .stop_fd = forwarder->worker.stop_fd};
-    bool taken =
-        (store_export(store, entry, &path, err) ||
-         with_context(err, "could not forward \"%s\"", name.text)) &&
-        (shell_run(&job, err) || with_context(err, "forward_command failed for \"%s\"", name.text));
+    struct shell_job command = {.command = settings->forward_command,
+                                .path = path.text,
+                                .name = name.text,
+                                .timeout = settings->forward_timeout,
+                                .stop_fd = forwarder->job.worker.stop_fd};
+    bool taken = (store_export(store, entry, &path, err) ||
+                  with_context(err, "could not forward \"%s\"", name.text)) &&
+                 (shell_run(&command, err) ||
+                  with_context(err, "forward_command failed for \"%s\"", name.text));
     store_clear_export(store, &ignored);
     if (!taken || !store_mark_forwarded(store, entry, err))
         return false;
@@ -45,83 +33,53 @@ static bool forward(struct forwarder *forwarder, const struct settings *settings
 }
 
 /* New files do not shorten the wait, but new settings do. */
-static bool back_off(struct forwarder *forwarder, int64_t time)
+static void back_off(struct forwarder *forwarder)
 {
-    int64_t until = monotonic_ns() + time;
-    for (; time > 0 && !forwarder->reloaded; time = until - monotonic_ns()) {
-        if (!worker_wait(&forwarder->worker, time))
-            return false;
-    }
-    return true;
+    int64_t left = forwarder->retry_after;
+    int64_t until = monotonic_ns() + left;
+    forwarder->retry_after = (int64_t)min_u64(2 * (uint64_t)left, RETRY_MAX);
+    while (left > 0 && !forwarder->reloaded && worker_wait(&forwarder->job.worker, left))
+        left = until - monotonic_ns();
 }
 
-/* Forwards one file, or waits for one. False once the thread should end. */
-static bool step(struct forwarder *forwarder, int64_t *retry_after)
+static int64_t forward_next(struct job *job)
 {
-    const struct job_env *env = forwarder->env;
+    struct forwarder *forwarder = (struct forwarder *)job;
     struct settings settings;
-    struct forward_queue forward_queue = {0};
+    struct forward_queue queue = {0};
     struct error err;
     forwarder->reloaded = false;
-    live_settings_get(env->settings, &settings);
+    live_settings_get(job->env->settings, &settings);
     bool enabled = settings.forward_command[0] != '\0';
-    if (!enabled ||
-        (store_forward_queue_settled(env->store, &forward_queue, &err) &&
-         (forward_queue.files == 0 || forward(forwarder, &settings, &forward_queue.next, &err)))) {
-        problem_clear(env->problems, TOPIC_FORWARD);
-        *retry_after = RETRY_FIRST;
-        int64_t idle = enabled ? LOOK_INTERVAL : WORKER_FOREVER;
-        return worker_wait(&forwarder->worker, forward_queue.files > 0 ? 0 : idle);
+    if (enabled && (!store_forward_queue_settled(job->env->store, &queue, &err) ||
+                    (queue.files > 0 && !forward(forwarder, &settings, &queue.next, &err)))) {
+        forwarder->failures++;
+        job_report(job, TOPIC_FORWARD, &err);
+        back_off(forwarder);
+        return 0;
     }
-    if (worker_is_stopping(&forwarder->worker))
-        return false;
-    forwarder->failures++;
-    problem_set(env->problems, TOPIC_FORWARD, &err);
-    int64_t pause = *retry_after;
-    *retry_after = (int64_t)min_u64(2 * (uint64_t)pause, RETRY_MAX);
-    return back_off(forwarder, pause);
+    job_report(job, TOPIC_FORWARD, NULL);
+    forwarder->retry_after = RETRY_FIRST;
+    if (!enabled)
+        return WORKER_FOREVER;
+    return queue.files > 0 ? 0 : POLL_INTERVAL;
 }
 
-static void *run(void *forwarder)
+bool forwarder_start(struct forwarder *forwarder, const struct job_env *env, struct error *err)
 {
-    int64_t retry_after = RETRY_FIRST;
-    thread_run_in_background();
-    while (step(forwarder, &retry_after))
-        continue;
-    return NULL;
-}
-
-bool forwarder_start(const struct job_env *env, struct forwarder **started, struct error *err)
-{
-    AUTO_FREE struct forwarder *forwarder = calloc(1, sizeof(*forwarder));
-    if (!forwarder)
-        return fail_memory(err);
-    forwarder->env = env;
-    if (!worker_start(&forwarder->worker, "forwarder", run, forwarder, err))
-        return false;
-    *started = TAKE(forwarder);
-    return true;
-}
-
-void forwarder_wake(struct forwarder *forwarder)
-{
-    worker_wake(&forwarder->worker);
+    forwarder->job = (struct job){"forwarder", env, forward_next, .low_priority = true};
+    forwarder->retry_after = RETRY_FIRST;
+    return job_start(&forwarder->job, err);
 }
 
 void forwarder_reload(struct forwarder *forwarder)
 {
     forwarder->reloaded = true;
-    worker_wake(&forwarder->worker);
+    job_wake(&forwarder->job);
 }
 
 void forwarder_counts(struct forwarder *forwarder, uint64_t *forwarded, uint64_t *failures)
 {
     *forwarded = forwarder->forwarded;
     *failures = forwarder->failures;
-}
-
-void forwarder_stop(struct forwarder **forwarder)
-{
-    worker_stop(&(*forwarder)->worker);
-    free(TAKE(*forwarder));
 }

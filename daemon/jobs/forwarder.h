@@ -1,17 +1,22 @@
-/* The thread that runs forward_command on each finished file, in order. A file is handed over at
- * least once: after a crash, the one that was in hand is handed over again. */
+/* The job that runs forward_command on each finished file, in order. A file is handed over at least
+ * once: after a crash, the last one may be handed over again. Stopping the job kills the command.
+ */
 #pragma once
+
+#include <stdatomic.h>
 
 #include "jobs/job.h"
 
-struct forwarder;
+struct forwarder {
+    struct job job; /* wake it when a file enters the archive */
+    int64_t retry_after;
+    atomic_bool reloaded;
+    _Atomic uint64_t forwarded;
+    _Atomic uint64_t failures;
+};
 
-bool forwarder_start(const struct job_env *env, struct forwarder **forwarder, struct error *err);
-/* Says that a file has entered the archive. Never waits. */
-void forwarder_wake(struct forwarder *forwarder);
+bool forwarder_start(struct forwarder *forwarder, const struct job_env *env, struct error *err);
 /* Has it read the settings again and, if it is waiting to retry, try now. */
 void forwarder_reload(struct forwarder *forwarder);
 /* Counts since the daemon started. */
 void forwarder_counts(struct forwarder *forwarder, uint64_t *forwarded, uint64_t *failures);
-/* Kills a command that is running. */
-void forwarder_stop(struct forwarder **forwarder);

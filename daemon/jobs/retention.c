@@ -2,6 +2,10 @@
 
 #include "base/text.h"
 
+/* Files age and consumers move on without waking the job. */
+#define PRUNE_INTERVAL NS_PER_S
+#define RESCAN_POLL_INTERVAL (100 * NS_PER_MS)
+
 static struct prune_holds holds_of(const struct settings *settings)
 {
     return (struct prune_holds){settings->retain_time, settings->forward_command[0] != '\0'};
@@ -40,6 +44,59 @@ bool retention_apply(struct store *store, const struct settings *settings, bool 
     bool pruned = store_prune(store, &rules, result, err);
     if (in_daemon && !rules.dry_run && result->files > 0)
         log_message(LEVEL_INFO, "pruned %" PRIu64 " file%s, %s", result->files,
-                    result->files == 1 ? "" : "s", format_size(result->bytes).text);
+                    plural(result->files), format_size(result->bytes).text);
     return pruned;
+}
+
+static bool on_removed(void *job, const struct archive_file *file, struct error *err)
+{
+    log_message(LEVEL_DEBUG, "removed \"%s\"", file->path.text);
+    return job_may_continue(job, err);
+}
+
+/* Only a hold that something outside pmwal must lift is a problem. Forwarding reports its own. */
+static bool is_overfull(struct store *store, const struct settings *settings,
+                        const struct prune_result *result, struct error *err)
+{
+    struct store_status status;
+    if (result->hold != HOLD_RETAIN_TIME && result->hold != HOLD_CONSUMER)
+        return false;
+    if (!settings->retain_size || !store_status(store, &status, err) ||
+        status.archive.bytes <= settings->retain_size)
+        return false;
+    error_set(err, ERROR_OTHER,
+              "the archive is larger than retain_size, but its oldest file stays: %s",
+              prune_hold_reason(result->hold));
+    error_set_hint(err, result->hold == HOLD_CONSUMER ? "\"pmwal slot list\" shows the slots."
+                                                      : "Raise retain_size, or lower retain_time.");
+    return true;
+}
+
+static int64_t prune(struct job *job)
+{
+    const struct job_env *env = job->env;
+    struct settings settings;
+    struct prune_result result;
+    struct error err;
+    live_settings_get(env->settings, &settings);
+    if (!settings.retain_time && !settings.retain_size) {
+        job_report(job, TOPIC_RETENTION, NULL);
+        return WORKER_FOREVER;
+    }
+    /* The rescan may be about to list older files. Pruning now would leave a gap after them. */
+    if (((struct retention_job *)job)->rescan->busy)
+        return RESCAN_POLL_INTERVAL;
+    struct prune_rules rules = {
+        .consumed = env->oldest_needed(env->context), .removed = on_removed, .context = job};
+    bool within_limits = retention_apply(env->store, &settings, true, rules, &result, &err) &&
+                         !is_overfull(env->store, &settings, &result, &err);
+    job_report(job, TOPIC_RETENTION, within_limits ? NULL : &err);
+    return PRUNE_INTERVAL;
+}
+
+bool retention_start(struct retention_job *retention, const struct job_env *env,
+                     const struct rescan_job *rescan, struct error *err)
+{
+    *retention = (struct retention_job){{"retention", env, prune, .low_priority = true}, rescan};
+    return job_start(&retention->job, err);
 }

@@ -1,10 +1,19 @@
-/* Prunes a store as its settings and its consumers allow, with or without the daemon. */
+/* Prunes a store as its settings and its consumers allow: as a job of the daemon, or once for
+ * archive-cleanup. */
 #pragma once
 
-#include "config/settings.h"
+#include "jobs/rescan.h"
 #include "store/prune.h"
 
-/* Notes in the store what these settings keep, so that it also holds while the daemon is down. A
+struct retention_job {
+    struct job job; /* wake it after a reload */
+    const struct rescan_job *rescan;
+};
+
+bool retention_start(struct retention_job *retention, const struct job_env *env,
+                     const struct rescan_job *rescan, struct error *err);
+
+/* Records in the store what these settings keep, so that it also holds while the daemon is down. A
  * failure is only logged: a full disk must not bar a start. */
 void retention_record_holds(struct store *store, const struct settings *settings);
 /* Completes the caller's rules, of which before, consumed, dry_run and the callback stay. */

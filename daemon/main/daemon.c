@@ -7,11 +7,6 @@
 #include "base/owner.h"
 #include "base/text.h"
 #include "config/redirect.h"
-#include "jobs/device_watch.h"
-#include "jobs/drainer.h"
-#include "jobs/forwarder.h"
-#include "jobs/keeper.h"
-#include "jobs/retention.h"
 #include "main/socket_link.h"
 #include "main/supervisor.h"
 #include "server/server.h"
@@ -25,18 +20,18 @@ static void on_wal_arrived(void *context)
 static void on_file_archived(void *context)
 {
     struct daemon *daemon = context;
-    forwarder_wake(daemon->forwarder);
+    job_wake(&daemon->forwarder.job);
     walsender_wal_arrived(daemon->walsender);
 }
 
 static void wake_drainer(void *context)
 {
-    drainer_wake(((struct daemon *)context)->drainer);
+    drainer_wake(&((struct daemon *)context)->drainer);
 }
 
 static bool is_draining(void *context)
 {
-    return drainer_is_busy(((struct daemon *)context)->drainer);
+    return ((struct daemon *)context)->drainer.busy;
 }
 
 static void request_exit(void *context, int code)
@@ -108,9 +103,10 @@ static bool start_jobs(struct daemon *daemon, const struct settings *settings, s
         .oldest_needed = oldest_needed,
     };
     retention_record_holds(daemon->store, settings);
-    return forwarder_start(&daemon->jobs, &daemon->forwarder, err) &&
-           keeper_start(&daemon->jobs, &daemon->keeper, err) &&
-           drainer_start(&daemon->jobs, &daemon->drainer, err);
+    return forwarder_start(&daemon->forwarder, &daemon->jobs, err) &&
+           rescan_start(&daemon->rescan, &daemon->jobs, err) &&
+           retention_start(&daemon->retention, &daemon->jobs, &daemon->rescan, err) &&
+           drainer_start(&daemon->drainer, &daemon->jobs, err);
 }
 
 static bool start_receiver(struct daemon *daemon, const struct receiver_options *options,
@@ -137,8 +133,8 @@ static bool start_serving(struct daemon *daemon, time_t started, struct error *e
         .problems = daemon->problems,
         .settings = &daemon->settings,
         .receiver = daemon->receiver,
-        .device_watch = daemon->device_watch,
-        .forwarder = daemon->forwarder,
+        .device_watch = &daemon->device_watch,
+        .forwarder = &daemon->forwarder,
         .server = daemon->server,
         .walsender = daemon->walsender,
         .started = started,
@@ -157,12 +153,11 @@ static bool start_parts(struct daemon *daemon, const struct settings *settings,
     time_t started = time(NULL);
     if (!(daemon->problems = problems_new()))
         return fail_memory(err);
-    return open_store(daemon, settings, err) &&
-           keeper_import(daemon->store, supervisor_report_progress, interrupted, err) &&
+    return open_store(daemon, settings, err) && import_archive(daemon->store, interrupted, err) &&
            redirect_load(&daemon->settings, err) && open_listeners(daemon, settings, err) &&
            start_jobs(daemon, settings, err) &&
            (!settings->stream || start_receiver(daemon, options, err)) &&
-           device_watch_start(&daemon->jobs, daemon->receiver, &daemon->device_watch, err) &&
+           device_watch_start(&daemon->device_watch, &daemon->jobs, daemon->receiver, err) &&
            start_serving(daemon, started, err);
 }
 
@@ -170,18 +165,14 @@ static bool start_parts(struct daemon *daemon, const struct settings *settings,
 static void stop_parts(struct daemon *daemon, const struct settings *settings)
 {
     metrics_close(&daemon->metrics);
-    if (daemon->server)
-        server_stop(daemon->server);
-    if (daemon->device_watch)
-        device_watch_stop(&daemon->device_watch);
+    server_stop(daemon->server);
+    job_stop(&daemon->device_watch.job);
     if (daemon->receiver)
         receiver_stop(&daemon->receiver);
-    if (daemon->drainer)
-        drainer_stop(&daemon->drainer);
-    if (daemon->keeper)
-        keeper_stop(&daemon->keeper);
-    if (daemon->forwarder)
-        forwarder_stop(&daemon->forwarder);
+    job_stop(&daemon->drainer.job);
+    job_stop(&daemon->retention.job);
+    job_stop(&daemon->rescan.job);
+    job_stop(&daemon->forwarder.job);
     if (daemon->server) {
         socket_link_remove(settings);
         server_close(&daemon->server);

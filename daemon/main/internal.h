@@ -2,7 +2,10 @@
 #pragma once
 
 #include "admin/request.h"
-#include "jobs/job.h"
+#include "jobs/device_watch.h"
+#include "jobs/drainer.h"
+#include "jobs/forwarder.h"
+#include "jobs/retention.h"
 #include "main/daemon.h"
 
 struct daemon {
@@ -10,18 +13,21 @@ struct daemon {
     struct store *store;
     struct problems *problems;
     struct receiver *receiver; /* NULL with stream = off */
-    struct drainer *drainer;
-    struct device_watch *device_watch;
-    struct keeper *keeper;
-    struct forwarder *forwarder;
     struct walsender *walsender;
     struct server *server;
     struct metrics *metrics; /* NULL without metrics_listen */
     struct supervisor *supervisor;
+    struct admin_env admin;
 
     struct job_env jobs;
-    struct admin_env admin;
+    struct drainer drainer;
+    struct forwarder forwarder;
+    struct rescan_job rescan;
+    struct retention_job retention;
+    struct device_watch device_watch;
 };
 
+/* Fails with interrupted set on SIGINT or SIGTERM. Main thread only. */
+bool import_archive(struct store *store, bool *interrupted, struct error *err);
 /* Applies what it can of the source's settings, or after an error none. Main thread only. */
 void daemon_reload(struct daemon *daemon, const struct settings_source *source);

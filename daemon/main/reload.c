@@ -1,8 +1,5 @@
 /* Applies changed settings to the running daemon. */
 #include "config/redirect.h"
-#include "jobs/forwarder.h"
-#include "jobs/keeper.h"
-#include "jobs/retention.h"
 #include "main/internal.h"
 #include "server/server.h"
 
@@ -14,8 +11,9 @@ static bool tell_parts(struct daemon *daemon, const struct settings *next, struc
     bool redirected = redirect_load(&daemon->settings, err);
     if (daemon->receiver)
         receiver_wake(daemon->receiver);
-    keeper_reload(daemon->keeper);
-    forwarder_reload(daemon->forwarder);
+    rescan_request(&daemon->rescan);
+    job_wake(&daemon->retention.job);
+    forwarder_reload(&daemon->forwarder);
     return server_reload(daemon->server, err) && redirected;
 }
 

@@ -1,7 +1,6 @@
 #include "server/sockets.h"
 
 #include <fcntl.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -40,15 +39,10 @@ void local_socket_close(struct local_socket *local)
     local->directory_fd = -1;
 }
 
-static bool add_socket(struct listeners *listeners, int family, int *fd, struct error *err)
+static bool has_room(const struct listeners *listeners, struct error *err)
 {
-    if (listeners->count == LISTENERS_MAX)
-        return fail(err, "listen_addresses has more than %d addresses", LISTENERS_MAX - 1);
-    *fd = socket(family, SOCKET_FLAGS, 0);
-    if (*fd < 0)
-        return fail_errno(err, "could not create a socket");
-    listeners->fds[listeners->count++] = *fd;
-    return true;
+    return listeners->count < LISTENERS_MAX ||
+           fail(err, "listen_addresses has more than %d addresses", LISTENERS_MAX - 1);
 }
 
 static bool listen_locally(const struct settings *settings, struct listeners *listeners,
@@ -57,13 +51,16 @@ static bool listen_locally(const struct settings *settings, struct listeners *li
     AUTO_LOCAL_SOCKET struct local_socket local =
         local_socket_at(settings->socket_dir, settings->port);
     const char *path = local.path.text;
-    int fd;
     if (access(path, F_OK) == 0 && !local_socket_is_dead(&local)) {
         fail(err, "socket \"%s\" is in use by another process", path);
         return with_hint(err, "Give this daemon its own socket_dir or port.");
     }
-    if (!file_remove(path, err) || !add_socket(listeners, AF_UNIX, &fd, err))
+    if (!file_remove(path, err) || !has_room(listeners, err))
         return false;
+    int fd = socket(AF_UNIX, SOCKET_FLAGS, 0);
+    if (fd < 0)
+        return fail_errno(err, "could not create a socket");
+    listeners->fds[listeners->count++] = fd;
     if (bind(fd, (struct sockaddr *)&local.address, sizeof(local.address)) != 0)
         return fail_errno(err, "could not create socket \"%s\"", path);
     listeners->socket_path = local.path;
@@ -72,21 +69,18 @@ static bool listen_locally(const struct settings *settings, struct listeners *li
     return true;
 }
 
-static bool listen_at(const struct addrinfo *address, const char *host, int port,
-                      struct listeners *listeners, struct error *err)
+int tcp_listen(const struct addrinfo *address, bool ipv6_only)
 {
-    const int on = 1;
-    int fd;
-    if (!add_socket(listeners, address->ai_family, &fd, err))
-        return false;
-    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    int fd = socket(address->ai_family, SOCKET_FLAGS, 0);
+    if (fd < 0)
+        return -1;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     if (address->ai_family == AF_INET6)
-        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on));
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ipv6_only}, sizeof(int));
     if (bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
-        return true;
-    fail_errno(err, "could not listen on \"%s\", port %d", host, port);
-    cleanup_close(&listeners->fds[--listeners->count]);
-    return false;
+        return fd;
+    cleanup_close(&fd);
+    return -1;
 }
 
 static void free_addresses(struct addrinfo **addresses)
@@ -106,11 +100,19 @@ static bool listen_on_host(const char *host, int port, struct listeners *listene
     if (code != 0)
         return fail(err, "could not resolve \"%s\" in listen_addresses: %s", host,
                     gai_strerror(code));
-    /* A name may have an IPv6 address on a host without IPv6. */
-    for (const struct addrinfo *address = addresses; address; address = address->ai_next)
-        if (!listen_at(address, host, port, listeners, err) && errno != EAFNOSUPPORT &&
-            errno != EADDRNOTAVAIL)
+    for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
+        if (!has_room(listeners, err))
             return false;
+        int fd = tcp_listen(address, true);
+        if (fd >= 0) {
+            listeners->fds[listeners->count++] = fd;
+            continue;
+        }
+        fail_errno(err, "could not listen on \"%s\", port %d", host, port);
+        /* A name may have an IPv6 address on a host without IPv6. */
+        if (errno != EAFNOSUPPORT && errno != EADDRNOTAVAIL)
+            return false;
+    }
     return listeners->count > before;
 }
 

@@ -1,6 +1,7 @@
 /* Where the daemon listens, and how a client on this host finds it. */
 #pragma once
 
+#include <netdb.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -37,4 +38,6 @@ bool listeners_open(const struct settings *settings, struct listeners *listeners
                     struct error *err);
 void listeners_close(struct listeners *listeners);
 
+/* Returns a non-blocking socket, or -1 with errno set. */
+int tcp_listen(const struct addrinfo *address, bool ipv6_only);
 bool address_is_loopback(const struct sockaddr_storage *address);

@@ -1,11 +1,10 @@
 #include <microhttpd.h>
-#include <netdb.h>
-#include <netinet/in.h>
 
 #include "admin/metrics/exposition.h"
 #include "admin/metrics/metrics.h"
 #include "base/text.h"
 #include "config/address.h"
+#include "server/sockets.h"
 
 #define CONNECTIONS_MAX 64
 #define IDLE_SECONDS 30
@@ -95,23 +94,8 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     return result;
 }
 
-static int listen_at(const struct addrinfo *address)
-{
-    AUTO_CLOSE int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0)
-        return -1;
-    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    if (address->ai_family == AF_INET6)
-        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    if (bind(fd, address->ai_addr, address->ai_addrlen) != 0 || listen(fd, CONNECTIONS_MAX) != 0)
-        return -1;
-    int listener = fd;
-    fd = -1;
-    return listener;
-}
-
-/* One socket must do. For every interface that is IPv6's, which takes IPv4 too. For a name it is
- * the IPv4 address, which every client tries. */
+/* The HTTP server takes one socket. For all interfaces that is an IPv6 one, which accepts IPv4
+ * too. For a name it is the IPv4 address, which every client tries. */
 static bool open_listener(const char *text, int *listener, struct error *err)
 {
     struct address address;
@@ -128,7 +112,7 @@ static bool open_listener(const char *text, int *listener, struct error *err)
     for (int pass = 0; pass < 2; pass++)
         for (struct addrinfo *each = found; each; each = each->ai_next)
             if (*listener < 0 && errno != EADDRINUSE && (each->ai_family == preferred) == !pass)
-                *listener = listen_at(each);
+                *listener = tcp_listen(each, false);
     if (*listener < 0) {
         error_set_errno(err, "could not listen for metrics on \"%s\"", text);
         error_set_hint(err, "Set metrics_listen to a free port on an address of this machine.");

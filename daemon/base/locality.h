@@ -1,5 +1,5 @@
 /* Keeps the ack thread near the ring: persistent memory is much slower to write from another
- * socket. The CPU affinity that the process was given always has the last word. */
+ * socket. The CPU affinity that the process was given is always respected. */
 #pragma once
 
 #include "store/store.h"

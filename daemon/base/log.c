@@ -11,7 +11,7 @@
 #define MESSAGE_MAX 2048
 #define QUEUE_SIZE (64 * KIB)
 /* A reader that has stopped reading must not keep the daemon from exiting. */
-#define STOP_PATIENCE_S 2
+#define STOP_TIMEOUT_S 2
 
 static const struct {
     const char *label;
@@ -179,7 +179,7 @@ void log_stop(void)
         logger.queueing = false;
         pthread_cond_signal(&logger.changed);
     }
-    struct timespec deadline = {.tv_sec = time(NULL) + STOP_PATIENCE_S};
+    struct timespec deadline = {.tv_sec = time(NULL) + STOP_TIMEOUT_S};
     if (pthread_timedjoin_np(logger.writer, NULL, &deadline) != 0)
         pthread_detach(logger.writer);
 }

@@ -5,7 +5,7 @@
 
 enum topic {
     TOPIC_STREAM,   /* why nothing is being acknowledged */
-    TOPIC_TIMELINE, /* an abandoned tail */
+    TOPIC_TIMELINE, /* acknowledged WAL that lies after a switchpoint */
     TOPIC_CLONE,    /* a promoted copy that archives here */
     TOPIC_DRAIN,
     TOPIC_RESCAN, /* files in the archive that fail their check */
@@ -19,7 +19,7 @@ enum topic {
 /* Indexed by enum topic. */
 extern const char *const topic_names[TOPIC_COUNT];
 
-/* These tell of an event, which nothing undoes. They stand as warnings until a restart. */
+/* These report a past event, so nothing clears them. They are warnings until a restart. */
 static inline bool topic_is_warning(enum topic topic)
 {
     return topic == TOPIC_TIMELINE || topic == TOPIC_CLONE;
@@ -30,7 +30,7 @@ struct problems;
 /* NULL if memory is short. Release it with free. */
 struct problems *problems_new(void);
 
-/* Logs the problem too, unless it is the one that already stands. */
+/* Logs the problem too, unless it is the same as the current one. */
 void problem_set(struct problems *problems, enum topic topic, const struct error *err);
 void problem_clear(struct problems *problems, enum topic topic);
 /* False if the topic has none. */

@@ -19,7 +19,7 @@ static int failure_code(const struct invocation *call)
     return misses_on_error(call) ? EXIT_ABSENT : EXIT_STOP_RESTORE;
 }
 
-static bool fetch_patiently(const struct invocation *call, int seconds, struct error *err)
+static bool fetch_with_retries(const struct invocation *call, int seconds, struct error *err)
 {
     AUTO_CLIENT struct client *client = NULL;
     int64_t deadline = monotonic_ns() + seconds * NS_PER_S;
@@ -43,7 +43,7 @@ static int run_get(const struct invocation *call)
         return command_usage_error(call, "--on-error takes stop or miss, not \"%s\"", choice);
     if (!option_number(call, "retry", &seconds, &err))
         return command_usage_error(call, "%s", err.message);
-    if (fetch_patiently(call, seconds, &err))
+    if (fetch_with_retries(call, seconds, &err))
         return EXIT_OK;
     if (err.kind != ERROR_ABSENT)
         return command_fail(call, &err);

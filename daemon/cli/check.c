@@ -27,9 +27,8 @@ static int failure_code(const struct invocation *call)
     return severities[SEVERITY_UNKNOWN].exit_code;
 }
 
-/* The running daemon knows best, since its command line may have overridden the file. The file's
- * connection string is preferred only while it is the same one, for the password that it may have.
- */
+/* The running daemon knows best, since its command line may have overridden the file. If both name
+ * the same connection, the file's string is used, because it may have the password. */
 static void choose_primary(const struct invocation *call, struct checkup *checkup)
 {
     const Pmwal__Status *status = checkup->status;

@@ -1,4 +1,4 @@
-/* What a running command may ask of the frame. */
+/* What a running command uses to read its options and to report failure. */
 #include "cli/command.h"
 
 #include <ctype.h>

@@ -5,7 +5,7 @@
 #include "cli/ask.h"
 
 /* libpq normalises the password as its clients will. It wants a connection object for that, but no
- * connection: one made from an invalid string never dials. */
+ * connection: one made from an invalid string never connects. */
 static bool make_verifier(const char *password, const char *user, char **verifier,
                           struct error *err)
 {

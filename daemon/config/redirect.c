@@ -17,7 +17,7 @@ static const struct table_format format = {
     .version = 1,
     .row_size = sizeof(struct redirect),
     .rows_max = 1,
-    .mode = 0640,
+    .mode = FILE_MODE,
 };
 
 static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;

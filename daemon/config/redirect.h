@@ -5,9 +5,9 @@
 
 #include "config/live.h"
 
-/* Redirects the settings, if the store says so. A redirect of other settings is removed. */
+/* Applies the stored redirect, if any. One made for another primary_conninfo is removed. */
 bool redirect_settings(struct settings *settings, struct error *err);
-/* Does so for the daemon, when it has opened the store and after each reload. */
+/* The same for the live settings. Call it once the store is open, and after each reload. */
 bool redirect_load(struct live_settings *live, struct error *err);
 /* A server that primary_conninfo lists needs no redirect, and ends any other. */
 bool redirect_set(struct live_settings *live, const char *host, const char *port,

@@ -144,7 +144,7 @@ static bool await_exit(const struct shell_job *job, pid_t pid, struct output *ou
     return fail(err, "it timed out after %s", format_duration(job->timeout).text);
 }
 
-static bool judge(int status, struct error *err)
+static bool check_exit_status(int status, struct error *err)
 {
     if (WIFSIGNALED(status))
         return fail(err, "it was ended by signal %d", WTERMSIG(status));
@@ -172,7 +172,7 @@ bool shell_run(const struct shell_job *job, struct error *err)
     int status;
     struct error cause;
     struct output output = {.fd = read_end};
-    if (await_exit(job, pid, &output, &status, &cause) && judge(status, &cause))
+    if (await_exit(job, pid, &output, &status, &cause) && check_exit_status(status, &cause))
         return true;
     while (output.size > 0 && output.text[output.size - 1] == ' ')
         output.size--;

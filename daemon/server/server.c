@@ -68,13 +68,14 @@ bool server_admit(struct session *session, int limit, struct error *err)
     return true;
 }
 
-/* The longest wait gives way, so that silent clients cannot keep a real one from logging in. */
-static void enlist(struct session *session)
+/* Drops the oldest pending session if there are too many, so that silent clients cannot keep a
+ * real one from logging in. */
+static void add_session(struct session *session)
 {
     struct server *server = session->server;
     struct session *oldest = NULL;
     if (count_peers(session, SESSION_PENDING, &oldest) >= PENDING_MAX && oldest) {
-        oldest->stage = SESSION_EVICTED;
+        oldest->stage = SESSION_DROPPED;
         shutdown(oldest->wire.fd, SHUT_RDWR);
     }
     session->next = server->sessions;
@@ -126,17 +127,17 @@ static bool accept_session(struct server *server, int listener, struct error *er
         session_free(TAKE(session));
         return false;
     }
-    enlist(TAKE(session));
+    add_session(TAKE(session));
     return true;
 }
 
 static struct session *take_session(struct server *server, bool only_ended)
 {
     HOLD(&server->mutex);
-    for (struct session **conn = &server->sessions; *conn; conn = &(*conn)->next) {
-        struct session *session = *conn;
+    for (struct session **link = &server->sessions; *link; link = &(*link)->next) {
+        struct session *session = *link;
         if (!only_ended || session->stage == SESSION_ENDED) {
-            *conn = session->next;
+            *link = session->next;
             return session;
         }
     }

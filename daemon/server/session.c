@@ -30,7 +30,7 @@ static void log_failure(const struct session *session, enum log_level level,
                 err->message);
 }
 
-/* A command that fails is the client's error. Only a broken connection is a failure. */
+/* A command that fails is the client's error. Only a broken connection ends the session. */
 static bool run_query(struct session *session, struct message message, struct error *err)
 {
     const struct server_env *env = &session->server->env;

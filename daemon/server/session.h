@@ -28,8 +28,8 @@
 enum session_stage {
     SESSION_PENDING, /* not yet authenticated */
     SESSION_ADMITTED,
-    SESSION_EVICTED,
-    SESSION_ENDED, /* its thread can be joined */
+    SESSION_DROPPED, /* too many were pending, and it was the oldest */
+    SESSION_ENDED,   /* its thread can be joined */
 };
 
 struct identity {

@@ -65,7 +65,7 @@ static bool wait_for_socket(struct wire *wire, int64_t deadline, struct error *e
     return true;
 }
 
-/* Judges an OpenSSL call that made no progress. It is no failure if it only has to wait. */
+/* For an OpenSSL call that made no progress: true if it only has to wait. */
 static bool tls_would_block(struct wire *wire, int result, struct error *err)
 {
     int cause = SSL_get_error(wire->tls, result);

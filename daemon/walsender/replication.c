@@ -26,16 +26,16 @@ bool session_slot_failed(struct session *session, const char *conflict, const st
 
 static bool identify_system(struct walsender *walsender, struct session *session, struct error *err)
 {
-    struct store_wal_end wal_end;
-    if (!session_wal_end(session, walsender->store, &wal_end, err))
+    struct store_wal_end end;
+    if (!session_wal_end(session, walsender->store, &end, err))
         return false;
     struct short_text system_id = format_number(store_cluster(walsender->store).system_id);
-    struct short_text timeline = format_number(wal_end.timeline);
-    struct short_text end = format_lsn(wal_end.end);
+    struct short_text timeline = format_number(end.timeline);
+    struct short_text position = format_lsn(end.end);
     const struct column row[] = {
         {"systemid", COLUMN_TEXT, system_id.text},
         {"timeline", COLUMN_INT8, timeline.text},
-        {"xlogpos", COLUMN_TEXT, end.text},
+        {"xlogpos", COLUMN_TEXT, position.text},
         {"dbname", COLUMN_TEXT, NULL},
     };
     result_row(&session->wire, row, COUNT_OF(row));
@@ -69,17 +69,17 @@ static bool timeline_history(struct walsender *walsender, struct session *sessio
 static bool create_slot(struct walsender *walsender, struct session *session,
                         const struct replication_command *command, struct error *err)
 {
-    struct store_wal_end wal_end;
+    struct store_wal_end end;
     lsn_t restart_lsn = 0;
     if (!slot_name_check(command->name, err)) {
         session->sqlstate = SQLSTATE_INVALID_NAME;
         return false;
     }
     if (command->reserve_wal) {
-        if (!session_wal_end(session, walsender->store, &wal_end, err))
+        if (!session_wal_end(session, walsender->store, &end, err))
             return false;
         struct cluster_identity cluster = store_cluster(walsender->store);
-        restart_lsn = segment_start(&cluster, wal_end.end);
+        restart_lsn = segment_start(&cluster, end.end);
     }
     if (!slots_create(walsender->slots, command->name, command->temporary ? session : NULL,
                       restart_lsn, err))
@@ -99,12 +99,12 @@ static bool read_slot(struct walsender *walsender, struct session *session, cons
                       struct error *err)
 {
     AUTO_HISTORY struct wal_history history = {0};
-    struct store_wal_end wal_end;
+    struct store_wal_end end;
     struct slot slot = {0};
     bool found = slots_find(walsender->slots, name, &slot);
     lsn_t lsn = slot.record.restart_lsn;
-    if (lsn && !(session_wal_end(session, walsender->store, &wal_end, err) &&
-                 store_history(walsender->store, wal_end.timeline, &history, err)))
+    if (lsn && !(session_wal_end(session, walsender->store, &end, err) &&
+                 store_history(walsender->store, end.timeline, &history, err)))
         return false;
     struct short_text position = format_lsn(lsn);
     struct short_text timeline = format_number(lsn ? wal_history_at(&history, lsn)->timeline : 0);

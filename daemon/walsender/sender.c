@@ -21,13 +21,13 @@ struct sender {
     struct walsender *walsender;
     struct session *session;
     struct wire *wire;
-    struct wal_reader *wal_reader;
-    struct consumer state; /* published as it changes */
+    struct wal_reader *reader;
+    struct consumer consumer; /* published as it changes */
     struct consumer_entry entry;
     int64_t heard;
     int64_t saved;
     bool pinged;
-    bool owes_keepalive;
+    bool keepalive_requested;
     bool batching; /* it has just sent the last WAL there was */
     bool armed;    /* it has asked to be woken, and has not slept since */
     bool sent_done;
@@ -36,32 +36,32 @@ struct sender {
 
 static void publish(struct sender *sender)
 {
-    consumer_publish(sender->walsender, &sender->entry, &sender->state);
+    consumer_publish(sender->walsender, &sender->entry, &sender->consumer);
 }
 
 static void save_slots(struct sender *sender)
 {
     struct error err;
     sender->saved = monotonic_ns();
-    if (*sender->state.slot && !slots_save(sender->walsender->slots, &err))
+    if (*sender->consumer.slot && !slots_save(sender->walsender->slots, &err))
         log_report(LEVEL_WARNING, &err);
 }
 
 static void take_report(struct sender *sender, const struct standby_message *report)
 {
     struct walsender *walsender = sender->walsender;
-    struct consumer *state = &sender->state;
+    struct consumer *consumer = &sender->consumer;
     if (!report->is_feedback) {
-        state->write = report->write;
-        state->flush = report->flush;
-        state->replay = report->replay;
-        sender->owes_keepalive |= report->wants_reply;
-        if (*state->slot && report->flush)
-            slots_advance(walsender->slots, state->slot, report->flush);
-    } else if (*state->slot) {
-        slots_set_feedback(walsender->slots, state->slot, report->feedback);
+        consumer->write = report->write;
+        consumer->flush = report->flush;
+        consumer->replay = report->replay;
+        sender->keepalive_requested |= report->wants_reply;
+        if (*consumer->slot && report->flush)
+            slots_advance(walsender->slots, consumer->slot, report->flush);
+    } else if (*consumer->slot) {
+        slots_set_feedback(walsender->slots, consumer->slot, report->feedback);
     } else {
-        state->feedback = report->feedback;
+        consumer->feedback = report->feedback;
     }
     publish(sender);
     if (report->is_feedback)
@@ -107,12 +107,12 @@ static void queue_keepalive(struct sender *sender, bool wants_reply)
     wire_begin(sender->wire, 'd');
     wire_put_bytes(sender->wire, "k", 1);
     wire_put_number(sender->wire,
-                    min_u64(sender->state.sent, wal_reader_state(sender->wal_reader).available),
+                    min_u64(sender->consumer.sent, wal_reader_state(sender->reader).available),
                     sizeof(lsn_t));
     wire_put_number(sender->wire, postgres_clock(), sizeof(int64_t));
     wire_put_number(sender->wire, wants_reply, 1);
     wire_end(sender->wire);
-    sender->owes_keepalive = false;
+    sender->keepalive_requested = false;
     sender->pinged |= wants_reply;
 }
 
@@ -125,14 +125,13 @@ static bool queue_wal(struct sender *sender, size_t *size, struct error *err)
     char *space = wire_put_space(wire, sizeof(header) + WAL_MESSAGE_MAX);
     if (!space)
         return fail_memory(err);
-    bool read =
-        wal_reader_read(sender->wal_reader, space + sizeof(header), WAL_MESSAGE_MAX, size, err);
+    bool read = wal_reader_read(sender->reader, space + sizeof(header), WAL_MESSAGE_MAX, size, err);
     if (!read || *size == 0) {
         wire_cancel(wire);
         return read;
     }
-    header[0] = htobe64(sender->state.sent);
-    header[1] = htobe64(wal_reader_state(sender->wal_reader).available);
+    header[0] = htobe64(sender->consumer.sent);
+    header[1] = htobe64(wal_reader_state(sender->reader).available);
     header[2] = htobe64(postgres_clock());
     memcpy(space, header, sizeof(header));
     wire_take_back(wire, WAL_MESSAGE_MAX - *size);
@@ -147,7 +146,7 @@ static bool produce(struct sender *sender, bool *produced, struct error *err)
     bool ping = timeout && !sender->pinged && monotonic_ns() - sender->heard > timeout / 2;
     size_t size = 0;
     *produced = true;
-    if (!sender->got_done && (ping || sender->owes_keepalive)) {
+    if (!sender->got_done && (ping || sender->keepalive_requested)) {
         /* A ping that our own stall has made late still gets half the timeout for its answer. */
         if (ping)
             sender->heard = monotonic_ns() - timeout / 2;
@@ -157,13 +156,13 @@ static bool produce(struct sender *sender, bool *produced, struct error *err)
     if (!sender->got_done && !queue_wal(sender, &size, err))
         return false;
 
-    struct wal_reader_state wal_reader = wal_reader_state(sender->wal_reader);
+    struct wal_reader_state state = wal_reader_state(sender->reader);
     if (size > 0) {
-        sender->state.sent = wal_reader.position;
-        sender->batching = wal_reader.position >= wal_reader.available;
-        sender->state.caught_up |= sender->batching;
+        sender->consumer.sent = state.position;
+        sender->batching = state.position >= state.available;
+        sender->consumer.caught_up |= sender->batching;
         publish(sender);
-    } else if (sender->got_done || wal_reader.position >= wal_reader.switch_point) {
+    } else if (sender->got_done || state.position >= state.switch_point) {
         wire_queue(sender->wire, 'c', NULL, 0);
         sender->sent_done = true;
     } else {
@@ -180,8 +179,8 @@ static bool wait_for(struct sender *sender, short events, struct error *err)
     if (poll(fds, COUNT_OF(fds), (int)limit) > 0 && fds[1].revents)
         eventfd_read(sender->entry.wake_fd, &(eventfd_t){0});
     sender->armed = false;
-    bool owes_ping = !sender->pinged && !sender->sent_done && !(events & POLLOUT);
-    if (timeout && !fds[0].revents && !owes_ping && monotonic_ns() - sender->heard > timeout)
+    bool ping_comes_first = !sender->pinged && !sender->sent_done && !(events & POLLOUT);
+    if (timeout && !fds[0].revents && !ping_comes_first && monotonic_ns() - sender->heard > timeout)
         return fail_as(err, ERROR_UNREACHABLE, "the client exceeded client_timeout");
     return true;
 }
@@ -191,7 +190,7 @@ static bool idle(struct sender *sender, struct error *err)
 {
     if (sender->armed || sender->sent_done)
         return wait_for(sender, POLLIN, err);
-    sender->state.caught_up = true;
+    sender->consumer.caught_up = true;
     publish(sender);
     consumer_await_wal(sender->walsender, &sender->entry);
     sender->armed = true;
@@ -227,58 +226,57 @@ static bool stream(struct sender *sender, struct error *err)
     struct session *session = sender->session;
     log_message(LEVEL_INFO, "client \"%s\" (%s) streams from " LSN_FORMAT " on timeline %u",
                 session->identity.application_name, session->identity.address,
-                LSN_ARGS(sender->state.sent), sender->state.timeline);
+                LSN_ARGS(sender->consumer.sent), sender->consumer.timeline);
     result_copy_both(sender->wire);
     sender->heard = sender->saved = monotonic_ns();
-    sender->entry.state = sender->state;
+    sender->entry.state = sender->consumer;
     consumer_add(sender->walsender, &sender->entry);
-    bool sound = true;
-    while (sound && !(sender->sent_done && sender->got_done))
-        sound = step(sender, err);
+    bool ok = true;
+    while (ok && !(sender->sent_done && sender->got_done))
+        ok = step(sender, err);
     consumer_remove(sender->walsender, &sender->entry);
     walsender_relay_feedback(sender->walsender);
     log_message(LEVEL_INFO, "client \"%s\" (%s) stopped streaming at " LSN_FORMAT,
                 session->identity.application_name, session->identity.address,
-                LSN_ARGS(sender->state.sent));
-    if (!sound && err->kind == ERROR_GAP)
+                LSN_ARGS(sender->consumer.sent));
+    if (!ok && err->kind == ERROR_GAP)
         session->sqlstate = SQLSTATE_NO_FILE;
-    return sound;
+    return ok;
 }
 
 /* A standby may be a little ahead, with WAL from the primary or from another archive. It waits. */
 static bool check_start(struct walsender *walsender, uint32_t timeline,
-                        struct wal_reader_state wal_reader, struct error *err)
+                        struct wal_reader_state state, struct error *err)
 {
     struct cluster_identity cluster = store_cluster(walsender->store);
     struct receiver_status receiver = {0};
     if (walsender->receiver)
         receiver_status(walsender->receiver, &receiver);
-    if (wal_reader.position > wal_reader.switch_point) {
+    if (state.position > state.switch_point) {
         fail(err,
              "requested starting point " LSN_FORMAT
              " on timeline %u is not in this server's history",
-             LSN_ARGS(wal_reader.position), timeline);
+             LSN_ARGS(state.position), timeline);
         return with_hint(err, "This server's history forked from timeline %u at " LSN_FORMAT ".",
-                         timeline, LSN_ARGS(wal_reader.switch_point));
+                         timeline, LSN_ARGS(state.switch_point));
     }
-    if (wal_reader.position >
-        segment_end(&cluster, max_u64(wal_reader.available, receiver.primary_lsn)))
+    if (state.position > segment_end(&cluster, max_u64(state.available, receiver.primary_lsn)))
         return fail(err,
                     "requested starting point " LSN_FORMAT
                     " is ahead of the WAL flush position of this server " LSN_FORMAT,
-                    LSN_ARGS(wal_reader.position), LSN_ARGS(wal_reader.available));
+                    LSN_ARGS(state.position), LSN_ARGS(state.available));
     return true;
 }
 
-static void queue_ending(struct wire *wire, struct wal_reader_state wal_reader)
+static void queue_ending(struct wire *wire, struct wal_reader_state state)
 {
-    struct short_text timeline = format_number(wal_reader.next_timeline);
-    struct short_text position = format_lsn(wal_reader.switch_point);
+    struct short_text timeline = format_number(state.next_timeline);
+    struct short_text position = format_lsn(state.switch_point);
     const struct column row[] = {
         {"next_tli", COLUMN_INT8, timeline.text},
         {"next_tli_startpos", COLUMN_TEXT, position.text},
     };
-    if (wal_reader.next_timeline)
+    if (state.next_timeline)
         result_row(wire, row, COUNT_OF(row));
     result_complete(wire, "START_STREAMING");
     result_complete(wire, "START_REPLICATION");
@@ -287,13 +285,13 @@ static void queue_ending(struct wire *wire, struct wal_reader_state wal_reader)
 bool start_replication(struct walsender *walsender, struct session *session,
                        const struct replication_command *command, struct error *err)
 {
-    AUTO_WAL_READER struct wal_reader *wal_reader = NULL;
-    struct store_wal_end wal_end;
-    if (!session_wal_end(session, walsender->store, &wal_end, err))
+    AUTO_WAL_READER struct wal_reader *reader = NULL;
+    struct store_wal_end end;
+    if (!session_wal_end(session, walsender->store, &end, err))
         return false;
-    uint32_t timeline = command->timeline ? command->timeline : wal_end.timeline;
-    if (!wal_reader_open(walsender->store, timeline, command->start, &wal_reader, err) ||
-        !check_start(walsender, timeline, wal_reader_state(wal_reader), err))
+    uint32_t timeline = command->timeline ? command->timeline : end.timeline;
+    if (!wal_reader_open(walsender->store, timeline, command->start, &reader, err) ||
+        !check_start(walsender, timeline, wal_reader_state(reader), err))
         return false;
     AUTO_CLOSE int wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (wake_fd < 0)
@@ -306,17 +304,16 @@ bool start_replication(struct walsender *walsender, struct session *session,
         .walsender = walsender,
         .session = session,
         .wire = &session->wire,
-        .wal_reader = wal_reader,
-        .state = {.identity = session->identity, .timeline = timeline, .sent = command->start},
+        .reader = reader,
+        .consumer = {.identity = session->identity, .timeline = timeline, .sent = command->start},
         .entry.wake_fd = wake_fd,
     };
-    memcpy(sender.state.slot, command->name, sizeof(sender.state.slot) - 1);
-    bool sound =
-        command->start == wal_reader_state(wal_reader).switch_point || stream(&sender, err);
+    memcpy(sender.consumer.slot, command->name, sizeof(sender.consumer.slot) - 1);
+    bool ok = command->start == wal_reader_state(reader).switch_point || stream(&sender, err);
     if (*command->name)
         slots_release(walsender->slots, command->name);
     save_slots(&sender);
-    if (sound)
-        queue_ending(&session->wire, wal_reader_state(wal_reader));
-    return sound;
+    if (ok)
+        queue_ending(&session->wire, wal_reader_state(reader));
+    return ok;
 }

@@ -16,7 +16,7 @@ static const struct table_format format = {
     .version = 1,
     .row_size = sizeof(struct slot_record),
     .rows_max = SLOTS_MAX,
-    .mode = 0640,
+    .mode = FILE_MODE,
 };
 
 bool slots_open(const char *directory, struct slots **slots, struct error *err)
@@ -98,8 +98,8 @@ static struct slot *find(struct slots *slots, const char *name)
     return NULL;
 }
 
-static struct slot *find_free(struct slots *slots, const char *name, const void *owner,
-                              struct error *err)
+static struct slot *find_available(struct slots *slots, const char *name, const void *owner,
+                                   struct error *err)
 {
     struct slot *slot = *name ? find(slots, name) : NULL;
     if (!slot)
@@ -143,7 +143,7 @@ static struct slot *take_out(struct slots *slots, const char *name, const void *
                              struct slot *before, struct error *err)
 {
     HOLD(&slots->mutex);
-    struct slot *slot = find_free(slots, name, owner, err);
+    struct slot *slot = find_available(slots, name, owner, err);
     if (slot) {
         *before = *slot;
         *slot = (struct slot){0};
@@ -189,7 +189,7 @@ bool slots_acquire(struct slots *slots, const char *name, const void *owner, lsn
                    struct error *err)
 {
     HOLD(&slots->mutex);
-    struct slot *slot = find_free(slots, name, owner, err);
+    struct slot *slot = find_available(slots, name, owner, err);
     if (!slot)
         return false;
     slot->owner = owner;

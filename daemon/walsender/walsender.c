@@ -1,5 +1,4 @@
-/* What the streaming sessions amount to together: who waits, what they need kept, and their
- * feedback. */
+/* The list of consumers: who waits for WAL, what they need kept, and their feedback. */
 #include <sys/eventfd.h>
 
 #include "walsender/internal.h"

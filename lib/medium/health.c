@@ -47,7 +47,7 @@ struct device_health medium_examine(const struct medium *medium, uint64_t size)
     size_t id_size = sizeof(health.id);
     uint64_t shutdowns;
     int node;
-    /* Of a device that it cannot find, libpmem2 would list no bad blocks. This call tells. */
+    /* libpmem2 lists no bad blocks for a device that it cannot find. Asking for the node fails. */
     if (pmem2_source_from_fd(&device.source, medium->fd) != 0 ||
         pmem2_source_numa_node(device.source, &node) != 0)
         return health;
@@ -93,7 +93,7 @@ static bool clear_unit(struct device *device, struct medium *medium, struct pmem
     int node;
     if (!is_readable(medium, unit.offset, content, unit.length))
         memset(content, 0, unit.length);
-    /* libpmem2 does not check that it has found the bus which it sends a device's command to. */
+    /* libpmem2 sends its command to the device's bus without checking that it found one. */
     if (!open_list(device, medium) ||
         (unit.length == SECTOR && pmem2_source_numa_node(device->source, &node) != 0) ||
         pmem2_badblock_clear(device->list, &unit) != 0)

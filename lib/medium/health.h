@@ -1,7 +1,7 @@
 /* What an NVDIMM knows about itself, and the clearing of its poison.
  *
- * A bad block may be listed by the kernel, raise SIGBUS when touched, or both. Every size here is
- * that of the medium's leading part which is in use. */
+ * A bad block may be listed by the kernel, raise SIGBUS when touched, or both. The size
+ * arguments say how much of the medium, from its start, is in use. */
 #pragma once
 
 #include "medium/medium.h"

@@ -18,7 +18,7 @@ static _Thread_local sigjmp_buf *volatile access_in_progress;
 
 static void on_bus_error(int number, siginfo_t *info, void *context)
 {
-    /* Only news of poison that something else has met. Touching it raises another signal. */
+    /* Advance notice of poison that no access of ours has hit. Touching it signals again. */
     if (info->si_code == BUS_MCEERR_AO)
         return;
     if (access_in_progress) {

@@ -134,7 +134,7 @@ void medium_close(struct medium **medium)
 bool medium_read_file(struct medium *medium, int fd, uint64_t offset, void *data, size_t size,
                       struct error *err)
 {
-    /* One failure may be passing, so nothing is given up on the strength of it. */
+    /* A failure may be transient, so a sector is given up only after a second one. */
     for (int tries = medium->salvaging ? 2 : 1; tries > 0; tries--) {
         if (file_read(fd, medium->path.text, offset, data, size, err))
             return true;

@@ -17,7 +17,7 @@ static inline bool source_read(const struct byte_source *source, void *data, siz
     return source->read(source->context, data, size, err);
 }
 
-/* For the span's lifetime, a source of the bytes in it. */
+/* A source of the span's bytes. The span must outlive it. */
 struct byte_span {
     const char *next;
 };

@@ -105,7 +105,7 @@ bool wal_same_cluster(const struct cluster_identity *ours, const struct cluster_
                           "with \"pmwal retire\" and start pmwal with a new archive_dir.");
 }
 
-/* Joins a page to the record that the previous page left open, if any. */
+/* The page must continue the record that the previous page left open, if any. */
 static bool check_continuation(struct decoder_state *decoder, const struct page_header *page,
                                struct error *err)
 {
@@ -119,11 +119,11 @@ static bool check_continuation(struct decoder_state *decoder, const struct page_
     if (decoder->phase == WAL_UNKNOWN || (page->flags & PAGE_OVERWRITES))
         decoder->phase = WAL_BETWEEN;
 
-    uint32_t lost_end =
+    uint32_t remaining =
         decoder->phase == WAL_BETWEEN ? 0 : decoder->record_size - decoder->record_seen;
-    if (continues != (lost_end > 0) || page->remaining != lost_end)
+    if (continues != (remaining > 0) || page->remaining != remaining)
         return invalid(err, page->address, "the page continues a record by %u bytes, not %u",
-                       page->remaining, lost_end);
+                       page->remaining, remaining);
     return true;
 }
 
@@ -179,7 +179,7 @@ static bool take_record_header(struct decoder_state *decoder, const uint8_t *dat
     if (decoder->record_seen < sizeof(header))
         return true;
     lsn_t prev = decoder->last.record_start;
-    /* Even an unknown predecessor began before the mark, so it is no record that was abandoned. */
+    /* Even an unknown predecessor began before last.end. Anything later was abandoned. */
     if (prev != 0 ? header.prev != prev : header.prev >= max_u64(decoder->last.end, 1))
         return invalid(err, decoder->record_start,
                        "the record follows " LSN_FORMAT ", not " LSN_FORMAT, LSN_ARGS(header.prev),
@@ -222,7 +222,7 @@ bool wal_page_may_overwrite(const void *page, size_t size)
     return flags & PAGE_OVERWRITES;
 }
 
-/* Moves the mark once a record and all its padding are in. */
+/* Advances decoder->last once a record and all its padding are in. */
 static void finish_record(struct wal_checker *checker)
 {
     struct decoder_state *decoder = &checker->decoder;

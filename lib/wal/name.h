@@ -35,7 +35,7 @@ struct wal_name wal_name_at(const struct cluster_identity *cluster, uint32_t tim
                             enum wal_kind kind);
 struct wal_name wal_name_as(struct wal_name name, enum wal_kind kind);
 struct wal_name wal_history_name(uint32_t timeline);
-/* Whether a cluster of this geometry has a file of that name. */
+/* Whether a cluster with this segment size can have a file of that name. */
 bool wal_name_fits(const struct cluster_identity *cluster, struct wal_name name);
 lsn_t wal_name_start(const struct cluster_identity *cluster, struct wal_name name);
 /* Whether the file has a segment's size and layout. */

@@ -1,4 +1,4 @@
-/* Positions in WAL, and the geometry that divides it into segments and pages. */
+/* Positions in WAL, and its division into segments and pages. */
 #pragma once
 
 #include <inttypes.h>
@@ -17,7 +17,7 @@ struct cluster_identity {
     uint32_t page_size;
 };
 
-/* A place where checked WAL ends, with what is needed to go on from it. Part of stored formats. */
+/* The last whole record of checked WAL: enough to go on checking. Part of stored formats. */
 struct last_record {
     lsn_t end;          /* past the record's alignment, and past a switch record's padding */
     lsn_t record_start; /* 0 if no whole record has been seen */

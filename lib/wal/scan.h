@@ -1,4 +1,4 @@
-/* Judges one segment file by its records: how much of it is valid WAL, and what follows that. */
+/* Scans one segment file's records, to find how much of it is valid WAL and what follows that. */
 #pragma once
 
 #include "wal/check.h"
@@ -15,7 +15,7 @@ struct wal_scan {
     bool opens_like_switch;
 };
 
-/* The cursor is at the segment's start. */
+/* The decoder must be at the segment's start. */
 void wal_scan_begin(struct wal_scan *scan, const struct cluster_identity *cluster,
                     uint32_t timeline, struct decoder_state decoder);
 void wal_scan_add(struct wal_scan *scan, const void *data, size_t size);

@@ -36,7 +36,7 @@ static void parse_text(const char *text)
         assert(strlen(command.name) < SETTING_NAME_MAX && !strpbrk(command.name, "/.\n"));
     if (quorum_parse(text, &quorum, &err) && quorum.count > 0) {
         size_t before = quorum.count;
-        quorum_strike(&quorum, path_format("%s", quorum.names[0]).text);
+        quorum_remove(&quorum, path_format("%s", quorum.names[0]).text);
         assert(quorum.needed > 0 && quorum_remaining(&quorum, 0) < before);
     }
     if (roles_parse(text, &roles, &err))

@@ -95,7 +95,7 @@ static bool can_commit(const char *names, const char *fenced, size_t silent)
     struct error err;
     assert_succeeds(quorum_parse(names, &quorum, &err));
     for (; *fenced; fenced++)
-        quorum_strike(&quorum, (char[]){*fenced, '\0'});
+        quorum_remove(&quorum, (char[]){*fenced, '\0'});
     return quorum_remaining(&quorum, silent) >= quorum.needed;
 }
 

@@ -45,7 +45,7 @@ void write_settings(const struct page *page)
               "`pmwal settings` checks a file. SIGHUP, or `systemctl reload pmwal`, applies it "
               "without interrupting commits. If it has a mistake, the daemon keeps all its old "
               "settings, and `pmwal status` shows the file and line. The other commands refuse "
-              "such a file, `archive-push` and `archive-get` included, so mend it at once.");
+              "such a file, `archive-push` and `archive-get` included, so fix it at once.");
     for (const struct setting *row = setting_table; row->name; row++) {
         if (row->section)
             page_section(page, row->section);

@@ -40,7 +40,7 @@ static void check_device(struct findings *findings, const Pmwal__Device *device,
     }
 }
 
-/* A running daemon reports bad blocks and doubt among its own problems. */
+/* A running daemon reports bad blocks and an end in doubt among its own problems. */
 void check_devices(struct findings *findings, const Pmwal__Status *status)
 {
     bool running = strcmp(status->state, "stopped") != 0;

@@ -10,7 +10,7 @@
 struct listing {
     bool by_name;
     bool by_star;
-    bool certain; /* named, and no other standby can make it a mere spare */
+    bool certain; /* named, and no other standby can take its place */
 };
 
 static struct listing standby_listing(const char *names, const char *name)
@@ -69,7 +69,7 @@ void check_synchronous_names(struct checkup *checkup)
     }
 }
 
-static void judge_state(struct checkup *checkup, const PGresult *row)
+static void report_sync_state(struct checkup *checkup, const PGresult *row)
 {
     const char *state = PQgetvalue(row, 0, 0);
     const char *sync_state = PQgetvalue(row, 0, 1);
@@ -127,10 +127,10 @@ void check_synchronous_state(struct checkup *checkup)
         found(&checkup->findings, "synchronous", SEVERITY_CRITICAL,
               "nothing streams from slot \"%s\", so pmwal acknowledges no commit",
               checkup->settings.slot);
-        fix_by(&checkup->findings, "Start pmwal, or mend what \"pmwal status\" reports.");
+        fix_by(&checkup->findings, "Start pmwal, or fix what \"pmwal status\" reports.");
         return;
     }
-    judge_state(checkup, row);
+    report_sync_state(checkup, row);
     if (!PQgetisnull(row, 0, 3)) {
         found(&checkup->findings, "synchronous", SEVERITY_WARNING,
               "process %s of the primary also serves a client named \"%s\", which can acknowledge "
@@ -140,14 +140,14 @@ void check_synchronous_state(struct checkup *checkup)
     }
 }
 
-/* Says whether the value was worth a finding. PostgreSQL keeps a role's value as it was typed. */
-static bool judge_commit(struct checkup *checkup, const char *value, const char *scope,
-                         const char *remedy, enum severity unprotected)
+/* False if the value needs no finding. PostgreSQL keeps a role's value as it was typed. */
+static bool report_commit_setting(struct checkup *checkup, const char *value, const char *scope,
+                                  const char *remedy, enum severity unprotected)
 {
-    static const char *const unwaiting[] = {"off", "false", "no", "0", "local"};
+    static const char *const without_wait[] = {"off", "false", "no", "0", "local"};
     struct findings *findings = &checkup->findings;
-    for (size_t i = 0; i < COUNT_OF(unwaiting); i++)
-        if (strcasecmp(value, unwaiting[i]) == 0) {
+    for (size_t i = 0; i < COUNT_OF(without_wait); i++)
+        if (strcasecmp(value, without_wait[i]) == 0) {
             found(findings, "synchronous_commit", unprotected,
                   "synchronous_commit is %s for %s, so those commits do not wait for pmwal", value,
                   scope);
@@ -194,13 +194,13 @@ void check_synchronous_commit(struct checkup *checkup)
         found(&checkup->findings, "synchronous_commit", SEVERITY_NOTE,
               "this connection has a synchronous_commit of its own, which hides the server's");
         fix_by(&checkup->findings, "Check again with -d and another role or database.");
-    } else if (!judge_commit(checkup, PQgetvalue(server, 0, 0), "the whole server",
-                             "ALTER SYSTEM SET synchronous_commit = on; " RELOAD,
-                             SEVERITY_CRITICAL)) {
+    } else if (!report_commit_setting(checkup, PQgetvalue(server, 0, 0), "the whole server",
+                                      "ALTER SYSTEM SET synchronous_commit = on; " RELOAD,
+                                      SEVERITY_CRITICAL)) {
         found(&checkup->findings, "synchronous_commit", SEVERITY_OK, "synchronous_commit is %s",
               PQgetvalue(server, 0, 0));
     }
     for (int i = 0; i < PQntuples(scoped); i++)
-        judge_commit(checkup, PQgetvalue(scoped, i, 0), PQgetvalue(scoped, i, 1),
-                     PQgetvalue(scoped, i, 2), SEVERITY_WARNING);
+        report_commit_setting(checkup, PQgetvalue(scoped, i, 0), PQgetvalue(scoped, i, 1),
+                              PQgetvalue(scoped, i, 2), SEVERITY_WARNING);
 }

@@ -1,4 +1,4 @@
-/* The client's end of serve/frames.h, over libpq. Whatever goes wrong with the connection is
+/* The client's end of admin/frames.h, over libpq. Whatever goes wrong with the connection is
  * ERROR_UNREACHABLE, and closes it. */
 #pragma once
 

@@ -58,7 +58,7 @@ static bool call_offline(const struct request_type *type, struct call call, stru
 }
 
 /* A socket outside the store may be another store's: two can be set up with one socket_dir, and a
- * copy of a store has the original's link. What this user cannot see, it must take on trust. */
+ * copy of a store has the original's link. Paths that this user cannot see count as equal. */
 static bool reaches_another_store(struct client *client)
 {
     const char *served = PQparameterStatus(client->connection, "pmwal_archive_dir");

@@ -76,9 +76,9 @@ static bool is_of_cluster(struct client *client, const struct cluster_identity *
     return true;
 }
 
-/* By its records: a recycled file has the right name and size too. */
-static bool judge_own_copy(struct client *client, const struct download *download,
-                           struct wal_name name, struct own_copy *own, struct error *err)
+/* It reads the records, because a recycled file has the right name and size too. */
+static bool scan_own_copy(struct client *client, const struct download *download,
+                          struct wal_name name, struct own_copy *own, struct error *err)
 {
     struct cluster_identity cluster;
     struct wal_scan scan;
@@ -121,7 +121,7 @@ static bool improves_on_own_copy(struct client *client, const struct download *d
     CLEANUP(close_own_copy) struct own_copy own = {.fd = -1};
     uint64_t length = download->file.length;
     uint64_t digests[2];
-    if (!judge_own_copy(client, download, name, &own, err))
+    if (!scan_own_copy(client, download, name, &own, err))
         return false;
     if (own.length <= length)
         return true;
@@ -136,7 +136,7 @@ static bool explain_gap(struct client *client, const struct download *download,
 {
     CLEANUP(close_own_copy) struct own_copy own = {.fd = -1};
     struct error ignored;
-    return judge_own_copy(client, download, name, &own, &ignored) && own.whole &&
+    return scan_own_copy(client, download, name, &own, &ignored) && own.whole &&
            prefer_own_copy(&own, err);
 }
 

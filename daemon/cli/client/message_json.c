@@ -8,10 +8,10 @@ static json_t *enum_to_json(const ProtobufCEnumDescriptor *descriptor, int numbe
     return value ? json_string(value->name) : json_integer(number);
 }
 
-/* Converts the value at the cursor, and moves past it. */
-static json_t *next_value(const ProtobufCFieldDescriptor *field, const char **decoder)
+/* Converts one value, and moves the pointer past it. */
+static json_t *next_value(const ProtobufCFieldDescriptor *field, const char **value)
 {
-#define NEXT(type) (*decoder += sizeof(type), *(type const *)(*decoder - sizeof(type)))
+#define NEXT(type) (*value += sizeof(type), *(type const *)(*value - sizeof(type)))
     switch (field->type) {
     case PROTOBUF_C_TYPE_BOOL:
         return json_boolean(NEXT(protobuf_c_boolean));
@@ -42,14 +42,14 @@ static json_t *next_value(const ProtobufCFieldDescriptor *field, const char **de
 
 static json_t *field_to_json(const ProtobufCFieldDescriptor *field, const char *message)
 {
-    const char *decoder = message + field->offset;
+    const char *value = message + field->offset;
     if (field->label != PROTOBUF_C_LABEL_REPEATED)
-        return next_value(field, &decoder);
+        return next_value(field, &value);
 
     json_auto_t *array = json_array();
-    decoder = *(const char *const *)decoder;
+    value = *(const char *const *)value;
     for (size_t left = *(const size_t *)(message + field->quantifier_offset); left > 0; left--)
-        if (json_array_append_new(array, next_value(field, &decoder)) != 0)
+        if (json_array_append_new(array, next_value(field, &value)) != 0)
             return NULL;
     return json_incref(array);
 }

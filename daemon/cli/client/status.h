@@ -1,4 +1,4 @@
-/* The daemon's status, for the commands and the endpoints that judge it. */
+/* The daemon's status. */
 #pragma once
 
 #include "cli/client/client.h"

@@ -1,4 +1,4 @@
-/* Waits for the standby's replay, and feeds it from pmwal if its own source has dried up. */
+/* Waits for the standby's replay, and points it at pmwal if its own source sends nothing. */
 #include <poll.h>
 
 #include "cli/client/channel.h"
@@ -6,8 +6,8 @@
 #include "config/conninfo.h"
 
 /* How long the standby's own source gets, and then pmwal as its source, to deliver something. */
-#define OWN_SOURCE_PATIENCE NS_PER_S
-#define BORROWED_SOURCE_PATIENCE (15 * NS_PER_S)
+#define OWN_SOURCE_TIMEOUT NS_PER_S
+#define PMWAL_SOURCE_TIMEOUT (15 * NS_PER_S)
 #define REPORT_INTERVAL NS_PER_S
 
 /* The caller frees it. */
@@ -20,13 +20,14 @@ static char *source_of(const struct failover *failover, const struct failover_da
     return channel_conninfo(given);
 }
 
-static bool borrow(struct failover *failover, const struct failover_daemon *best, struct error *err)
+static bool point_at_pmwal(struct failover *failover, const struct failover_daemon *best,
+                           struct error *err)
 {
     AUTO_FREE char *source = source_of(failover, best);
     if (!source)
         return fail_memory(err);
     say("The standby is receiving nothing. Pointing it at %s until it has caught up.", best->label);
-    return standby_borrow_source(&failover->standby, source, err);
+    return standby_override_source(&failover->standby, source, err);
 }
 
 static bool give_up(const struct failover *failover, const struct failover_daemon *best,
@@ -52,8 +53,8 @@ static bool wait_for_replay(struct failover *failover, const struct failover_dae
     struct standby before = *standby;
     int64_t moved = monotonic_ns();
     int64_t reported = moved;
-    bool borrowed = false;
-    for (; standby_look(standby, err); poll(NULL, 0, FAILOVER_POLL_MS)) {
+    bool redirected = false;
+    for (; standby_refresh(standby, err); poll(NULL, 0, FAILOVER_POLL_MS)) {
         int64_t now = monotonic_ns();
         if (standby->timeline > best->timeline)
             return standby_descends(standby, best->timeline, best->end, err);
@@ -65,15 +66,15 @@ static bool wait_for_replay(struct failover *failover, const struct failover_dae
         if (now - moved > failover->timeout)
             return give_up(failover, best, err);
 
-        bool starved = standby->received < best->end || standby->timeline < best->timeline;
-        if (!borrowed && starved && now - moved > OWN_SOURCE_PATIENCE) {
-            borrowed = true;
-            if (!borrow(failover, best, err))
+        bool lacks_wal = standby->received < best->end || standby->timeline < best->timeline;
+        if (!redirected && lacks_wal && now - moved > OWN_SOURCE_TIMEOUT) {
+            redirected = true;
+            if (!point_at_pmwal(failover, best, err))
                 return false;
         }
         /* Its own source may only have been slow, and it may have no way to reach ours. */
-        if (starved && now - moved > BORROWED_SOURCE_PATIENCE &&
-            !standby_return_source(standby, err))
+        if (lacks_wal && now - moved > PMWAL_SOURCE_TIMEOUT &&
+            !standby_restore_source(standby, err))
             return false;
         if (now - reported > REPORT_INTERVAL && moved > reported) {
             reported = now;
@@ -92,5 +93,5 @@ bool failover_catch_up(struct failover *failover, const struct failover_daemon *
     say("Waiting for the standby to replay " LSN_FORMAT " on timeline %u.", LSN_ARGS(best->end),
         best->timeline);
     bool caught_up = wait_for_replay(failover, best, err);
-    return standby_return_source(&failover->standby, caught_up ? err : &later) && caught_up;
+    return standby_restore_source(&failover->standby, caught_up ? err : &later) && caught_up;
 }

@@ -7,7 +7,7 @@
 #include "wal/check.h"
 
 #define SAMPLE_MAX (4 * KIB)
-#define MISMATCH_PATIENCE (2 * NS_PER_S)
+#define MISMATCH_TIMEOUT (2 * NS_PER_S)
 
 /* The bytes before the end of a segment's last record. A switch's padding would prove nothing. */
 struct sampler {
@@ -69,7 +69,7 @@ static bool look_up(struct standby *standby, const struct sampler *sampler, bool
                     struct error *err)
 {
     uint64_t offset = sampler->lsn % sampler->cluster.segment_size;
-    for (int64_t until = monotonic_ns() + MISMATCH_PATIENCE;; poll(NULL, 0, FAILOVER_POLL_MS)) {
+    for (int64_t until = monotonic_ns() + MISMATCH_TIMEOUT;; poll(NULL, 0, FAILOVER_POLL_MS)) {
         bool compared = standby_differs(standby, sampler->name, offset, sampler->bytes,
                                         sampler->size, differs, err);
         bool mismatch = compared ? *differs : err->kind == ERROR_ABSENT;
@@ -83,7 +83,7 @@ bool failover_compare(struct failover *failover, const struct failover_daemon *d
 {
     struct standby *standby = &failover->standby;
     struct sampler sampler;
-    if (!standby_look(standby, err))
+    if (!standby_refresh(standby, err))
         return false;
     bool differs = !standby->in_recovery && standby->flushed < daemon->end;
     /* A daemon that has died, or whose user may not read, must not bar a failover. */

@@ -42,7 +42,8 @@ static bool leave_out(const struct failover *failover, struct failover_daemon *d
     return true;
 }
 
-static bool survey(struct failover *failover, struct failover_daemon *daemon, struct error *err)
+static bool fetch_status(struct failover *failover, struct failover_daemon *daemon,
+                         struct error *err)
 {
     if (daemon->conninfo)
         snprintf(daemon->label, sizeof(daemon->label), "server %td",
@@ -89,7 +90,7 @@ static bool check_quorum(struct failover *failover, struct error *err)
     AUTO_FREE char *setting = NULL;
     AUTO_FREE char *own_name = NULL;
     struct quorum quorum;
-    size_t silent = failover->count;
+    size_t unaccounted = failover->count;
     struct error outside = {.kind = ERROR_OTHER};
     if (!standby_setting(&failover->standby, "synchronous_standby_names", &setting, err) ||
         !standby_name(&failover->standby, &own_name, err))
@@ -97,12 +98,13 @@ static bool check_quorum(struct failover *failover, struct error *err)
     const char *text = failover->quorum ? failover->quorum : setting;
     if (!quorum_parse(text, &quorum, err))
         return false;
-    quorum_strike(&quorum, own_name);
+    quorum_remove(&quorum, own_name);
     FOR_EACH_DAEMON (daemon, failover) {
         /* An empty store may have replaced one that acknowledged commits. */
         if (daemon->timeline == 0 && failover->count > 1)
             continue;
-        /* One that went on with the old primary vouches only for WAL that the server lacks. */
+        /* A daemon that went on with the old primary has WAL that the server lacks, so it does
+         * not count. */
         if (daemon->timeline != 0 &&
             !standby_descends(&failover->standby, daemon->timeline, daemon->end, err)) {
             if (err->kind != ERROR_CONFLICT)
@@ -110,11 +112,11 @@ static bool check_quorum(struct failover *failover, struct error *err)
             outside = *err;
             continue;
         }
-        quorum_strike(&quorum, daemon->status->status->application_name);
-        silent--;
+        quorum_remove(&quorum, daemon->status->status->application_name);
+        unaccounted--;
     }
-    size_t remaining = quorum_remaining(&quorum, silent);
-    if (remaining < quorum.needed && silent < failover->count)
+    size_t remaining = quorum_remaining(&quorum, unaccounted);
+    if (remaining < quorum.needed && unaccounted < failover->count)
         return true;
     if (outside.kind == ERROR_CONFLICT) {
         *err = outside;
@@ -139,11 +141,11 @@ static bool check_primary(struct failover *failover, const struct failover_daemo
 {
     FOR_EACH_DAEMON (daemon, failover) {
         const Pmwal__Status *status = daemon->status->status;
-        bool feeds = true;
+        bool active = true;
         if (is_streaming(status, failover->standby.timeline) &&
-            !standby_feeds_slot(&failover->standby, status->slot, &feeds, err))
+            !standby_slot_is_active(&failover->standby, status->slot, &active, err))
             return false;
-        if (!feeds)
+        if (!active)
             return fail(err, "%s is streaming timeline %u from %s, which is another server",
                         daemon->label, status->timeline, status->primary);
     }
@@ -238,7 +240,7 @@ static bool promote(struct failover *failover, struct error *err)
     say("The standby has every acknowledged commit. Promoting it.");
     for (int64_t moved = monotonic_ns(); standby->in_recovery; poll(NULL, 0, FAILOVER_POLL_MS)) {
         lsn_t before = standby->replayed;
-        if (!standby_look(standby, err))
+        if (!standby_refresh(standby, err))
             return false;
         moved = standby->replayed == before ? moved : monotonic_ns();
         if (monotonic_ns() - moved > failover->timeout) {
@@ -331,10 +333,10 @@ bool failover_run(struct failover *failover, struct error *err)
     if (!standby_open(failover->standby_conninfo, &failover->standby, err))
         return false;
     for (size_t i = 0; i < failover->count; i++)
-        if (!survey(failover, &failover->daemons[i], err))
+        if (!fetch_status(failover, &failover->daemons[i], err))
             return false;
     /* Again: a daemon may have followed a promotion since, whose timeline must not be fenced. */
-    return standby_look(&failover->standby, err) && check_quorum(failover, err) &&
+    return standby_refresh(&failover->standby, err) && check_quorum(failover, err) &&
            check_standby(failover, err) && fence_all(failover, err) && promote(failover, err) &&
            follow(failover, err);
 }

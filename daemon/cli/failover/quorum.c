@@ -61,7 +61,7 @@ bool quorum_parse(const char *text, struct quorum *quorum, struct error *err)
     return fail(err, "invalid list of synchronous standbys: %.200s", text);
 }
 
-void quorum_strike(struct quorum *quorum, const char *name)
+void quorum_remove(struct quorum *quorum, const char *name)
 {
     for (size_t i = quorum->count; i-- > 0;)
         if (strcasecmp(quorum->names[i], name) == 0)

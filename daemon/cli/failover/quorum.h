@@ -15,7 +15,7 @@ struct quorum {
 /* Empty text gives no names, of which one is needed. */
 bool quorum_parse(const char *text, struct quorum *quorum, struct error *err);
 /* Takes out a standby whose acknowledged WAL is accounted for. */
-void quorum_strike(struct quorum *quorum, const char *name);
+void quorum_remove(struct quorum *quorum, const char *name);
 /* How many may still acknowledge: the names that are left, and at least the daemons that did not
  * answer. What "*" stands for cannot be known. */
 size_t quorum_remaining(const struct quorum *quorum, size_t silent_daemons);

@@ -66,7 +66,7 @@ bool standby_open(const char *conninfo, struct standby *standby, struct error *e
     return run(standby, NULL, err, "SET search_path = pg_catalog") &&
            standby_setting(standby, "is_superuser", &superuser, err) &&
            (strcmp(superuser, "on") == 0 || fail(err, "--standby must connect as a superuser")) &&
-           standby_look(standby, err);
+           standby_refresh(standby, err);
 }
 
 void standby_close(struct standby *standby)
@@ -108,7 +108,7 @@ static bool read_pause(struct standby *standby, struct error *err)
 }
 
 /* A promotion that is under way may end between two queries, but only once. */
-bool standby_look(struct standby *standby, struct error *err)
+bool standby_refresh(struct standby *standby, struct error *err)
 {
     return read_positions(standby, err) &&
            (read_pause(standby, err) || (read_positions(standby, err) && read_pause(standby, err)));
@@ -145,10 +145,8 @@ bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, str
         !wal_history_parse(standby->timeline, PQgetvalue(file, 0, 1), PQgetlength(file, 0, 1),
                            &history, err))
         return false;
-    lsn_t switchpoint = 0;
-    for (size_t i = 0; i < history.count; i++)
-        if (history.branches[i].timeline == timeline)
-            switchpoint = history.branches[i].end;
+    const struct wal_branch *branch = wal_history_find(&history, timeline);
+    lsn_t switchpoint = branch ? branch->end : 0;
     if (switchpoint >= lsn)
         return true;
     if (switchpoint)
@@ -164,7 +162,8 @@ bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, str
     return with_hint(err, "Promote another standby, or restore a base backup from pmwal.");
 }
 
-/* Any later timeline's file will do: recovery reads a fork's segment from that of its target. */
+/* Any later timeline's file will do: recovery reads the segment of a switchpoint from the newer
+ * timeline's file. */
 bool standby_differs(struct standby *standby, struct wal_name name, uint64_t offset,
                      const void *wal, size_t size, bool *differs, struct error *err)
 {
@@ -185,7 +184,8 @@ bool standby_differs(struct standby *standby, struct wal_name name, uint64_t off
     return true;
 }
 
-bool standby_feeds_slot(struct standby *standby, const char *slot, bool *feeds, struct error *err)
+bool standby_slot_is_active(struct standby *standby, const char *slot, bool *active,
+                            struct error *err)
 {
     AUTO_FREE char *literal = NULL;
     AUTO_RESULT PGresult *result = NULL;
@@ -194,7 +194,7 @@ bool standby_feeds_slot(struct standby *standby, const char *slot, bool *feeds, 
              "SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = %s AND active)",
              literal))
         return false;
-    *feeds = *PQgetvalue(result, 0, 0) == 't';
+    *active = *PQgetvalue(result, 0, 0) == 't';
     return true;
 }
 
@@ -216,13 +216,13 @@ static bool change_setting(struct standby *standby, size_t index, const char *va
            run(standby, NULL, err, "ALTER SYSTEM SET %s = %s", name, literal);
 }
 
-bool standby_borrow_source(struct standby *standby, const char *conninfo, struct error *err)
+bool standby_override_source(struct standby *standby, const char *conninfo, struct error *err)
 {
     return change_setting(standby, 0, conninfo, err) && change_setting(standby, 1, "", err) &&
            run(standby, NULL, err, "SELECT pg_reload_conf()");
 }
 
-bool standby_return_source(struct standby *standby, struct error *err)
+bool standby_restore_source(struct standby *standby, struct error *err)
 {
     if (!standby->undo[0])
         return true;

@@ -10,10 +10,10 @@
 
 struct standby {
     PGconn *connection;
-    /* The statements that undo standby_borrow_source, or NULL. */
+    /* The statements that undo standby_override_source, or NULL. */
     char *undo[STANDBY_SOURCE_SETTINGS];
 
-    /* As of the latest look. */
+    /* As of the last standby_refresh. */
     struct short_text system_id;
     bool in_recovery;
     bool paused;
@@ -23,10 +23,10 @@ struct standby {
     lsn_t flushed;
 };
 
-/* Connects, and takes a first look. */
+/* Connects, and reads its state. */
 bool standby_open(const char *conninfo, struct standby *standby, struct error *err);
 void standby_close(struct standby *standby);
-bool standby_look(struct standby *standby, struct error *err);
+bool standby_refresh(struct standby *standby, struct error *err);
 /* The caller frees the value. */
 bool standby_setting(struct standby *standby, const char *name, char **value, struct error *err);
 /* The name under which it replicates. The caller frees it. */
@@ -38,11 +38,12 @@ bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, str
 bool standby_differs(struct standby *standby, struct wal_name name, uint64_t offset,
                      const void *wal, size_t size, bool *differs, struct error *err);
 /* Whether something is streaming from it through this slot. */
-bool standby_feeds_slot(struct standby *standby, const char *slot, bool *feeds, struct error *err);
+bool standby_slot_is_active(struct standby *standby, const char *slot, bool *active,
+                            struct error *err);
 
-/* Has it stream from another server until standby_return_source. */
-bool standby_borrow_source(struct standby *standby, const char *conninfo, struct error *err);
-bool standby_return_source(struct standby *standby, struct error *err);
+/* Has it stream from another server until standby_restore_source. */
+bool standby_override_source(struct standby *standby, const char *conninfo, struct error *err);
+bool standby_restore_source(struct standby *standby, struct error *err);
 /* Creates a slot that reserves WAL, unless it exists. */
 bool standby_reserve_slot(struct standby *standby, const char *slot, struct error *err);
 /* Asks for promotion, and does not wait. */

@@ -19,7 +19,9 @@ struct supervisor {
     ev_async exit_request;
     ev_timer tick;
     atomic_int exit_code;
-    int64_t watchdog; /* systemd's limit, or 0 */
+    int64_t watchdog;   /* systemd's limit, or 0 */
+    uint64_t heartbeat; /* the receiver's, at the last tick */
+    int64_t alive_at;
     bool hang_reported;
 };
 
@@ -48,14 +50,20 @@ static void describe(struct daemon *daemon, const struct receiver_status *receiv
     notify_status(line);
 }
 
-/* Waiting for the primary is no hang: the heartbeat is 0 then. */
-static void feed_watchdog(struct supervisor *supervisor, int64_t heartbeat)
+/* systemd counts its limit from the last notification, so each one needs new progress. */
+static void notify_watchdog(struct supervisor *supervisor)
 {
-    int64_t silence = heartbeat ? monotonic_ns() - heartbeat : 0;
-    bool hung = silence > supervisor->watchdog / 2;
-    if (!hung)
+    struct receiver *receiver = supervisor->daemon->receiver;
+    uint64_t heartbeat = receiver ? receiver_heartbeat(receiver) : 0;
+    int64_t now = monotonic_ns();
+    if (heartbeat == 0 || heartbeat != supervisor->heartbeat) {
+        supervisor->alive_at = now;
         sd_notify(0, "WATCHDOG=1");
-    else if (!supervisor->hang_reported)
+    }
+    supervisor->heartbeat = heartbeat;
+    int64_t silence = now - supervisor->alive_at;
+    bool hung = silence >= supervisor->watchdog / 2;
+    if (hung && !supervisor->hang_reported)
         log_message(LEVEL_ERROR,
                     "the thread that acknowledges commits has been stuck for %s; unless it goes "
                     "on, the watchdog will end pmwal",
@@ -72,7 +80,7 @@ static void on_tick(struct ev_loop *loop, ev_timer *timer, int events)
         receiver_status(supervisor->daemon->receiver, &receiver);
     describe(supervisor->daemon, &receiver);
     if (supervisor->watchdog)
-        feed_watchdog(supervisor, receiver.heartbeat);
+        notify_watchdog(supervisor);
 }
 
 static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events)

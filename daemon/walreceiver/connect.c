@@ -1,6 +1,5 @@
-/* Opens a link. libpq's non-blocking calls still block in DNS and ignore connect_timeout, so the
- * blocking one runs on a thread that can be abandoned. */
-#include <poll.h>
+/* Opens a connection. libpq's non-blocking calls still block in DNS and ignore connect_timeout, so
+ * the blocking one runs on a thread that can be abandoned. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
@@ -87,7 +86,7 @@ static bool connect_once(struct connection *conn, const struct parameters *param
 
     /* connect_timeout is for each of a host's addresses, and leaves out the look-up. */
     struct pollfd fds[] = {{attempt->done_fd, POLLIN, 0}, {conn->interrupt_fd, POLLIN, 0}};
-    TEMP_FAILURE_RETRY(poll(fds, 2, 4 * 1000 * seconds));
+    connection_poll(conn, fds, COUNT_OF(fds), 4 * NS_PER_S * seconds);
     if (!attempt->done) {
         any_abandoned = true;
         pthread_detach(thread);

@@ -1,8 +1,7 @@
-/* Commands on an open link. dial.c opens it. */
+/* Commands on an open connection. connect.c opens it. */
 #include "walreceiver/connection.h"
 
 #include <openssl/ssl.h>
-#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -14,6 +13,11 @@ void connection_close(struct connection *conn)
 void connection_free_result(PGresult **result)
 {
     PQclear(TAKE(*result));
+}
+
+void connection_free_data(char **data)
+{
+    PQfreemem(TAKE(*data));
 }
 
 bool fail_libpq(struct error *err, const char *action, const char *libpq_message)
@@ -46,6 +50,25 @@ bool connection_has_buffered(const struct connection *conn)
     return ssl && SSL_pending(ssl) > 0;
 }
 
+static void beat(struct heartbeat *heartbeat, bool waiting)
+{
+    if (!heartbeat)
+        return;
+    __atomic_store_n(&heartbeat->beats, heartbeat->beats + 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&heartbeat->waiting, waiting, __ATOMIC_RELAXED);
+}
+
+int connection_poll(const struct connection *conn, struct pollfd *fds, size_t count,
+                    int64_t timeout)
+{
+    struct timespec span = {timeout / NS_PER_S, timeout % NS_PER_S};
+    beat(conn->heartbeat, true);
+    int ready = (int)TEMP_FAILURE_RETRY(
+        ppoll(fds, count, timeout > 0 ? &span : &(struct timespec){0}, NULL));
+    beat(conn->heartbeat, false);
+    return ready;
+}
+
 /* Waits until input has been read. */
 static bool connection_wait(struct connection *conn, struct error *err)
 {
@@ -55,7 +78,7 @@ static bool connection_wait(struct connection *conn, struct error *err)
     if (unsent < 0 || fds[0].fd < 0)
         return connection_lost(conn, err);
     if (!connection_has_buffered(conn)) {
-        int ready = (int)TEMP_FAILURE_RETRY(poll(fds, 2, (int)(conn->timeout / NS_PER_MS)));
+        int ready = connection_poll(conn, fds, COUNT_OF(fds), conn->timeout);
         if (ready < 0)
             return fail_errno(err, "could not wait for %s", conn->server);
         if (ready == 0)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <libpq-fe.h>
+#include <poll.h>
 
 #include "config/conninfo.h"
 #include "config/settings.h"
@@ -12,9 +13,16 @@
 #define SQLSTATE_INVALIDATED "55000"
 #define SQLSTATE_WAL_REMOVED "58P01"
 
+/* A thread's signs of life. Other threads read them with relaxed atomics. */
+struct heartbeat {
+    uint64_t beats;
+    bool waiting; /* in connection_poll, which is no hang however long it takes */
+};
+
 struct connection {
     PGconn *pg;
-    int interrupt_fd; /* a wait fails once this is readable; -1 for none */
+    int interrupt_fd;            /* a wait fails once this is readable; -1 for none */
+    struct heartbeat *heartbeat; /* may be NULL */
     int64_t timeout;
     size_t hosts;        /* how many the last attempt could choose from */
     size_t first_host;   /* where the next attempt starts in a list of hosts */
@@ -39,14 +47,17 @@ bool connection_open(struct connection *conn, const struct settings *settings,
 void connection_close(struct connection *conn);
 /* Whether connection_open has ever given up on an attempt, whose thread may still be running. */
 bool connection_has_abandoned_thread(void);
-/* Sets link->standby, which a promotion outdates. */
+/* Sets conn->standby, which a promotion outdates. */
 bool connection_find_role(struct connection *conn, struct error *err);
+/* poll(2), with a timeout in nanoseconds, on behalf of the connection's thread. */
+int connection_poll(const struct connection *conn, struct pollfd *fds, size_t count,
+                    int64_t timeout);
 /* Runs a command, and gives its first result: rows, a completion, or the start of COPY. */
 bool connection_run(struct connection *conn, PGresult **result, struct error *err,
                     const char *format, ...) PRINTF_LIKE(4);
 /* Waits for the next result, which is NULL after the last. A server's error is a failure. */
 bool connection_result(struct connection *conn, PGresult **result, struct error *err);
-/* Waits for the next COPY message, which the caller frees with PQfreemem. The size is 0 once the
+/* Waits for the next COPY message, which the caller frees. The size is 0 once the
  * server has ended the COPY. */
 bool connection_copy_data(struct connection *conn, char **data, size_t *size, struct error *err);
 /* Sends a COPY message, or leaves it in libpq's buffer. It never waits. */
@@ -61,6 +72,7 @@ bool fail_libpq(struct error *err, const char *action, const char *libpq_message
 /* Fails with what libpq says of the connection. */
 bool connection_lost(struct connection *conn, struct error *err);
 void connection_free_result(PGresult **result);
+void connection_free_data(char **data);
 
 /* pg_receivewal's --create-slot and --drop-slot. */
 bool connection_create_slot(struct connection *conn, const char *slot, bool if_not_exists,

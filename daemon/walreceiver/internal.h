@@ -1,35 +1,53 @@
-/* What the files of daemon/receive share. */
+/* What the files of the receiver's shell share. */
 #pragma once
 
 #include <stdatomic.h>
 
-#include "walreceiver/copy_reader.h"
-#include "walreceiver/identify.h"
+#include "walreceiver/poller.h"
 #include "walreceiver/receiver.h"
+#include "walreceiver/store_actions.h"
+
+/* An admin command. It is the thread's own from when it is posted until it is answered. */
+struct receiver_command {
+    enum event event;
+    struct fence fence;
+    struct receiver_gap gap;
+    struct error *err;
+    bool succeeded;
+};
 
 struct receiver {
     struct receiver_env env;
     struct receiver_options options;
     pthread_t thread;
-    int interrupt_fd;      /* readable while a pause or a stop is waiting */
-    int wake_fd;           /* readable when there is news */
-    atomic_bool attention; /* either of those, for a loop that does not sleep */
+    atomic_bool interrupted; /* a command or a stop is waiting */
+    int interrupt_fd;        /* readable meanwhile */
+    atomic_bool has_news;    /* the settings or the feedback may have changed */
+    int news_fd;             /* readable meanwhile */
 
     /* The thread's own. */
+    struct receiver_fsm fsm;
+    struct facts facts;
     struct settings settings;
     struct connection conn;
+    char *message;    /* libpq's buffer, which facts.message points into */
+    bool read_failed; /* what came before it is still taken, since it may end with the reason */
     struct feedback relayed;
-    bool backlog_failed; /* the last try came to nothing, so the ring has the next */
-    bool met_gap;        /* since it last streamed */
+    struct backlog backlog;
+    struct poller poller;
+    struct {
+        lsn_t previous_end;
+        int64_t began;
+        int64_t took;
+    } barrier; /* the last one */
 
-    /* Only the thread writes the numbers in it, with COUNT and PUBLISH; the rest is under mutex. */
+    /* Only the thread writes these numbers, with COUNT and PUBLISH; the rest is under mutex. */
     struct receiver_status status;
+    struct heartbeat heartbeat;
 
-    pthread_mutex_t turn; /* held from a pause to its resume */
     pthread_mutex_t mutex;
-    pthread_cond_t changed;
-    bool pausing;
-    bool paused;
+    pthread_cond_t answered;
+    struct receiver_command *command;
     bool stopping;
     struct feedback feedback;
 };
@@ -37,64 +55,13 @@ struct receiver {
 #define PUBLISH(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELAXED)
 #define COUNT(field, amount) PUBLISH(field, (field) + (amount))
 
-/* Where -E ends the stream. */
-static inline lsn_t receiver_goal(const struct receiver *receiver)
-{
-    return receiver->options.end_position ? receiver->options.end_position : UINT64_MAX;
-}
+/* receiver.c: reads the settings again, and gives the feedback to relay. */
+struct feedback receiver_take_news(struct receiver *receiver);
 
-#define UNLINKED_HINT "Its WAL does not link to the last stored record, so it may have diverged."
+/* server_actions.c */
+enum event perform_on_server(struct receiver *receiver, const struct action *action);
+void server_disconnect(struct receiver *receiver);
 
-/* Why the receiver is not streaming. */
-struct setback {
-    enum receiver_state state;
-    struct error err;
-};
-
-static inline bool set_back(struct setback *setback, enum receiver_state state)
-{
-    setback->state = state;
-    return false;
-}
-
-/* What joining has found out about a server. */
-struct stream_start {
-    struct server_facts server;
-    uint32_t timeline;
-    lsn_t timeline_end; /* where the server's history leaves it, or UINT64_MAX */
-    bool matched;       /* the server repeated the store's last bytes */
-    bool unchecked;     /* the store has such bytes, but they could not be compared */
-    bool announced;     /* the state is already "streaming" */
-    lsn_t lost_end;
-    struct feed feed; /* of a COPY that the stream takes over, if it has a link */
-};
-
-/* receiver.c */
-void receiver_enter_streaming(struct receiver *receiver, const struct stream_start *start);
-/* Fails, saying so. */
-bool receiver_ring_is_full(struct setback *setback);
-/* Takes in news. False if the stream must end for a pause or a stop. */
-bool receiver_attend(struct receiver *receiver, struct feedback *feedback);
-
-/* join.c: checks the server against the store, and readies the ring. */
-bool join_server(struct receiver *receiver, struct stream_start *start, struct setback *setback);
-/* Starts a COPY through the slot, which it creates if that is missing or invalidated. */
-bool join_start_copy(struct receiver *receiver, uint32_t timeline, lsn_t lsn, struct error *err);
-/* Makes the plan, and refuses a server that the store must not follow. */
-bool join_plan(struct store *store, struct connection *conn, const struct server_facts *server,
-               struct store_end *end, struct plan *plan, struct setback *setback);
-/* Fails, saying that the server is refused for the setback's error. */
-bool join_refuse(const struct connection *conn, struct setback *setback);
-
-/* histories.c */
-bool join_histories(struct store *store, struct connection *conn, const struct server_facts *server,
-                    struct setback *setback);
-
-/* detour.c: after the server has missed a file, stores what it has before the timeline's fork. */
-bool detour_to_fork(struct receiver *receiver, const struct stream_start *start, struct error *err);
-
-/* backlog.c: fetches the bulk of a backlog that is larger than the ring, if there is one. */
-bool take_backlog(struct receiver *receiver, struct stream_start *start, struct setback *setback);
-
-/* stream.c: true if the timeline ended, or the position of -E was reached. */
-bool stream_run(struct receiver *receiver, struct stream_start *start, struct setback *setback);
+/* announce.c: tells the log, the status and the other threads of an action and of how it ended. */
+void announce_intent(struct receiver *receiver, const struct action *action);
+void announce_outcome(struct receiver *receiver, const struct action *action, enum event event);

@@ -14,11 +14,12 @@
 #define REST_MIN (20 * NS_PER_MS)
 #define REST_MAX (2 * NS_PER_S)
 
-void poller_open(struct poller *poller, int64_t setting)
+void poller_open(struct poller *poller)
 {
     thread_run_promptly();
+    poller_close(poller);
     *poller = (struct poller){
-        .setting = setting,
+        .setting = poller->setting,
         .few_cores = thread_core_count() <= FEW_CORES,
         .schedstat_fd = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC),
     };

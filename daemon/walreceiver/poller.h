@@ -16,8 +16,13 @@ struct poller {
     int64_t rest;
 };
 
-/* Call it on the thread that polls. */
-void poller_open(struct poller *poller, int64_t setting);
+#define POLLER_INIT                                                                                \
+    {                                                                                              \
+        .schedstat_fd = -1                                                                         \
+    }
+
+/* Call it on the thread that polls, whenever a stream begins. */
+void poller_open(struct poller *poller);
 void poller_close(struct poller *poller);
 /* A batch that arrived at one time has been answered at the other. */
 void poller_answered(struct poller *poller, int64_t arrived, int64_t now);

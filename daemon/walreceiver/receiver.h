@@ -5,20 +5,8 @@
 #include "base/problems.h"
 #include "config/live.h"
 #include "pgproto/replication.h"
+#include "receiver/status.h"
 #include "walreceiver/connection.h"
-
-enum receiver_state {
-    RECEIVER_CONNECTING,
-    RECEIVER_STREAMING,
-    RECEIVER_STALLED, /* it cannot store or check WAL */
-    RECEIVER_REFUSED, /* the primary is of another cluster or history */
-    RECEIVER_GAP,
-    RECEIVER_FENCED,
-    RECEIVER_RETIRED,
-};
-
-/* Indexed by enum receiver_state. */
-extern const char *const receiver_state_names[];
 
 /* Bucket i counts times of at most 2^i microseconds that fit no earlier one; the last, the rest. */
 #define LATENCY_BUCKETS 24
@@ -31,7 +19,7 @@ struct receiver_status {
     enum receiver_state state;
     char server[320];       /* host and port, while connected */
     uint32_t live_timeline; /* that of the primary, while it streams; else 0 */
-    uint32_t met_timeline;  /* the same, but from before strays are set aside */
+    uint32_t met_timeline;  /* the same, but set before foreign timelines are set aside */
     lsn_t primary_lsn;      /* the end of the server's WAL, as it last said */
     lsn_t received_lsn;
     lsn_t acked_lsn;
@@ -41,7 +29,6 @@ struct receiver_status {
     uint64_t errors;
     struct latencies persist; /* the barrier */
     struct latencies ack;     /* from reading a batch to sending its reply */
-    int64_t heartbeat; /* monotonic_ns of its last sign of life; 0 while it sleeps or dials */
 };
 
 struct receiver_options {
@@ -71,29 +58,21 @@ bool receiver_start(const struct receiver_env *env, const struct receiver_option
 /* Disconnects, records the ring's end, and frees the receiver. */
 void receiver_stop(struct receiver **receiver);
 void receiver_status(struct receiver *receiver, struct receiver_status *status);
+/* A number that changes whenever the thread makes progress, or 0 while it waits for the server or
+ * for its next try. */
+uint64_t receiver_heartbeat(struct receiver *receiver);
 /* Has it read the settings again and, if it is waiting to reconnect, try now. A change of
  * primary_conninfo, slot or application_name takes effect with the next connection. */
 void receiver_wake(struct receiver *receiver);
 /* Relays this to the primary, now and on every later connection. */
 void receiver_set_feedback(struct receiver *receiver, struct feedback feedback);
 
-/* Returns once it is disconnected, so that no further acknowledgement leaves. Until the matching
- * resume, the caller is the ring's writer. Callers take turns. */
-void receiver_pause(struct receiver *receiver);
-void receiver_resume(struct receiver *receiver);
+/* The admin commands. Each ends the connection first, so that no further acknowledgement leaves,
+ * and returns once the thread has carried it out. Callers take turns. */
 
-enum gap_kind {
-    GAP_AT_PRIMARY, /* the primary has removed WAL that the store never had */
-    GAP_IN_RING,    /* the ring's lost range: WAL that was acknowledged, and then found damaged */
-};
-
-struct receiver_gap {
-    enum gap_kind kind;
-    uint32_t timeline; /* the store's, on which the missing WAL begins */
-    lsn_t from;
-    lsn_t to;
-};
-
+bool receiver_fence(struct receiver *receiver, struct fence *fence, struct error *err);
+/* Has it connect again at once, with the settings as they are now. */
+bool receiver_follow(struct receiver *receiver, struct error *err);
 /* Says which missing WAL blocks the receiver and, unless dry_run is set, gives it up.
  * ERROR_ABSENT if there is none. */
 bool receiver_skip_gap(struct receiver *receiver, bool dry_run, struct receiver_gap *gap,
@@ -101,6 +80,3 @@ bool receiver_skip_gap(struct receiver *receiver, bool dry_run, struct receiver_
 /* Closes the store, and drops the slot if the primary of this cluster can be reached. If it cannot,
  * that is no failure: dropped is false, and err says why. */
 bool receiver_retire(struct receiver *receiver, bool *dropped, struct error *err);
-/* The second half of that, for a daemon that is down or does not stream. */
-bool receiver_drop_slot(struct store *store, const struct settings *settings,
-                        const struct conninfo_overrides *overrides, struct error *err);

@@ -203,12 +203,6 @@ bool step_amend(void)
     return true;
 }
 
-bool step_retire(void)
-{
-    ledger->retired = is_heard(store_retire(story.store, err));
-    return ledger->retired;
-}
-
 void ruin(const char *path, uint64_t offset)
 {
     struct inode *inode = machine_find(path);

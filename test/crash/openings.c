@@ -60,7 +60,7 @@ static bool append_abandoned_record(void)
 
 static bool roll_primary_back(void)
 {
-    replace_unsent_wal(story.ring);
+    replace_unsent_wal();
     return true;
 }
 

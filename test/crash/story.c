@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "crash/arena.h"
+#include "crash/shell.h"
 #include "store/internal.h"
 #include "store/rescan.h"
 #include "store/writer.h"
@@ -120,6 +121,7 @@ static bool recover_late(void)
 bool step_open(void)
 {
     struct rescan_result rescanned;
+    shell_reset();
     if (!store_open(&story.options, &story.store, &story.err))
         return false;
     story.ledger.created |= is_heard(true);
@@ -274,6 +276,7 @@ void story_catch_up(void)
 void story_end(void)
 {
     store_close(&story.store);
+    shell_reset();
     primary_free(&story.primary);
     if (!machine_is_idle() || live_allocations != 0)
         violation("a descriptor, a mapping or memory has leaked (%ld blocks)", live_allocations);

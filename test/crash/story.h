@@ -81,12 +81,13 @@ bool connect_to_primary(void);
 bool append_one_record(void);
 bool commit_one_record(void);
 /* A primary that lost the end of its WAL, but nothing that pmwal has, is followed on. */
-void replace_unsent_wal(struct ring *ring);
+void replace_unsent_wal(void);
 bool step_connect(void);
 bool step_stream(void);
 bool step_break_off(void);
 bool step_take_backlog(void);
 bool step_drain(void);
+bool step_retire(void);
 bool stream_everything(void);
 
 /* events.c */
@@ -98,7 +99,6 @@ bool step_promote(void);
 bool step_lose_wal(void);
 bool step_prune(void);
 bool step_amend(void);
-bool step_retire(void);
 bool step_damage(void);
 /* Durably inverts a word of a file. */
 void ruin(const char *path, uint64_t offset);

@@ -1,7 +1,7 @@
 /* Where a store goes on with a server, for every way in which their histories can relate. */
 #include "unit/support.h"
 
-#include "walreceiver/plan.h"
+#include "receiver/plan.h"
 
 #define SEGMENT MIB
 
@@ -56,21 +56,21 @@ static void compares_a_switch_record_and_not_its_padding(void **state)
     assert_int_equal(outcome.plan.overlap_to, 0x500118);
 }
 
-static void finishes_the_old_timeline_before_a_later_fork(void **state)
+static void finishes_the_old_timeline_before_a_later_switchpoint(void **state)
 {
     (void)state;
     assert_follows(decide(ending_at(1, 0x540000), "", 2, "1 0/780000", 0x900000), 1, 0x540000,
                    false);
 }
 
-static void asks_for_the_timeline_that_names_the_forks_segment(void **state)
+static void asks_for_the_timeline_that_names_the_switchpoints_segment(void **state)
 {
     (void)state;
     assert_follows(decide(ending_at(1, 0x540000), "", 3, "1 0/580000\n2 0/590000", 0x900000), 3,
                    0x540000, false);
 }
 
-static void goes_back_to_a_fork_before_the_end(void **state)
+static void goes_back_to_a_switchpoint_before_the_end(void **state)
 {
     (void)state;
     struct outcome outcome = decide(ending_at(1, 0x540000), "", 2, "1 0/380000", 0x390000);
@@ -125,9 +125,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(resumes_at_the_end_after_comparing_the_last_segment),
         cmocka_unit_test(compares_a_switch_record_and_not_its_padding),
-        cmocka_unit_test(finishes_the_old_timeline_before_a_later_fork),
-        cmocka_unit_test(asks_for_the_timeline_that_names_the_forks_segment),
-        cmocka_unit_test(goes_back_to_a_fork_before_the_end),
+        cmocka_unit_test(finishes_the_old_timeline_before_a_later_switchpoint),
+        cmocka_unit_test(asks_for_the_timeline_that_names_the_switchpoints_segment),
+        cmocka_unit_test(goes_back_to_a_switchpoint_before_the_end),
         cmocka_unit_test(follows_a_later_sibling_from_where_they_part),
         cmocka_unit_test(refuses_an_older_timeline),
         cmocka_unit_test(refuses_another_promotion_with_the_same_number),

@@ -9,8 +9,18 @@
 struct server_facts {
     struct cluster_identity cluster;
     struct wal_history history;
-    lsn_t end; /* of its flushed WAL */
+    lsn_t end;          /* of its flushed WAL */
+    char *history_text; /* NULL on timeline 1 */
+    const char *name;   /* host and port, for messages */
+    uint32_t version;   /* as server_version_num */
+    bool standby;
 };
+
+static inline void server_facts_free(struct server_facts *server)
+{
+    wal_history_free(&server->history);
+    free(TAKE(server->history_text));
+}
 
 struct plan {
     uint32_t timeline; /* what to ask for */

@@ -1,13 +1,13 @@
-#include "walreceiver/plan.h"
+#include "receiver/plan.h"
 
 /* Where the server's history leaves the store's, or 0 if the store cannot follow it. */
-static lsn_t find_fork(const struct wal_history *ours, const struct wal_history *theirs)
+static lsn_t find_switchpoint(const struct wal_history *ours, const struct wal_history *theirs)
 {
-    const struct wal_branch *wal_end = wal_history_last(ours);
-    const struct wal_branch *same = wal_history_find(theirs, wal_end->timeline);
-    if (wal_history_last(theirs)->timeline < wal_end->timeline)
+    const struct wal_branch *newest = wal_history_last(ours);
+    const struct wal_branch *same = wal_history_find(theirs, newest->timeline);
+    if (wal_history_last(theirs)->timeline < newest->timeline)
         return 0;
-    /* A store that took over bare segments may not know its own ancestry. */
+    /* A store that imported bare segments may not know its own ancestry. */
     if (same && ours->count == 1)
         return same->end;
     /* Two promotions that chose the same number are not one timeline. */
@@ -39,7 +39,7 @@ enum plan_verdict plan_resume(const struct store_end *end, const struct wal_hist
                               struct error *why)
 {
     uint32_t theirs = wal_history_last(&server->history)->timeline;
-    lsn_t switchpoint = find_fork(history, &server->history);
+    lsn_t switchpoint = find_switchpoint(history, &server->history);
     if (switchpoint == 0) {
         error_set(why, ERROR_CONFLICT,
                   "it is on timeline %u, which does not continue the store's timeline %u", theirs,

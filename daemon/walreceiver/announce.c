@@ -1,0 +1,200 @@
+/* What the rest of the daemon sees of the receiver: the log, the status, and wake-ups. */
+#include "base/locality.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "walreceiver/internal.h"
+
+static void observe(struct latencies *latencies, int64_t elapsed)
+{
+    uint64_t microseconds = (uint64_t)(elapsed + NS_PER_US - 1) / NS_PER_US;
+    size_t bucket = microseconds <= 1 ? 0 : 64 - (size_t)__builtin_clzll(microseconds - 1);
+    COUNT(latencies->buckets[min_u64(bucket, LATENCY_BUCKETS - 1)], 1);
+    COUNT(latencies->total_ns, (uint64_t)elapsed);
+}
+
+static void publish_batch(struct receiver *receiver, lsn_t from, lsn_t to)
+{
+    const struct receiver_env *env = &receiver->env;
+    const struct facts *facts = &receiver->facts;
+    const struct cluster_identity *cluster = &facts->server.cluster;
+    struct receiver_status *status = &receiver->status;
+    int64_t began = receiver->fsm.copy.batch_began;
+    lsn_t previous_end = receiver->barrier.previous_end;
+    observe(&status->persist, receiver->barrier.took);
+    if (facts->ring.last.end > previous_end) {
+        observe(&status->ack, facts->now - began);
+        COUNT(status->acks, 1);
+        env->wal_arrived(env->context);
+    }
+    if (segment_start(cluster, facts->ring.last.end) > previous_end ||
+        segment_start(cluster, to) > from)
+        env->wake_drainer(env->context);
+    poller_answered(&receiver->poller, began, facts->now);
+}
+
+static void publish_state(struct receiver *receiver)
+{
+    const struct server_facts *server = &receiver->facts.server;
+    struct receiver_status *status = &receiver->status;
+    HOLD(&receiver->mutex);
+    status->state = receiver->fsm.shown;
+    if (status->state != RECEIVER_STREAMING) {
+        status->live_timeline = status->met_timeline = 0;
+        status->server[0] = '\0';
+    } else if (receiver->conn.pg) {
+        status->live_timeline = server->standby ? 0 : wal_history_last(&server->history)->timeline;
+        memcpy(status->server, receiver->conn.server, sizeof(status->server));
+    }
+}
+
+static void announce_streaming(struct receiver *receiver)
+{
+    const struct handshake *handshake = &receiver->fsm.handshake;
+    log_message(LEVEL_INFO, "streaming timeline %u from %s, and durable up to " LSN_FORMAT,
+                handshake->plan.timeline, receiver->conn.server,
+                LSN_ARGS(receiver->facts.ring.last.end));
+    if (handshake->unchecked)
+        log_message(LEVEL_WARNING, "the last stored WAL could not be compared with the server's; "
+                                   "a weaker check applies, that the next record links to it");
+    problem_clear(receiver->env.problems, TOPIC_STREAM);
+    publish_state(receiver);
+}
+
+static void announce_copy(struct receiver *receiver, lsn_t start)
+{
+    struct receiver_status *status = &receiver->status;
+    PUBLISH(status->received_lsn, start);
+    PUBLISH(status->primary_lsn, receiver->facts.server.end);
+    PUBLISH(status->acked_lsn, min_u64(status->acked_lsn, receiver->facts.ring.last.end));
+    if (receiver->fsm.state == STATE_CATCH_UP)
+        log_message(LEVEL_INFO, "catching up on %s, straight into the archive",
+                    format_size(backlog_target(&receiver->fsm) - start).text);
+}
+
+static void warn_of_foreign_timelines(struct receiver *receiver, uint32_t timeline)
+{
+    struct error warning;
+    error_set(&warning, ERROR_CONFLICT,
+              "set aside %zu pushed files of timelines after the primary's timeline %u",
+              receiver->facts.set_aside, timeline);
+    error_set_hint(&warning,
+                   "A promoted copy is archiving here. Its files are in pmwal/set-aside.");
+    problem_set(receiver->env.problems, TOPIC_CLONE, &warning);
+}
+
+static void warn_of_abandoned_tail(struct receiver *receiver)
+{
+    const struct plan *plan = &receiver->fsm.handshake.plan;
+    const struct store_end *end = &receiver->facts.end;
+    struct error warning;
+    error_set(&warning, ERROR_CONFLICT,
+              "timeline %u forks at " LSN_FORMAT ", but pmwal has timeline %u up to " LSN_FORMAT
+              ": that abandoned tail may hold acknowledged commits",
+              plan->timeline, LSN_ARGS(plan->start), end->timeline, LSN_ARGS(end->last.end));
+    error_set_hint(&warning,
+                   "It stays in the store. Restore with recovery_target_timeline = %u to "
+                   "read them.",
+                   end->timeline);
+    problem_set(receiver->env.problems, TOPIC_TIMELINE, &warning);
+}
+
+void announce_intent(struct receiver *receiver, const struct action *action)
+{
+    if (action->type == ACTION_COMMIT) {
+        receiver->barrier.previous_end = receiver->facts.ring.last.end;
+        receiver->barrier.began = monotonic_ns();
+    } else if (action->type == ACTION_SET_ASIDE_FOREIGN) {
+        /* First, so that a push is either found by that action or learns of the primary. */
+        HOLD(&receiver->mutex);
+        receiver->status.met_timeline = action->timeline;
+    } else if (action->type == ACTION_CANCEL_COPY) {
+        log_message(LEVEL_INFO, "the rest of the backlog goes through the ring: %s",
+                    receiver->fsm.err.message);
+    }
+}
+
+static void announce_success(struct receiver *receiver, const struct action *action)
+{
+    const struct receiver_env *env = &receiver->env;
+    const struct facts *facts = &receiver->facts;
+    struct receiver_status *status = &receiver->status;
+    switch (action->type) {
+    case ACTION_RECEIVE:
+        if (facts->message.server_end > status->primary_lsn)
+            PUBLISH(status->primary_lsn, facts->message.server_end);
+        break;
+    case ACTION_COMMIT:
+        receiver->barrier.took = facts->now - receiver->barrier.began;
+        PUBLISH(status->received_lsn, receiver->fsm.copy.received);
+        break;
+    case ACTION_REPLY:
+        if (action->lsn != 0)
+            PUBLISH(status->acked_lsn, action->lsn);
+        break;
+    case ACTION_PUBLISH:
+        COUNT(status->received_bytes, action->end - action->lsn);
+        PUBLISH(status->received_lsn, action->end);
+        if (receiver->fsm.state == STATE_CATCH_UP)
+            env->file_archived(env->context);
+        else
+            publish_batch(receiver, action->lsn, action->end);
+        break;
+    case ACTION_RECOVER_RING:
+        env->wake_drainer(env->context);
+        break;
+    case ACTION_CONNECT:
+        COUNT(status->connections, !action->latest);
+        break;
+    case ACTION_SET_ASIDE_FOREIGN:
+        if (facts->set_aside > 0)
+            warn_of_foreign_timelines(receiver, action->timeline);
+        break;
+    case ACTION_ATTACH:
+        locality_bind_to_ring(env->store);
+        break;
+    case ACTION_PLACE_RING:
+        if (action->timeline != facts->end.timeline)
+            env->file_archived(env->context);
+        if (receiver->fsm.handshake.plan.abandons)
+            warn_of_abandoned_tail(receiver);
+        break;
+    case ACTION_START_COPY:
+        announce_copy(receiver, action->lsn);
+        break;
+    case ACTION_HAND_OVER:
+    case ACTION_END_BACKLOG:
+        env->file_archived(env->context);
+        env->wake_drainer(env->context);
+        break;
+    case ACTION_SKIP_ARCHIVED:
+        log_message(LEVEL_INFO, "pushed segments fill in up to " LSN_FORMAT,
+                    LSN_ARGS(facts->ring.position));
+        break;
+    case ACTION_ANNOUNCE:
+        announce_streaming(receiver);
+        break;
+    case ACTION_REPORT:
+        COUNT(status->errors, 1);
+        problem_set(env->problems, TOPIC_STREAM, &receiver->fsm.err);
+        publish_state(receiver);
+        break;
+    default:
+        break;
+    }
+}
+
+void announce_outcome(struct receiver *receiver, const struct action *action, enum event event)
+{
+    const struct receiver_env *env = &receiver->env;
+    enum action_type type = action->type;
+    if (event == EVENT_DONE)
+        announce_success(receiver, action);
+    /* The receiver goes on regardless of these, so nothing else would report them. */
+    else if (type == ACTION_DISCONNECT || type == ACTION_RECORD_DIVERGED)
+        log_report(LEVEL_ERROR, &receiver->facts.err);
+    if (type != ACTION_DISCONNECT)
+        return;
+    publish_state(receiver);
+    /* The last batch or segment may not have been published. */
+    env->file_archived(env->context);
+}

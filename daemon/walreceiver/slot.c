@@ -1,0 +1,76 @@
+#include "walreceiver/slot.h"
+
+#include "base/log.h"
+#include "walreceiver/queries.h"
+
+static bool create_slot(struct connection *conn, const char *slot, bool replace, struct error *err)
+{
+    if ((replace && !connection_drop_slot(conn, slot, true, err)) ||
+        !connection_create_slot(conn, slot, false, err))
+        return false;
+    log_message(LEVEL_INFO,
+                replace ? "created slot \"%s\" anew, since it was keeping no WAL"
+                        : "created slot \"%s\"",
+                slot);
+    return true;
+}
+
+/* PostgreSQL 15 and later. */
+static bool read_slot(struct connection *conn, const char *slot, lsn_t *kept, struct error *err)
+{
+    for (bool created = false;; created = true) {
+        AUTO_RESULT PGresult *result = NULL;
+        if (!connection_run(conn, &result, err, "READ_REPLICATION_SLOT \"%s\"", slot))
+            return false;
+        if (PQntuples(result) != 1 || PQnfields(result) < 2)
+            return fail(err, "%s gave an unexpected answer about the slot", conn->server);
+        if (lsn_parse(PQgetvalue(result, 0, 1), kept, NULL) || created)
+            return true;
+        if (!create_slot(conn, slot, !PQgetisnull(result, 0, 0), err))
+            return false;
+    }
+}
+
+bool slot_prepare(struct connection *conn, const char *slot, const struct server_facts *server,
+                  bool empty_store, lsn_t *kept, struct error *err)
+{
+    /* Its last byte, so that there is something to acknowledge even at a segment boundary. */
+    *kept = server->end - 1;
+    if (server->version >= 150000)
+        return read_slot(conn, slot, kept, err);
+    return !empty_store || create_slot(conn, slot, false, err) ||
+           (connection_failed_with(conn, SQLSTATE_DUPLICATE) &&
+            query_oldest_segment(conn, server, kept, err));
+}
+
+bool slot_start_copy(struct connection *conn, const char *slot, uint32_t timeline, lsn_t lsn,
+                     struct error *err)
+{
+    if (query_start_copy(conn, slot, timeline, lsn, err))
+        return true;
+    /* The same code refuses a logical slot. Only from 15 on has read_slot ruled that out. */
+    bool invalidated =
+        connection_failed_with(conn, SQLSTATE_INVALIDATED) && PQserverVersion(conn->pg) >= 150000;
+    return (invalidated || connection_failed_with(conn, SQLSTATE_UNDEFINED)) &&
+           create_slot(conn, slot, invalidated, err) &&
+           query_start_copy(conn, slot, timeline, lsn, err);
+}
+
+bool slot_drop_on_primary(struct cluster_identity cluster, const struct settings *settings,
+                          const struct conninfo_overrides *overrides, struct error *err)
+{
+    const int tries = 50;
+    AUTO_CONNECTION struct connection conn = CONNECTION_INIT;
+    uint32_t timeline;
+    if (!query_latest_host(&conn, cluster, settings, overrides, &timeline, err))
+        return false;
+    if (timeline == 0)
+        return fail(err, "%s is another cluster, so its slots are left alone", conn.server);
+    /* The server frees the slot a moment after the receiver has hung up. */
+    for (int i = 1; !connection_drop_slot(&conn, settings->slot, true, err); i++) {
+        if (i == tries || !connection_failed_with(&conn, SQLSTATE_IN_USE))
+            return false;
+        usleep(100 * 1000);
+    }
+    return true;
+}

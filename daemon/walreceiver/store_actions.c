@@ -1,0 +1,194 @@
+#include "walreceiver/store_actions.h"
+
+#include <stdio.h>
+
+bool bytes_allocate(struct bytes *bytes, size_t size, struct error *err)
+{
+    free(bytes->data);
+    *bytes = (struct bytes){malloc(size + 1), size};
+    return bytes->data || fail_memory(err);
+}
+
+void facts_free(struct facts *facts)
+{
+    server_facts_free(&facts->server);
+    wal_history_free(&facts->history);
+    free(TAKE(facts->stored.data));
+    free(TAKE(facts->fetched.data));
+}
+
+void observe_ring(const struct store *store, struct ring_facts *ring)
+{
+    ring->phase = store_ring_phase(store);
+    if (ring->phase == RING_ABSENT)
+        return;
+    ring->last = store_last_record(store);
+    ring->position = store_insert_position(store);
+    ring->room = store_ring_room(store);
+    ring->capacity = store_ring_capacity(store);
+}
+
+static bool read_status(struct store *store, struct store_facts *facts, struct error *err)
+{
+    struct store_status status;
+    if (!store_status(store, &status, err))
+        return false;
+    *facts = (struct store_facts){.cluster = status.control.owner.cluster,
+                                  .retired = status.control.retired,
+                                  .fenced_timeline = status.control.fenced_timeline,
+                                  .lost_from = status.ring.end,
+                                  .lost_end = status.ring.lost_end};
+    memcpy(facts->diverged, status.control.diverged, sizeof(facts->diverged));
+    return true;
+}
+
+static bool read_history(struct store *store, uint32_t timeline, struct facts *facts)
+{
+    wal_history_free(&facts->history);
+    return store_history(store, timeline, &facts->history, &facts->err);
+}
+
+static bool has_history(struct store *store, uint32_t timeline)
+{
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    struct error ignored;
+    return store_get(store, wal_history_name(timeline), &file, &ignored);
+}
+
+static bool record_diverged(struct store *store, const char *evidence, struct error *err)
+{
+    struct store_facts record = {0};
+    snprintf(record.diverged, sizeof(record.diverged), "%s", evidence);
+    return store_record(store, diverged, record.diverged, err);
+}
+
+bool fence_store(struct store *store, struct fence *fence, struct error *err)
+{
+    struct store_status status;
+    struct store_end end;
+    if (!store_status(store, &status, err) || !store_end(store, &end, err))
+        return false;
+    fence->followed_timeline = max_u64(end.timeline, store_primary_timeline(store));
+    uint32_t timeline =
+        fence->requested_timeline ? fence->requested_timeline : fence->followed_timeline;
+    if (timeline == 0) {
+        fail(err, "the store has no WAL, so it has no timeline to fence");
+        return with_hint(err, "Name the primary's timeline with --timeline.");
+    }
+    fence->fenced_timeline = max_u64(timeline, status.control.fenced_timeline);
+    fence->final_timeline = end.timeline;
+    fence->final_lsn = max_u64(end.last.end, end.lost_end);
+    fence->end_in_doubt = status.control.end_in_doubt != 0;
+    return store_record(store, fenced_timeline, fence->fenced_timeline, err);
+}
+
+/* A ring that needs recovery stays where it is, and what was archived lies ahead of it. */
+static bool end_backlog(struct store *store, struct backlog *backlog, struct error *err)
+{
+    if (!backlog->store)
+        return true;
+    backlog_end(backlog);
+    bool moved = store_ring_phase(store) != RING_ACTIVE || backlog_move_ring(backlog, err);
+    backlog->store = NULL;
+    return moved;
+}
+
+static bool hand_over(struct backlog *backlog, struct error *err)
+{
+    bool handed_over = backlog_hand_over(backlog, err);
+    backlog_end(backlog);
+    backlog->store = NULL;
+    return handed_over;
+}
+
+/* Found is false for EVENT_NOTHING. */
+static bool perform(struct store *store, struct backlog *backlog, const struct action *action,
+                    struct facts *facts, bool *found)
+{
+    struct error *err = &facts->err;
+    uint32_t timeline = action->timeline;
+    switch (action->type) {
+    case ACTION_APPEND:
+        return store_append(store, action->data, action->size, err);
+    case ACTION_COMMIT:
+        return store_commit(store, err);
+    case ACTION_RECORD_END:
+        return store_record_end(store, err);
+    case ACTION_DISCONNECT:
+        return end_backlog(store, backlog, err) && store_record_end(store, err);
+
+    case ACTION_READ_STATUS:
+        return read_status(store, &facts->store, err);
+    case ACTION_READ_END:
+        return store_end(store, &facts->end, err);
+    case ACTION_READ_LAST_RECORD:
+        return store_last_record_before(store, timeline, action->lsn, &facts->last_record, err);
+    case ACTION_READ_WAL:
+        return bytes_allocate(&facts->stored, action->size, err) &&
+               store_read_wal(store, &facts->history, action->lsn, facts->stored.data, action->size,
+                              err);
+    case ACTION_RECORD_DIVERGED:
+        return record_diverged(store, action->data, err);
+    case ACTION_CLEAR_DIVERGED:
+        return record_diverged(store, "", err);
+
+    case ACTION_READ_HISTORY:
+        return read_history(store, timeline, facts);
+    case ACTION_FIND_HISTORY:
+        *found = has_history(store, timeline);
+        return true;
+    case ACTION_PUT_HISTORY:
+        return store_put_history(store, timeline, action->data, action->size, err);
+    case ACTION_FILL_HISTORY:
+        return has_history(store, timeline) ||
+               store_fill_history(store, timeline, action->data, action->size, err);
+    case ACTION_REPAIR_HISTORY:
+        return store_repair_history(store, timeline, action->data, action->size, err) &&
+               read_history(store, timeline, facts);
+    case ACTION_SET_ASIDE_FOREIGN:
+        return store_set_aside_foreign(store, timeline, &facts->set_aside, err);
+
+    case ACTION_RECOVER_RING:
+        return store_attach(store, &facts->store.cluster, err);
+    case ACTION_ATTACH:
+        return store_attach(store, &facts->server.cluster, err) &&
+               store_record(store, server_version, facts->server.version, err);
+    case ACTION_PLACE_RING:
+        return store_resume(store, timeline, action->lsn, action->end, err);
+    case ACTION_SKIP_ARCHIVED:
+        return store_skip_archived(store, &facts->server.history, found, err);
+
+    case ACTION_BEGIN_BACKLOG:
+        return backlog_begin(store, backlog, err);
+    case ACTION_ADD_TO_BACKLOG:
+        return backlog_add(
+            backlog,
+            &(struct byte_source){span_read, &(struct byte_span){action->data}, action->size}, err);
+    case ACTION_MOVE_RING:
+        return backlog_move_ring(backlog, err);
+    case ACTION_HAND_OVER:
+        return hand_over(backlog, err);
+    case ACTION_END_BACKLOG:
+        return end_backlog(store, backlog, err);
+
+    case ACTION_SKIP_GAP:
+        return store_skip_gap(store, timeline, action->lsn, err);
+    case ACTION_FENCE:
+        return fence_store(store, &facts->fence, err);
+    case ACTION_RETIRE:
+        return store_retire(store, err);
+    default:
+        abort();
+    }
+}
+
+enum event perform_on_store(struct store *store, struct backlog *backlog,
+                            const struct action *action, struct facts *facts)
+{
+    bool found = true;
+    bool done = perform(store, backlog, action, facts, &found);
+    observe_ring(store, &facts->ring);
+    facts->backlog.position = backlog->position;
+    facts->backlog.archived = backlog->archived;
+    return !done ? EVENT_STORE_FAILED : found ? EVENT_DONE : EVENT_NOTHING;
+}

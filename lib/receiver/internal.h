@@ -1,0 +1,40 @@
+/* What the files of lib/receiver share. */
+#pragma once
+
+#include "receiver/step.h"
+
+#define ACT(name, ...) ((struct action){.type = ACTION_##name, __VA_ARGS__})
+
+#define UNLINKED_HINT "Its WAL does not link to the last stored record, so it may have diverged."
+
+/* One for each state. fsm->action has ended in the event, or is ACTION_NONE on entry. */
+typedef struct action state_step(struct receiver_fsm *fsm, enum event event);
+state_step step_in_identify, step_in_verify, step_in_prepare, step_in_catch_up, step_in_stream,
+    step_in_fill_gap, step_in_paused;
+
+/* step.c */
+void fsm_set_state(struct receiver_fsm *fsm, enum fsm_state state);
+/* Also gives the state's first action. */
+struct action fsm_enter(struct receiver_fsm *fsm, enum fsm_state state);
+/* These block for fsm->err, or fail the admin command with it. */
+struct action fsm_block(struct receiver_fsm *fsm, enum receiver_state reason);
+struct action fsm_refuse(struct receiver_fsm *fsm);
+struct action fsm_ring_is_full(struct receiver_fsm *fsm);
+/* Blocks for the failure of the last action. */
+struct action fsm_failed(struct receiver_fsm *fsm, enum event event);
+/* Begins the next handshake on the same connection. */
+struct action fsm_identify_again(struct receiver_fsm *fsm);
+bool fsm_at_end_position(const struct receiver_fsm *fsm);
+
+/* catch_up.c */
+bool backlog_is_worthwhile(const struct receiver_fsm *fsm);
+/* ACTION_NONE if the backlog waits for input. */
+struct action next_for_backlog(struct receiver_fsm *fsm);
+
+/* commands.c */
+struct action command_answer(struct receiver_fsm *fsm, bool success);
+
+static inline uint32_t server_timeline(const struct receiver_fsm *fsm)
+{
+    return wal_history_last(&fsm->facts->server.history)->timeline;
+}

@@ -1,0 +1,113 @@
+/* Readies the store and the slot for a server that has been accepted.
+ *
+ * The store gets a history file for every timeline up to the server's, ancestor or not, because a
+ * restore counts up until one is missing, and takes the one before for the latest. */
+#include "receiver/internal.h"
+
+/* How far below the server's timeline to look for timelines that are not its ancestors. */
+#define UNRELATED_TIMELINES_MAX 1000
+
+/* PostgreSQL writes a history file as its parent's, an empty line, and a line for the parent. So an
+ * ancestor's file is a prefix of the text. 0 if the timeline is no ancestor. */
+static size_t ancestor_history_size(const char *text, uint32_t ancestor)
+{
+    for (const char *end = text; (end = strchr(end, '\n')); end++) {
+        if (end[1] != '\n' && strtoull(end + 1, NULL, 10) == ancestor)
+            return (size_t)(end - text) + (end == text || end[-1] != '\n');
+    }
+    return 0;
+}
+
+/* A base backup has only its own timeline's file, and a promotion skips the numbers that it finds
+ * in any archive. The stand-in for those has its switchpoint at 0, so no backup recovers onto it.
+ */
+static struct action fill_history(const char *newest, uint32_t timeline)
+{
+    static const char unknown[] = "1\t0/0\tunknown to pmwal, which never followed this timeline\n";
+    size_t size = ancestor_history_size(newest, timeline);
+    return ACT(FILL_HISTORY, .timeline = timeline, .data = size ? newest : unknown,
+               .size = size ? size : strlen(unknown));
+}
+
+static struct action place_ring(struct receiver_fsm *fsm)
+{
+    const struct facts *facts = fsm->facts;
+    struct plan *plan = &fsm->handshake.plan;
+    if (facts->end.timeline == 0)
+        *plan = plan_first(&facts->server, min_u64(facts->lsn, facts->server.end));
+    return ACT(PLACE_RING, .timeline = plan->timeline, .lsn = plan->start, .end = plan->lost_end);
+}
+
+static struct action store_histories_after(struct receiver_fsm *fsm, uint32_t timeline)
+{
+    uint32_t newest = server_timeline(fsm);
+    while (fsm->command != EVENT_FIND_GAP && timeline++ < newest) {
+        if (wal_history_find(&fsm->facts->server.history, timeline))
+            return ACT(FETCH_HISTORY, .timeline = timeline);
+        if (newest - timeline <= UNRELATED_TIMELINES_MAX)
+            return ACT(FIND_HISTORY, .timeline = timeline);
+    }
+    if (fsm->command == EVENT_DONE)
+        return place_ring(fsm);
+    fsm_set_state(fsm, STATE_PAUSED);
+    return ACT(FIND_OLDEST);
+}
+
+static struct action finish_handshake(struct receiver_fsm *fsm)
+{
+    const struct facts *facts = fsm->facts;
+    struct handshake *handshake = &fsm->handshake;
+    handshake->timeline_end =
+        wal_history_find(&facts->server.history, handshake->plan.timeline)->end;
+    handshake->first_end = facts->ring.last.end;
+    handshake->unchecked = !handshake->matched && facts->ring.last.record_start != 0;
+    bool catches_up = backlog_is_worthwhile(fsm);
+    fsm->backlog_failed = false;
+    return fsm_enter(fsm, catches_up ? STATE_CATCH_UP : STATE_STREAM);
+}
+
+static struct action prepare_failed(struct receiver_fsm *fsm, enum event event)
+{
+    const struct facts *facts = fsm->facts;
+    enum action_type action = fsm->action.type;
+    if (action == ACTION_FETCH_HISTORY && event == EVENT_WAL_REMOVED &&
+        fsm->action.timeline != server_timeline(fsm))
+        return fill_history(facts->server.history_text, fsm->action.timeline);
+    if (facts->err.kind != ERROR_CONFLICT ||
+        (action != ACTION_SET_ASIDE_FOREIGN && action != ACTION_PUT_HISTORY &&
+         action != ACTION_FILL_HISTORY))
+        return fsm_failed(fsm, event);
+    /* The store has followed another server onto that timeline. */
+    fsm->err = facts->err;
+    return fsm_refuse(fsm);
+}
+
+struct action step_in_prepare(struct receiver_fsm *fsm, enum event event)
+{
+    const struct facts *facts = fsm->facts;
+    uint32_t timeline = fsm->action.timeline;
+    if (event == EVENT_NOTHING)
+        return ACT(FETCH_HISTORY, .timeline = timeline);
+    if (event != EVENT_DONE)
+        return prepare_failed(fsm, event);
+    switch (fsm->action.type) {
+    case ACTION_NONE:
+        if (fsm->command != EVENT_DONE)
+            return store_histories_after(fsm, 1);
+        return facts->server.standby ? ACT(ATTACH)
+                                     : ACT(SET_ASIDE_FOREIGN, .timeline = server_timeline(fsm));
+    case ACTION_SET_ASIDE_FOREIGN:
+        return ACT(ATTACH);
+    case ACTION_ATTACH:
+        return ACT(PREPARE_SLOT);
+    case ACTION_PREPARE_SLOT:
+        return store_histories_after(fsm, 1);
+    case ACTION_FETCH_HISTORY:
+        return ACT(PUT_HISTORY, .timeline = timeline, .data = facts->fetched.data,
+                   .size = facts->fetched.size);
+    case ACTION_PLACE_RING:
+        return finish_handshake(fsm);
+    default:
+        return store_histories_after(fsm, timeline);
+    }
+}

@@ -1,0 +1,39 @@
+/* What the receiver tells an operator. */
+#pragma once
+
+#include "wal/position.h"
+
+/* As status and the metrics show it. Except for streaming, it is why the receiver last blocked. */
+enum receiver_state {
+    RECEIVER_CONNECTING,
+    RECEIVER_STREAMING,
+    RECEIVER_STALLED, /* it cannot store or check WAL */
+    RECEIVER_REFUSED, /* the primary is of another cluster or history */
+    RECEIVER_GAP,
+    RECEIVER_FENCED,
+    RECEIVER_RETIRED,
+};
+
+/* Indexed by enum receiver_state. */
+extern const char *const receiver_state_names[];
+
+struct fence {
+    uint32_t requested_timeline; /* 0 for the newest that the store has followed */
+    uint32_t fenced_timeline;
+    uint32_t followed_timeline;
+    uint32_t final_timeline;
+    lsn_t final_lsn;
+    bool end_in_doubt;
+};
+
+enum gap_kind {
+    GAP_AT_PRIMARY, /* the primary has removed WAL that the store never had */
+    GAP_IN_RING,    /* the ring's lost range: WAL that was acknowledged, and then found damaged */
+};
+
+struct receiver_gap {
+    enum gap_kind kind;
+    uint32_t timeline; /* the store's, on which the missing WAL begins */
+    lsn_t from;
+    lsn_t to;
+};

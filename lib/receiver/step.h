@@ -1,0 +1,86 @@
+/* The receiver's decisions, as a function of its state and an event. It does no I/O, reads no clock
+ * and allocates nothing. A shell carries out one action at a time, and says how it ended:
+ *
+ *     for (enum event event = EVENT_DONE;;)
+ *         event = perform(receiver_step(&fsm, event, &facts), &facts);
+ *
+ * The daemon has one shell, and the power-cut simulator another. docs/receiver.md draws the states.
+ */
+#pragma once
+
+#include "receiver/action.h"
+#include "receiver/event.h"
+
+enum fsm_state {
+    STATE_CONNECT,  /* make sure that the store can take WAL, and connect */
+    STATE_IDENTIFY, /* compare cluster and timeline history, and plan where to resume */
+    STATE_VERIFY,   /* compare the last stored WAL with the server's */
+    STATE_PREPARE,  /* the slot, the history files and the ring */
+    STATE_CATCH_UP, /* receive a large backlog into the archive */
+    STATE_STREAM,   /* receive into the ring */
+    STATE_FILL_GAP, /* look elsewhere for WAL that the server has removed */
+    STATE_BLOCKED,  /* disconnect, say why, and wait to try again */
+    STATE_PAUSED,   /* carry out an admin command */
+    STATE_FINISHED, /* the daemon is about to exit */
+    STATE_COUNT,
+};
+
+/* What a handshake has established. Each timeline has a handshake of its own. */
+struct handshake {
+    struct plan plan;
+    lsn_t timeline_end; /* where the server's history leaves the plan's timeline, or UINT64_MAX */
+    lsn_t first_end;    /* the ring's end when the handshake was over */
+    bool matched;       /* the server repeated the store's last bytes */
+    bool unchecked;     /* the store has such bytes, but they could not be compared */
+    bool announced;
+    bool fetched_to_switchpoint;
+};
+
+/* One COPY. While it goes to the ring, acknowledged <= durable <= committed <= received. */
+struct copy {
+    lsn_t received;  /* given to the ring or the backlog */
+    lsn_t committed; /* received, at the last barrier or the backlog's last whole segment */
+    lsn_t published; /* committed, when the daemon was last told */
+    lsn_t durable;   /* the ring's end, at the last barrier */
+    struct sent_message held; /* what is left of the last message */
+    bool ended;
+    bool readable;    /* there may be another message */
+    bool more_coming; /* the server has said so */
+    bool ack_due;
+    bool reply_wanted;
+    bool pinged;
+
+    int64_t batch_began;
+    int64_t polled_at;
+    int64_t heard_at;
+    int64_t grew_at;
+    int64_t replied_at;
+    int64_t recorded_at;
+    int64_t repeat_after;
+};
+
+/* Zeros are its first state. A shell may read it, but only receiver_step changes it. */
+struct receiver_fsm {
+    enum fsm_state state;
+    struct action action; /* the last one asked for */
+    const struct facts *facts;
+    struct copy copy;
+    struct handshake handshake;
+
+    enum receiver_state shown;
+    enum receiver_state reason; /* for being blocked */
+    int64_t retry_delay;
+    bool met_gap;        /* since it last streamed */
+    bool backlog_failed; /* the last one archived nothing, so the next goes through the ring */
+    bool exiting;
+
+    enum event command; /* the one to answer, or EVENT_DONE */
+    struct receiver_gap gap;
+    struct error err;
+};
+
+/* The action lives in the fsm, until the next step. */
+const struct action *receiver_step(struct receiver_fsm *fsm, enum event event,
+                                   const struct facts *facts);
+/* Where the backlog ends: how far this timeline's WAL is known to go, or is wanted. */
+lsn_t backlog_target(const struct receiver_fsm *fsm);

@@ -1,0 +1,228 @@
+#include "crash/shell.h"
+
+#include "crash/story.h"
+#include "store/internal.h"
+#include "walreceiver/store_actions.h"
+
+#define NEVER (1000000 * NS_PER_S)
+
+struct shell shell;
+static struct facts *const facts = &shell.facts;
+static struct primary *const primary = &story.primary;
+static struct ledger *const ledger = &story.ledger;
+
+void shell_reset(void)
+{
+    facts_free(facts);
+    shell = (struct shell){.facts.settings = {.stall_timeout = NEVER,
+                                              .primary_timeout = NEVER,
+                                              .end_position = UINT64_MAX}};
+}
+
+uint64_t shell_unsent(void)
+{
+    lsn_t end = primary_end_of(primary, story.timeline);
+    return end - min_u64(end, shell.sent);
+}
+
+static const char *wal_at(uint32_t timeline, lsn_t lsn)
+{
+    return (const char *)wal_writer_at(&primary->timeline[timeline].writer, lsn);
+}
+
+static enum event send_bytes(const char *data, size_t size)
+{
+    UNWATCHED;
+    if (!bytes_allocate(&facts->fetched, size, &facts->err))
+        abort();
+    memcpy(facts->fetched.data, data, size);
+    return EVENT_DONE;
+}
+
+static enum event identify(void)
+{
+    UNWATCHED;
+    const char *text = primary->timeline[primary->current].history;
+    server_facts_free(&facts->server);
+    /* step_amend counts up in the version's field, and a handshake must not set it back. */
+    facts->server = (struct server_facts){.cluster = primary->timeline[1].writer.cluster,
+                                          .end = primary_end_of(primary, primary->current),
+                                          .name = "the primary",
+                                          .version = ledger->control_word};
+    if (!wal_history_parse(primary->current, text, strlen(text), &facts->server.history,
+                           &facts->err))
+        abort();
+    return EVENT_DONE;
+}
+
+static enum event receive(void)
+{
+    lsn_t lsn = shell.sent;
+    if (shell.offered == 0)
+        return shell_unsent() == 0 && story.timeline != primary->current ? EVENT_COPY_ENDED
+                                                                         : EVENT_NOTHING;
+    narrate("  WAL from " LSN_FORMAT " to " LSN_FORMAT, LSN_ARGS(lsn),
+            LSN_ARGS(lsn + shell.offered));
+    facts->message = (struct sent_message){.start = lsn,
+                                           .server_end = UINT64_MAX,
+                                           .wal = wal_at(story.timeline, lsn),
+                                           .size = shell.offered};
+    shell.sent += shell.offered;
+    shell.offered = 0;
+    return EVENT_DONE;
+}
+
+/* The primary believes it. Every later cut checks that the store has this WAL. */
+static void hear_reply(lsn_t flush)
+{
+    const struct last_record *record =
+        timeline_record_ending(&primary->timeline[story.timeline], flush);
+    if (machine->halted)
+        return;
+    if (facts->ring.last.end > facts->ring.position)
+        violation("the ring's end " LSN_FORMAT " is beyond what was sent",
+                  LSN_ARGS(facts->ring.last.end));
+    if (flush == 0)
+        return;
+    narrate("  acknowledged " LSN_FORMAT, LSN_ARGS(flush));
+    if (!record || record->end != flush || flush > primary_end_of(primary, story.timeline))
+        violation(LSN_FORMAT " is acknowledged, but none of the primary's records ends there",
+                  LSN_ARGS(flush));
+    if (flush < ledger->damaged)
+        violation(LSN_FORMAT " is acknowledged, while WAL after it is damaged", LSN_ARGS(flush));
+    ledger->damaged = 0;
+    ledger_acknowledge(ledger, story.timeline, flush);
+}
+
+/* While catching up, the receiver is sent WAL whenever it waits, or loses its connection. */
+static enum event send_backlog(void)
+{
+    shell.offered = min_u64(shell_unsent(), 1 + draw(3 * MIB / 2));
+    if (draw(12) != 0)
+        return EVENT_DONE;
+    fail(&facts->err, "the connection is lost");
+    return EVENT_SERVER_FAILED;
+}
+
+static enum event perform_on_primary(const struct action *action)
+{
+    bool reads_wal = action->type == ACTION_FETCH_WAL || action->type == ACTION_FETCH_NEXT_HEADER ||
+                     action->type == ACTION_FETCH_SEGMENT || action->type == ACTION_START_COPY;
+    if (reads_wal && action->lsn < primary->oldest) {
+        fail(&facts->err, "the primary has removed that WAL");
+        return EVENT_WAL_REMOVED;
+    }
+    switch (action->type) {
+    case ACTION_IDENTIFY:
+        return identify();
+    case ACTION_FETCH_HISTORY:
+        return send_bytes(primary->timeline[action->timeline].history,
+                          strlen(primary->timeline[action->timeline].history));
+    case ACTION_FETCH_WAL:
+    case ACTION_FETCH_NEXT_HEADER:
+        return send_bytes(wal_at(action->timeline, action->lsn), action->size);
+    case ACTION_PREPARE_SLOT:
+    case ACTION_FIND_OLDEST:
+        facts->lsn = primary->oldest;
+        return EVENT_DONE;
+    case ACTION_START_COPY:
+        narrate("  timeline %u from " LSN_FORMAT "%s", action->timeline, LSN_ARGS(action->lsn),
+                shell.fsm.state == STATE_CATCH_UP ? ", as a backlog" : "");
+        story.timeline = action->timeline;
+        shell.sent = action->lsn;
+        shell.offered = 0;
+        return EVENT_DONE;
+    case ACTION_RECEIVE:
+        return receive();
+    case ACTION_REPLY:
+        hear_reply(action->lsn);
+        return EVENT_DONE;
+    case ACTION_WAIT:
+        return send_backlog();
+    case ACTION_FETCH_SEGMENT:
+    case ACTION_FIND_HOLE:
+    case ACTION_EXIT:
+        violation("the receiver has no reason to ask for action %d", action->type);
+    default:
+        return EVENT_DONE;
+    }
+}
+
+/* What the store may lose, or come to hold, from the moment that the action begins. */
+static void expect(const struct action *action)
+{
+    if (action->type == ACTION_SET_ASIDE_FOREIGN && ledger->foreign == PRESENT)
+        ledger->foreign = MAYBE;
+    if (action->type == ACTION_ADD_TO_BACKLOG)
+        story.pushed = max_u64(story.pushed, align_down(facts->backlog.position, MIB) + MIB);
+    if (action->type == ACTION_SKIP_GAP)
+        story.skipping = true;
+    if (action->type == ACTION_SKIP_GAP ||
+        (action->type == ACTION_PLACE_RING && facts->end.timeline == 0))
+        ledger->whole_from = primary->oldest;
+}
+
+/* What the store has promised by finishing it. */
+static void note_success(const struct action *action)
+{
+    if (action->type == ACTION_SET_ASIDE_FOREIGN && facts->set_aside > 0)
+        ledger->foreign = ABSENT;
+    if (action->type == ACTION_PUT_HISTORY)
+        ledger_promise_history(ledger, action->timeline);
+    if (action->type == ACTION_PLACE_RING && facts->ring.position > action->lsn)
+        violation("the ring resumes after " LSN_FORMAT, LSN_ARGS(action->lsn));
+}
+
+/* The receiver gets over some failures, which must not hide one that no fault has caused. */
+static bool may_fail(const struct action *action)
+{
+    if (action->type == ACTION_READ_WAL)
+        return facts->err.kind == ERROR_ABSENT ||
+               (facts->err.kind == ERROR_DAMAGE && ledger->damaged);
+    return action->type == ACTION_ADD_TO_BACKLOG &&
+           strstr(facts->err.message, "longer than a segment");
+}
+
+static enum event perform(const struct action *action)
+{
+    if (!action_is_on_store(action->type) && action->type != ACTION_DISCONNECT)
+        return perform_on_primary(action);
+    expect(action);
+    enum event event = perform_on_store(story.store, &shell.backlog, action, facts);
+    if (is_heard(event == EVENT_DONE))
+        note_success(action);
+    if (event == EVENT_STORE_FAILED && !machine->faulted && !may_fail(action))
+        violation("%s", facts->err.message);
+    if (shell.hurries)
+        facts->ring.capacity =
+            shell.fsm.state == STATE_CATCH_UP && draw(4) == 0 ? MIB / 4 : 2 * MIB;
+    return event;
+}
+
+bool shell_run(void)
+{
+    const struct action *action = &shell.fsm.action;
+    while (action->type != ACTION_SLEEP && action->type != ACTION_ANSWER &&
+           (action->type != ACTION_WAIT || shell.fsm.state == STATE_CATCH_UP))
+        receiver_step(&shell.fsm, perform(action), facts);
+    story.ring = action->type == ACTION_WAIT ? story.store->ring : NULL;
+    story.err = shell.fsm.err;
+    return action->type == ACTION_WAIT || (action->type == ACTION_ANSWER && action->success);
+}
+
+bool shell_command(enum event command)
+{
+    receiver_step(&shell.fsm, command, facts);
+    bool succeeded = shell_run();
+    receiver_step(&shell.fsm, EVENT_DONE, facts);
+    return succeeded;
+}
+
+bool shell_wake(int64_t elapsed, uint64_t size)
+{
+    facts->now += elapsed;
+    shell.offered = size;
+    observe_ring(story.store, &facts->ring);
+    receiver_step(&shell.fsm, EVENT_DONE, facts);
+    return shell_run();
+}

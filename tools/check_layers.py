@@ -28,7 +28,7 @@ LAYERS = [
     ["lib/util"],
 ]
 # Headers that only their own folder may include.
-PRIVATE = ["internal.h", "lib/medium/backends.h"]
+PRIVATE = ["internal.h", "lib/archive/catalog.h", "lib/medium/backends.h", "lib/store/snapshot.h"]
 
 DEPTH = {folder: depth for depth, row in enumerate(LAYERS) for folder in row}
 INCLUDE_PATH = ["daemon", "lib"]

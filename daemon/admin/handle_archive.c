@@ -37,7 +37,7 @@ static bool send_range(const struct call *call, const struct inventory *inventor
 }
 
 static bool send_gap(const struct call *call, const struct inventory *inventory,
-                     const struct wal_gap *gap, struct error *err)
+                     const struct loss *gap, struct error *err)
 {
     struct span_names names = names_of(inventory, gap->timeline, gap->from, gap->to);
     Pmwal__MissingRange message = PMWAL__MISSING_RANGE__INIT;
@@ -75,8 +75,8 @@ bool handle_list(const struct call *call, struct error *err)
         if (!send_range(call, &inventory, range, err))
             return false;
     }
-    FOR_EACH (gap, &inventory.gaps) {
-        if (!send_gap(call, &inventory, gap, err))
+    FOR_EACH (loss, &inventory.losses) {
+        if (loss->kind == LOSS_GAP && !send_gap(call, &inventory, loss, err))
             return false;
     }
     return send_totals(call, inventory.files, inventory.bytes, err);

@@ -8,14 +8,20 @@
 #include "jobs/device_watch.h"
 #include "jobs/forwarder.h"
 #include "store/forward_queue.h"
+#include "store/inventory.h"
 #include "store/wal_reader.h"
 
-#define NOTES_MAX (TOPIC_COUNT + 8)
+#define NOTES_MAX (TOPIC_COUNT + LOST_RANGES_MAX + 12)
 
 struct notes {
     char texts[NOTES_MAX][sizeof(struct error)];
     char *pointers[NOTES_MAX];
     size_t count;
+};
+
+struct described_loss {
+    Pmwal__Loss message;
+    struct error text;
 };
 
 /* A status, and all that it points to. */
@@ -33,6 +39,7 @@ struct report {
     struct slot_report slots;
     struct consumer *listed;
     Pmwal__Consumer *consumers;
+    struct described_loss *losses;
     struct notes problems;
     struct notes warnings;
     struct error standing[TOPIC_COUNT];
@@ -46,6 +53,8 @@ static void report_free(struct report **report)
         return;
     free((*report)->primary_conninfo);
     free((*report)->listed);
+    free((*report)->losses);
+    free((*report)->status.losses);
     free((*report)->consumers);
     free((*report)->status.consumers);
     free(*report);
@@ -86,9 +95,10 @@ static bool describe_store(const struct call *call, struct report *report, struc
     const struct store_status *store = &report->store;
     const struct ring_view *ring = &store->ring;
     Pmwal__Status *status = &report->status;
-    struct store_wal_end wal_end = {0};
-    if (!store_status(call->store, &report->store, err) ||
-        (ring->timeline == 0 && !store_wal_end(call->store, &wal_end, err)))
+    if (!store_status(call->store, &report->store, err))
+        return false;
+    struct store_wal_end end = {ring->timeline, ring->end};
+    if ((ring->timeline == 0 || !call->settings->stream) && !store_wal_end(call->store, &end, err))
         return false;
     if (store->control.owner.cluster.segment_size)
         report->system_id = format_number(store->control.owner.cluster.system_id);
@@ -96,8 +106,8 @@ static bool describe_store(const struct call *call, struct report *report, struc
     status->segment_size = store->control.owner.cluster.segment_size;
     status->end_unknown = store->end_unknown;
     status->fenced_timeline = store->control.fenced_timeline;
-    status->timeline = ring->timeline ? ring->timeline : wal_end.timeline;
-    status->durable_lsn = ring->timeline ? ring->end : wal_end.end;
+    status->timeline = end.timeline;
+    status->durable_lsn = end.end;
     status->received_lsn = status->durable_lsn;
     status->drained_lsn =
         ring_is_empty(ring->phase) ? status->durable_lsn : min_u64(ring->base.position, ring->end);
@@ -225,26 +235,62 @@ static void describe_troubles(const struct admin_env *daemon, struct report *rep
 
 static void describe_devices(const struct call *call, struct report *report)
 {
-    struct error doubt;
     device_report(call->daemon ? call->daemon->device_watch : NULL, call->store, &report->devices);
     report->status.devices = report->devices.pointers;
     report->status.n_devices = report->devices.count;
-    report->status.end_in_doubt = store_end_is_in_doubt(call->store, &doubt);
-    if (report->status.end_in_doubt && !call->daemon)
-        add_note(&report->problems, &doubt);
+    report->status.end_in_doubt = report->store.control.end_in_doubt != 0;
+}
+
+/* A gap may be one that the stream or the archiver is about to fill, so it is only a warning. */
+static void note_loss(const struct call *call, struct report *report, const struct loss *loss,
+                      const struct error *text)
+{
+    bool said = loss->kind == LOSS_END_IN_DOUBT && call->daemon; /* by the watch on the devices */
+    if (!loss->accepted && !said)
+        add_note(loss->kind == LOSS_GAP ? &report->warnings : &report->problems, text);
+}
+
+static bool describe_losses(const struct call *call, struct report *report, struct error *err)
+{
+    AUTO_INVENTORY struct inventory inventory = {0};
+    Pmwal__Status *status = &report->status;
+    if (!store_inventory(call->store, INVENTORY_LISTED, &inventory, err))
+        return false;
+    report->losses = calloc(inventory.losses.count + 1, sizeof(*report->losses));
+    status->losses = calloc(inventory.losses.count + 1, sizeof(Pmwal__Loss *));
+    if (!report->losses || !status->losses)
+        return fail_memory(err);
+    FOR_EACH (loss, &inventory.losses) {
+        if (!loss_is_reported(loss))
+            continue;
+        struct error *text = &report->losses[status->n_losses].text;
+        Pmwal__Loss *message = &report->losses[status->n_losses].message;
+        loss_explain(loss, &inventory.cluster, text);
+        note_loss(call, report, loss, text);
+        pmwal__loss__init(message);
+        message->kind = (char *)loss_names[loss->kind];
+        message->timeline = loss->timeline;
+        message->from_lsn = loss->from;
+        message->to_lsn = loss->to == UINT64_MAX ? 0 : loss->to;
+        message->accepted = loss->accepted;
+        message->message = text->message;
+        message->hint = text->hint;
+        status->losses[status->n_losses++] = message;
+    }
+    return true;
 }
 
 static bool describe_forwarding(const struct call *call, Pmwal__Forwarding *forwarding,
                                 struct error *err)
 {
-    struct forward_queue forward_queue;
-    if (!store_forward_queue(call->store, &forward_queue, err))
+    struct forward_queue queue;
+    if (!store_forward_queue(call->store, UINT64_MAX, &queue, err))
         return false;
     *forwarding = (Pmwal__Forwarding)PMWAL__FORWARDING__INIT;
-    forwarding->waiting_files = forward_queue.files;
-    forwarding->waiting_bytes = forward_queue.bytes;
-    if (forward_queue.files > 0 && time(NULL) > forward_queue.oldest_time)
-        forwarding->lag_seconds = (uint64_t)(time(NULL) - forward_queue.oldest_time);
+    forwarding->waiting_files = queue.files;
+    forwarding->waiting_bytes = queue.bytes;
+    if (queue.files > 0 && time(NULL) > queue.oldest_time)
+        forwarding->lag_seconds = (uint64_t)(time(NULL) - queue.oldest_time);
     if (call->daemon)
         forwarder_counts(call->daemon->forwarder, &forwarding->forwarded_files,
                          &forwarding->failures);
@@ -274,6 +320,8 @@ bool handle_status(const struct call *call, struct error *err)
     if (*call->settings->forward_command && describe_forwarding(call, &report->forwarding, &note))
         status->forwarding = &report->forwarding;
     if (!report_slots(call, &report->slots, &note))
+        add_note(&report->problems, &note);
+    if (!status->end_unknown && !describe_losses(call, report, &note))
         add_note(&report->problems, &note);
 
     status->slots = report->slots.pointers;

@@ -11,6 +11,7 @@ static const struct request_type types[] = {
     {KIND(VERIFY), ROLE_READ, OFFLINE_READ_ONLY, handle_verify},
     {KIND(CLEANUP), ROLE_ADMIN, OFFLINE_MODIFY, handle_cleanup},
     {KIND(SKIP_GAP), ROLE_ADMIN, OFFLINE_SALVAGE, handle_skip_gap},
+    {KIND(SKIP_GAP_DRY_RUN), ROLE_ADMIN, OFFLINE_TRY_SALVAGE, handle_skip_gap},
     {KIND(RETIRE), ROLE_ADMIN, OFFLINE_MODIFY, handle_retire},
     {KIND(FENCE), ROLE_ADMIN, OFFLINE_MODIFY, handle_fence},
     {KIND(UNFENCE), ROLE_ADMIN, OFFLINE_MODIFY, handle_unfence},

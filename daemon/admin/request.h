@@ -48,7 +48,8 @@ enum offline {
     OFFLINE_NEVER,
     OFFLINE_READ_ONLY,
     OFFLINE_MODIFY,
-    OFFLINE_SALVAGE, /* as OFFLINE_MODIFY, even if the ring is lost */
+    OFFLINE_SALVAGE,     /* as OFFLINE_MODIFY, even if the ring is lost */
+    OFFLINE_TRY_SALVAGE, /* the same, but read-only */
 };
 
 struct request_type {

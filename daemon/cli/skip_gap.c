@@ -1,11 +1,11 @@
 /* pmwal skip-gap. */
+#include "base/text.h"
 #include "cli/ask.h"
 
-static void show_gap(const Pmwal__Reply *reply)
+static void show_result(const Pmwal__Gap *gap)
 {
-    const Pmwal__Gap *gap = reply->gap;
     if (gap->mended) {
-        printf("Mended the ring's bad sectors. The store's WAL ends at " LSN_FORMAT ".\n",
+        printf("Repaired the ring's bad sectors. The store's WAL ends at " LSN_FORMAT ".\n",
                LSN_ARGS(gap->from_lsn));
         return;
     }
@@ -23,25 +23,61 @@ static void show_gap(const Pmwal__Reply *reply)
     puts("No restore can cross missing WAL, so take a new base backup.");
 }
 
+static void print_line(const char *label, const char *text)
+{
+    printf("%-15s", label);
+    print_escaped(stdout, text);
+    putchar('\n');
+}
+
+static void show_gap(const Pmwal__Reply *reply)
+{
+    const Pmwal__Gap *gap = reply->gap;
+    /* An older daemon does not say. */
+    if (gap->kind[0]) {
+        print_line("Situation:", gap->situation);
+        print_line(gap->dry_run ? "Would give up:" : "Gave up:", gap->gives_up);
+    }
+    if (gap->dry_run)
+        puts("Nothing was changed.");
+    else
+        show_result(gap);
+}
+
 static int run_skip_gap(const struct invocation *call)
 {
-    return ask_and_show(call, EMPTY_REQUEST(SKIP_GAP, skip_gap), PMWAL__REPLY__KIND_GAP, show_gap);
+    return ask_and_show(call,
+                        option_given(call, "dry-run")
+                            ? EMPTY_REQUEST(SKIP_GAP_DRY_RUN, skip_gap_dry_run)
+                            : EMPTY_REQUEST(SKIP_GAP, skip_gap),
+                        PMWAL__REPLY__KIND_GAP, show_gap);
 }
 
 const struct command skip_gap_command = {
     .name = "skip-gap",
     .summary = "Accept that WAL is missing, and go on",
     .description =
-        "When the primary has removed WAL that pmwal needs, pmwal reports a gap and acknowledges "
-        "nothing. If the files exist elsewhere, give them to `pmwal archive-push`. Otherwise this "
-        "records the gap and resumes after it. Older base backups then restore only up to the "
-        "gap, so take a new one.\n"
-        "While the daemon is down, it gives up a lost ring, or the part of one that is damaged or "
-        "cannot be read, with any commits that were only there. With nothing else to skip, it "
-        "gives up damaged WAL of a timeline that pmwal has since left.\n"
-        "After an unsafe shutdown of the ring's device, it accepts the WAL that is left as all "
-        "there is, so that a restore can finish without the primary.",
-    .example = "pmwal skip-gap",
+        "Gives up WAL that cannot be had, so that pmwal and restores can go on. Each run handles "
+        "one case, and says which it was and what it gave up. Run it with `--dry-run` first. If "
+        "the missing files exist elsewhere, give them to `pmwal archive-push` instead.\n"
+        "`primary_gap`: the primary has removed WAL that pmwal needs. This records the gap and "
+        "resumes after it. Older base backups then restore only up to the gap, so take a new "
+        "one.\n"
+        "`lost_range`: acknowledged WAL was damaged in the ring, and could not be fetched again.\n"
+        "`end_in_doubt`: after an unsafe shutdown of the ring's device, this accepts the WAL that "
+        "is left as all there is, so that a restore can finish without the primary.\n"
+        "`lost_ring` and `bad_sectors`, only while the daemon is down: this gives up the ring, or "
+        "the part that cannot be read, with any commits that were only there.\n"
+        "`earlier_timeline`, when no other case applies: a lost range of a timeline that pmwal "
+        "has since left.\n"
+        "It exits 1 if there is nothing to give up.",
+    .example = "pmwal skip-gap --dry-run\n"
+               "pmwal skip-gap",
     .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+    .options =
+        (const struct command_option[]){
+            {"dry-run", 'n', NULL, "Say what would be given up, and change nothing."},
+            {0},
+        },
     .run = run_skip_gap,
 };

@@ -51,7 +51,7 @@ static int64_t forward_next(struct job *job)
     forwarder->reloaded = false;
     live_settings_get(job->env->settings, &settings);
     bool enabled = settings.forward_command[0] != '\0';
-    if (enabled && (!store_forward_queue_settled(job->env->store, &queue, &err) ||
+    if (enabled && (!store_forward_queue(job->env->store, 1, &queue, &err) ||
                     (queue.files > 0 && !forward(forwarder, &settings, &queue.next, &err)))) {
         forwarder->failures++;
         job_report(job, TOPIC_FORWARD, &err);

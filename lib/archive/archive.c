@@ -1,11 +1,11 @@
 /* Names, finds, places and removes the archive's files.
  *
  * A listed file always exists: a file is named before it is listed, and unlisted before it is
- * removed. A crash in between leaves an unlisted file, which is judged by its records. */
-#include "archive/archive.h"
-
+ * removed. A crash in between leaves an unlisted file, which is checked by its records. */
 #include <fcntl.h>
 #include <stdio.h>
+
+#include "archive/internal.h"
 
 struct path catalog_path(const char *directory)
 {
@@ -17,20 +17,39 @@ bool archive_create(const char *directory, struct error *err)
     return catalog_create(catalog_path(directory).text, err);
 }
 
-bool archive_open(struct archive *archive, const char *directory, bool writable, struct error *err)
+bool archive_open(const char *directory, bool writable, void (*notice)(const struct error *),
+                  struct archive **opened, struct error *err)
 {
     struct path temporary = path_format("%s/pmwal/tmp", directory);
-    archive->directory = path_format("%s", directory);
-    pthread_mutex_init(&archive->changing, NULL);
-    if (writable &&
-        (!directory_create(temporary.text, err) || !directory_clear(temporary.text, err)))
+    AUTO_FREE struct archive *archive = malloc(sizeof(*archive));
+    if (!archive)
+        return fail_memory(err);
+    *archive = (struct archive){.directory = path_format("%s", directory),
+                                .notice = notice,
+                                .lock = PTHREAD_MUTEX_INITIALIZER};
+    if ((writable &&
+         (!directory_create(temporary.text, err) || !directory_clear(temporary.text, err))) ||
+        !catalog_open(catalog_path(directory).text, &archive->catalog, err))
         return false;
-    return catalog_open(catalog_path(directory).text, &archive->catalog, err);
+    *opened = TAKE(archive);
+    return true;
 }
 
-void archive_close(struct archive *archive)
+void archive_close(struct archive **archive)
 {
-    catalog_close(&archive->catalog);
+    if (*archive)
+        catalog_close(&(*archive)->catalog);
+    free(TAKE(*archive));
+}
+
+const struct listing *archive_listing(struct archive *archive)
+{
+    return catalog_listing(archive->catalog);
+}
+
+bool archive_reload(struct archive *archive, struct error *err)
+{
+    return catalog_reload(archive->catalog, err);
 }
 
 bool archive_parse_name(const char *text, struct wal_name *name, enum codec *codec)
@@ -59,12 +78,13 @@ struct archive_file archive_listed(const struct archive *archive, struct catalog
                                                      codec_suffix(entry.codec))};
 }
 
-bool archive_find(struct archive *archive, const struct cluster_identity *cluster,
-                  struct wal_name name, struct archive_file *file, struct error *err)
+bool archive_find(const struct archive *archive, const struct listing *listing,
+                  const struct cluster_identity *cluster, struct wal_name name,
+                  struct archive_file *file, struct error *err)
 {
-    struct catalog_entry entry;
-    if (catalog_find(archive->catalog, name, &entry)) {
-        *file = archive_listed(archive, entry);
+    const struct catalog_entry *entry = listing_find(listing, name);
+    if (entry) {
+        *file = archive_listed(archive, *entry);
         return true;
     }
     for (enum codec codec = 0; codec < CODEC_COUNT; codec++) {
@@ -78,9 +98,11 @@ bool archive_find(struct archive *archive, const struct cluster_identity *cluste
     return fail_as(err, ERROR_ABSENT, "\"%s\" is not in the store", wal_name_format(name).text);
 }
 
-struct path archive_temporary(struct archive *archive)
+bool archive_still_lists(struct archive *archive, const struct catalog_entry *entry)
 {
-    return path_format("%s/pmwal/tmp/%" PRIu64, archive->directory.text, ++archive->temporaries);
+    struct catalog_entry now;
+    return catalog_find(archive->catalog, entry->name, &now) && now.codec == entry->codec &&
+           now.stored_digest == entry->stored_digest;
 }
 
 static bool unlist(struct archive *archive, struct catalog_entry entry, struct error *err)
@@ -95,30 +117,65 @@ static bool sync_path(const char *path, struct error *err)
     return fd >= 0 && file_sync(fd, path, err);
 }
 
-bool archive_place(struct archive *archive, struct archive_file *file, struct error *err)
+/* 1. name the file       a crash leaves it unlisted; or, if it takes a listed file's path, under
+ * that entry, which a longer partial file satisfies and a damaged one had failed
+ * 2. write the catalog   a crash leaves what it replaces, unlisted
+ * 3. remove that */
+bool place_file(struct archive *archive, struct archive_file *file,
+                const struct archive_file *outdated, struct error *err)
 {
     struct archive_file placed = archive_listed(archive, file->entry);
-    struct catalog_entry previous;
-    bool replaces = catalog_find(archive->catalog, file->entry.name, &previous);
-    bool same_path = replaces && previous.codec == file->entry.codec;
-
-    if (!file->temporary) {
-        if (!sync_path(file->path.text, err) || !directory_sync(archive->directory.text, err))
-            return false;
-    } else if ((same_path && !unlist(archive, previous, err)) ||
-               !file_rename(file->path.text, placed.path.text, err)) {
-        return false;
+    struct catalog_entry changes[2] = {file->entry};
+    size_t count = 1;
+    if (outdated && outdated->listed) {
+        changes[count] = outdated->entry;
+        changes[count++].flags |= ENTRY_REMOVED;
     }
-    if (!catalog_put(archive->catalog, &file->entry, 1, err))
+    if (file->temporary
+            ? !file_rename(file->path.text, placed.path.text, err)
+            : !sync_path(file->path.text, err) || !directory_sync(archive->directory.text, err))
+        return false;
+    if (!catalog_put(archive->catalog, changes, count, err))
         return false;
     *file = placed;
-    return !replaces || same_path || file_remove(archive_listed(archive, previous).path.text, err);
+    return !outdated || file_remove(outdated->path.text, err);
 }
 
-bool archive_remove(struct archive *archive, const struct archive_file *file, struct error *err)
+bool archive_add(struct archive *archive, struct archive_file *file, struct error *err)
 {
-    return (!file->listed || unlist(archive, file->entry, err)) &&
-           file_remove(file->path.text, err);
+    struct catalog_entry listed;
+    HOLD(&archive->lock);
+    return catalog_find(archive->catalog, file->entry.name, &listed) ||
+           place_file(archive, file, NULL, err);
+}
+
+bool archive_remove_provisional(struct archive *archive, struct wal_name segment, struct error *err)
+{
+    struct catalog_entry entry = {.name = wal_name_as(segment, WAL_PROVISIONAL)};
+    HOLD(&archive->lock);
+    return (!catalog_find(archive->catalog, entry.name, &entry) || unlist(archive, entry, err)) &&
+           file_remove(archive_listed(archive, entry).path.text, err);
+}
+
+bool archive_record_gap(struct archive *archive, struct wal_name first, uint32_t segments,
+                        struct error *err)
+{
+    struct catalog_entry entry = {.name = wal_name_as(first, WAL_SKIPPED), .time = time(NULL)};
+    entry.name.detail = segments;
+    HOLD(&archive->lock);
+    return catalog_put(archive->catalog, &entry, 1, err);
+}
+
+bool archive_mark_forwarded(struct archive *archive, const struct catalog_entry *entry,
+                            struct error *err)
+{
+    struct catalog_entry now;
+    HOLD(&archive->lock);
+    if (!catalog_find(archive->catalog, entry->name, &now) || now.length != entry->length ||
+        now.content_digest != entry->content_digest)
+        return true;
+    now.flags |= ENTRY_FORWARDED;
+    return catalog_put(archive->catalog, &now, 1, err);
 }
 
 /* Named for its content, so that an archiver's retries do not fill the disk. */
@@ -135,7 +192,12 @@ bool archive_was_set_aside(const struct archive *archive, const struct archive_f
     return access(set_aside_path(archive, entry, entry->stored_digest).text, F_OK) == 0;
 }
 
-bool archive_set_aside(struct archive *archive, struct archive_file *file, struct error *err)
+uint64_t archive_set_aside_count(const struct archive *archive)
+{
+    return archive->set_aside;
+}
+
+bool move_aside(struct archive *archive, struct archive_file *file, struct error *err)
 {
     uint64_t size;
     uint64_t digest;
@@ -155,4 +217,14 @@ bool archive_set_aside(struct archive *archive, struct archive_file *file, struc
     file->path = path;
     file->listed = file->temporary = false;
     return true;
+}
+
+bool archive_set_aside(struct archive *archive, struct archive_file *file, struct error *err)
+{
+    struct catalog_entry now;
+    HOLD(&archive->lock);
+    if (file->listed && (!catalog_find(archive->catalog, file->entry.name, &now) ||
+                         now.checksum != file->entry.checksum))
+        return fail_as(err, ERROR_MOVED, "\"%s\" has changed", file->path.text);
+    return move_aside(archive, file, err);
 }

@@ -1,5 +1,6 @@
 /* The file is a header and then entries, 64 bytes each. A name's last entry is the one in force.
- * An entry of zeros, or a short one at the end, is an append that a crash cut off. */
+ * An entry of zeros, or a short one at the end, is an append that a crash cut off,
+ * or padding. */
 #include "archive/catalog.h"
 
 #include <fcntl.h>
@@ -10,6 +11,7 @@
 #define CATALOG_MAGIC "pmwalcat"
 #define CATALOG_VERSION 1
 #define ENTRY_SIZE sizeof(struct catalog_entry)
+#define ENTRIES_A_SECTOR (512 / ENTRY_SIZE)
 
 struct catalog_header {
     char magic[8];
@@ -25,11 +27,8 @@ struct catalog {
     uint64_t recorded; /* entries in the file, cancelled ones included */
     bool unsure;       /* the file may differ from memory, so the next change rewrites it */
 
-    pthread_mutex_t mutex;
-    struct catalog_entry *entries;
-    size_t count;
-    size_t room;
-    struct catalog_totals totals;
+    pthread_mutex_t mutex; /* whoever changes the catalog may read the listing without it */
+    struct listing *listing;
 };
 
 static struct catalog_header new_header(bool damaged)
@@ -46,7 +45,7 @@ bool catalog_create(const char *path, struct error *err)
     return file_replace(path, FILE_MODE, &(struct iovec){&header, sizeof(header)}, 1, err);
 }
 
-static void tally(struct catalog_totals *totals, const struct catalog_entry *entry, uint64_t sign)
+static void tally(struct archive_totals *totals, const struct catalog_entry *entry, uint64_t sign)
 {
     totals->files += sign * (entry->name.kind != WAL_SKIPPED);
     totals->provisional += sign * (entry->name.kind == WAL_PROVISIONAL);
@@ -63,7 +62,7 @@ static int by_name_then_age(const void *left, const void *right)
 }
 
 /* Leaves the entries that are in force, sorted, and returns their number. */
-static size_t sift(struct catalog_entry *entries, size_t count, struct catalog_totals *totals)
+static size_t sift(struct catalog_entry *entries, size_t count, struct archive_totals *totals)
 {
     size_t sound = 0;
     size_t kept = 0;
@@ -89,62 +88,56 @@ static size_t sift(struct catalog_entry *entries, size_t count, struct catalog_t
     return kept;
 }
 
-static bool read_file(struct catalog *catalog, struct catalog_header *header,
-                      struct catalog_entry **entries, struct error *err)
+static struct listing *new_listing(size_t room)
+{
+    struct listing *listing = malloc(sizeof(*listing) + room * ENTRY_SIZE);
+    if (listing)
+        *listing = (struct listing){.items = listing->storage, .holders = 1, .room = room};
+    return listing;
+}
+
+static void skip_forwarded(struct listing *listing)
+{
+    while (listing->forwarded < listing->count &&
+           ((listing->items[listing->forwarded].flags & ENTRY_FORWARDED) ||
+            listing->items[listing->forwarded].name.kind == WAL_SKIPPED))
+        listing->forwarded++;
+}
+
+/* The caller holds the mutex. */
+static void publish(struct catalog *catalog, struct listing *listing)
+{
+    listing_release((const struct listing **)&catalog->listing);
+    catalog->listing = listing;
+}
+
+bool catalog_reload(struct catalog *catalog, struct error *err)
 {
     const char *path = catalog->path.text;
+    struct catalog_header header = {0};
     uint64_t size = 0;
     AUTO_CLOSE int fd = file_open(path, O_RDONLY, err);
     if (fd < 0 ? err->kind != ERROR_ABSENT : !file_size(fd, path, &size, err))
         return false;
     catalog->recorded = max_u64(size / ENTRY_SIZE, 1) - 1;
-    *entries = calloc(catalog->recorded + 1, ENTRY_SIZE);
-    if (!*entries)
+    AUTO_FREE struct listing *listing = new_listing(catalog->recorded);
+    if (!listing)
         return fail_memory(err);
-    return size < sizeof(*header) ||
-           (file_read(fd, path, 0, header, sizeof(*header), err) &&
-            file_read(fd, path, sizeof(*header), *entries, catalog->recorded * ENTRY_SIZE, err));
-}
-
-bool catalog_reload(struct catalog *catalog, struct error *err)
-{
-    struct catalog_header header = {0};
-    AUTO_FREE struct catalog_entry *entries = NULL;
-    if (!read_file(catalog, &header, &entries, err))
+    if (size >= sizeof(header) && (!file_read(fd, path, 0, &header, sizeof(header), err) ||
+                                   !file_read(fd, path, sizeof(header), listing->storage,
+                                              catalog->recorded * ENTRY_SIZE, err)))
         return false;
     bool sound =
         CHECKSUM_MATCHES(&header) && !memcmp(header.magic, CATALOG_MAGIC, sizeof(header.magic));
     if (sound && header.version != CATALOG_VERSION) {
-        fail(err, "\"%s\" has format version %u", catalog->path.text, header.version);
+        fail(err, "\"%s\" has format version %u", path, header.version);
         return with_hint(err, "A later pmwal wrote it. Use that version.");
     }
-    struct catalog_totals totals = {.damaged = !sound || header.damaged};
-    size_t count = sift(entries, catalog->recorded, &totals);
-
+    listing->totals.damaged = !sound || header.damaged;
+    listing->count = sift(listing->storage, catalog->recorded, &listing->totals);
+    skip_forwarded(listing);
     HOLD(&catalog->mutex);
-    totals.changes = catalog->totals.changes + 1;
-    free(catalog->entries);
-    catalog->entries = TAKE(entries);
-    catalog->count = count;
-    catalog->room = catalog->recorded + 1;
-    catalog->totals = totals;
-    return true;
-}
-
-/* Only the one thread that changes entries calls this, so it reads them without the mutex. */
-static bool rewrite(struct catalog *catalog, bool damaged, struct error *err)
-{
-    struct catalog_header header = new_header(damaged);
-    struct path draft = path_format("%s.new", catalog->path.text);
-    AUTO_CLOSE int fd = file_open(draft.text, O_WRONLY | O_CREAT | O_TRUNC, err);
-    catalog->unsure = true;
-    if (fd < 0 || !file_write(fd, draft.text, 0, &header, sizeof(header), err) ||
-        !file_write(fd, draft.text, sizeof(header), catalog->entries, catalog->count * ENTRY_SIZE,
-                    err) ||
-        !file_sync(fd, draft.text, err) || !file_rename(draft.text, catalog->path.text, err))
-        return false;
-    catalog->unsure = false;
-    catalog->recorded = catalog->count;
+    publish(catalog, TAKE(listing));
     return true;
 }
 
@@ -167,148 +160,129 @@ void catalog_close(struct catalog **catalog)
 {
     if (!*catalog)
         return;
+    publish(*catalog, NULL);
     pthread_mutex_destroy(&(*catalog)->mutex);
-    free((*catalog)->entries);
     free(TAKE(*catalog));
 }
 
-/* The index of the first entry that is not before the name. */
-static size_t search(const struct catalog *catalog, const struct wal_name *name, bool *found)
-{
-    size_t low = 0;
-    size_t high = catalog->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (wal_name_compare(&catalog->entries[middle].name, name) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    *found = low < catalog->count && wal_name_compare(&catalog->entries[low].name, name) == 0;
-    return low;
-}
-
-static bool make_room(struct catalog *catalog, size_t more, struct error *err)
+const struct listing *catalog_listing(struct catalog *catalog)
 {
     HOLD(&catalog->mutex);
-    if (catalog->count + more <= catalog->room)
+    catalog->listing->holders++;
+    return catalog->listing;
+}
+
+bool catalog_find(struct catalog *catalog, struct wal_name name, struct catalog_entry *entry)
+{
+    HOLD(&catalog->mutex);
+    const struct catalog_entry *found = listing_find(catalog->listing, name);
+    if (found)
+        *entry = *found;
+    return found;
+}
+
+/* Copies the listing if a reader holds it or it is full. The caller holds the mutex. */
+static bool make_changeable(struct catalog *catalog, size_t more, struct error *err)
+{
+    const struct listing *old = catalog->listing;
+    if (old->holders == 1 && old->count + more <= old->room)
         return true;
-    size_t room = catalog->count + catalog->count / 4 + more + 64;
-    struct catalog_entry *entries = realloc(catalog->entries, room * ENTRY_SIZE);
-    if (!entries)
+    struct listing *copy = new_listing(old->count + old->count / 4 + more + 64);
+    if (!copy)
         return fail_memory(err);
-    catalog->entries = entries;
-    catalog->room = room;
+    copy->count = old->count;
+    copy->forwarded = old->forwarded;
+    copy->totals = old->totals;
+    memcpy(copy->storage, old->items, old->count * ENTRY_SIZE);
+    publish(catalog, copy);
     return true;
 }
 
 /* A removal only marks its entry, so that a batch of them costs one pass. */
-static void apply(struct catalog *catalog, const struct catalog_entry *changes, size_t count)
+static bool apply(struct catalog *catalog, const struct catalog_entry *changes, size_t count,
+                  struct error *err)
 {
     HOLD(&catalog->mutex);
-    bool removals = false;
+    if (!make_changeable(catalog, count, err))
+        return false;
+    struct listing *listing = catalog->listing;
+    size_t kept = SIZE_MAX; /* the entries before the first removal */
     for (const struct catalog_entry *change = changes; change < changes + count; change++) {
-        bool found;
-        size_t index = search(catalog, &change->name, &found);
-        struct catalog_entry *entry = &catalog->entries[index];
-        if (!found)
-            memmove(entry + 1, entry, (catalog->count++ - index) * ENTRY_SIZE);
+        size_t index = (size_t)(listing_from(listing, change->name) - listing->items);
+        struct catalog_entry *entry = &listing->storage[index];
+        if (!listing_find(listing, change->name))
+            memmove(entry + 1, entry, (listing->count++ - index) * ENTRY_SIZE);
         else if (!(entry->flags & ENTRY_REMOVED))
-            tally(&catalog->totals, entry, UINT64_MAX);
+            tally(&listing->totals, entry, UINT64_MAX);
         *entry = *change;
+        listing->forwarded = min_u64(listing->forwarded, index);
         if (change->flags & ENTRY_REMOVED)
-            removals = true;
+            kept = min_u64(kept, index);
         else
-            tally(&catalog->totals, entry, 1);
+            tally(&listing->totals, entry, 1);
     }
-    catalog->totals.changes++;
-    if (!removals)
-        return;
-    size_t kept = 0;
-    for (size_t i = 0; i < catalog->count; i++) {
-        if (!(catalog->entries[i].flags & ENTRY_REMOVED))
-            catalog->entries[kept++] = catalog->entries[i];
+    for (size_t i = kept; i < listing->count; i++) {
+        if (!(listing->items[i].flags & ENTRY_REMOVED))
+            listing->storage[kept++] = listing->items[i];
     }
-    catalog->count = kept;
+    listing->count = min_u64(listing->count, kept);
+    skip_forwarded(listing);
+    return true;
+}
+
+static bool rewrite(struct catalog *catalog, bool damaged, struct error *err)
+{
+    const struct listing *listing = catalog->listing;
+    struct catalog_header header = new_header(damaged);
+    struct iovec parts[] = {{&header, sizeof(header)},
+                            {(void *)listing->items, listing->count * ENTRY_SIZE}};
+    catalog->unsure = !file_replace(catalog->path.text, FILE_MODE, parts, COUNT_OF(parts), err);
+    catalog->recorded = listing->count;
+    return !catalog->unsure;
 }
 
 bool catalog_settle(struct catalog *catalog, struct error *err)
 {
-    return !catalog->unsure || rewrite(catalog, catalog->totals.damaged, err);
+    return !catalog->unsure || rewrite(catalog, catalog->listing->totals.damaged, err);
 }
 
 bool catalog_put(struct catalog *catalog, const struct catalog_entry *entries, size_t count,
                  struct error *err)
 {
     const char *path = catalog->path.text;
-    AUTO_FREE struct catalog_entry *intact = calloc(count + 1, ENTRY_SIZE);
-    if (!intact)
+    AUTO_FREE struct catalog_entry *changes = calloc(count + 1, ENTRY_SIZE);
+    if (!changes)
         return fail_memory(err);
     for (size_t i = 0; i < count; i++) {
-        intact[i] = entries[i];
-        SET_CHECKSUM(&intact[i]);
+        changes[i] = entries[i];
+        SET_CHECKSUM(&changes[i]);
     }
-    if (catalog->recorded > 3 * catalog->count + 1024)
+    if (catalog->recorded > 3 * catalog->listing->count + 1024)
         catalog->unsure = true;
-    if (!make_room(catalog, count, err) || !catalog_settle(catalog, err))
+    if (!catalog_settle(catalog, err))
         return false;
 
+    /* A pair goes into one sector. The slot that it skips reads as zeros. */
+    uint64_t slot = 1 + catalog->recorded;
+    slot += count == 2 && (slot + 1) % ENTRIES_A_SECTOR == 0;
     AUTO_CLOSE int fd = file_open(path, O_WRONLY, err);
-    if (fd < 0 ||
-        !file_write(fd, path, (1 + catalog->recorded) * ENTRY_SIZE, intact, count * ENTRY_SIZE,
-                    err) ||
-        !file_sync(fd, path, err)) {
+    if (fd < 0 || !file_write(fd, path, slot * ENTRY_SIZE, changes, count * ENTRY_SIZE, err) ||
+        !file_sync(fd, path, err) || !apply(catalog, changes, count, err)) {
         catalog->unsure = true;
         err->kind = ERROR_OTHER;
         return false;
     }
-    catalog->recorded += count;
-    apply(catalog, intact, count);
+    catalog->recorded = slot - 1 + count;
     return true;
 }
 
-bool catalog_heal(struct catalog *catalog, struct error *err)
+bool catalog_repair(struct catalog *catalog, struct error *err)
 {
     if (!rewrite(catalog, false, err))
         return false;
     HOLD(&catalog->mutex);
-    catalog->totals.damaged = false;
+    if (!make_changeable(catalog, 0, err))
+        return false;
+    catalog->listing->totals.damaged = false;
     return true;
-}
-
-static bool take(const struct catalog *catalog, size_t index, struct catalog_entry *entry)
-{
-    if (index < catalog->count)
-        *entry = catalog->entries[index];
-    return index < catalog->count;
-}
-
-bool catalog_find(struct catalog *catalog, struct wal_name name, struct catalog_entry *entry)
-{
-    bool found;
-    HOLD(&catalog->mutex);
-    size_t index = search(catalog, &name, &found);
-    return found && take(catalog, index, entry);
-}
-
-bool catalog_after(struct catalog *catalog, struct wal_name name, struct catalog_entry *entry)
-{
-    bool found;
-    HOLD(&catalog->mutex);
-    size_t index = search(catalog, &name, &found);
-    return take(catalog, index + found, entry);
-}
-
-bool catalog_before(struct catalog *catalog, struct wal_name name, struct catalog_entry *entry)
-{
-    bool found;
-    HOLD(&catalog->mutex);
-    size_t index = search(catalog, &name, &found);
-    return index > 0 && take(catalog, index - 1, entry);
-}
-
-struct catalog_totals catalog_totals(struct catalog *catalog)
-{
-    HOLD(&catalog->mutex);
-    return catalog->totals;
 }

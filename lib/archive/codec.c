@@ -78,7 +78,7 @@ bool compression_parse(const char *text, struct compression *compression, struct
     return with_hint(err, "Use none, zstd, lz4 or gzip, with an optional level as in \"zstd:3\".");
 }
 
-struct encoder {
+struct compressor {
     const struct codec_method *method; /* NULL for a plain file */
     void *state;
     int fd;
@@ -88,77 +88,79 @@ struct encoder {
     char buffer[];
 };
 
-bool encoder_open(struct compression compression, int fd, const char *path,
-                  struct encoder **encoder, struct error *err)
+bool compressor_open(struct compression compression, int fd, const char *path,
+                     struct compressor **compressor, struct error *err)
 {
     const struct codec_method *method = formats[compression.codec].method;
-    AUTO_FREE struct encoder *opened = malloc(sizeof(*opened) + (method ? ENCODE_ROOM : 0));
+    AUTO_FREE struct compressor *opened = malloc(sizeof(*opened) + (method ? ENCODE_ROOM : 0));
     if (!opened)
         return fail_memory(err);
-    *opened = (struct encoder){.method = method, .fd = fd, .path = path};
+    *opened = (struct compressor){.method = method, .fd = fd, .path = path};
     if (method) {
         opened->state = method->encode.open(compression);
         if (!opened->state)
             return fail_memory(err);
     }
-    *encoder = TAKE(opened);
+    *compressor = TAKE(opened);
     return true;
 }
 
-static bool emit(struct encoder *encoder, const void *data, size_t size, struct error *err)
+static bool emit(struct compressor *compressor, const void *data, size_t size, struct error *err)
 {
-    if (!file_write(encoder->fd, encoder->path, encoder->size, data, size, err))
+    if (!file_write(compressor->fd, compressor->path, compressor->size, data, size, err))
         return false;
-    uint64_t from = align_down(encoder->size, WRITE_BEHIND);
-    encoder->size += size;
-    uint64_t to = align_down(encoder->size, WRITE_BEHIND);
+    uint64_t from = align_down(compressor->size, WRITE_BEHIND);
+    compressor->size += size;
+    uint64_t to = align_down(compressor->size, WRITE_BEHIND);
     if (to > from)
-        sync_file_range(encoder->fd, (off_t)from, (off_t)(to - from), SYNC_FILE_RANGE_WRITE);
+        sync_file_range(compressor->fd, (off_t)from, (off_t)(to - from), SYNC_FILE_RANGE_WRITE);
     return true;
 }
 
-static bool encode(struct encoder *encoder, struct codec_step step, struct error *err)
+static bool encode(struct compressor *compressor, struct codec_step step, struct error *err)
 {
     while (step.last ? !step.ended : step.in_left > 0) {
-        step.out = encoder->buffer;
+        step.out = compressor->buffer;
         step.out_left = ENCODE_ROOM;
-        const char *fault = encoder->method->encode.step(encoder->state, &step);
+        const char *fault = compressor->method->encode.step(compressor->state, &step);
         if (fault)
-            return fail(err, "could not compress \"%s\": %s", encoder->path, fault);
+            return fail(err, "could not compress \"%s\": %s", compressor->path, fault);
         size_t size = ENCODE_ROOM - step.out_left;
-        if (!emit(encoder, encoder->buffer, size, err))
+        if (!emit(compressor, compressor->buffer, size, err))
             return false;
-        encoder->digest = digest_add(encoder->digest, encoder->buffer, size);
+        compressor->digest = digest_add(compressor->digest, compressor->buffer, size);
     }
     return true;
 }
 
-bool encoder_write(struct encoder *encoder, const void *data, size_t size, struct error *err)
+bool compressor_write(struct compressor *compressor, const void *data, size_t size,
+                      struct error *err)
 {
     assert(size <= CHUNK_SIZE);
-    if (!encoder->method)
-        return emit(encoder, data, size, err);
-    return encode(encoder, (struct codec_step){.in = data, .in_left = size}, err);
+    if (!compressor->method)
+        return emit(compressor, data, size, err);
+    return encode(compressor, (struct codec_step){.in = data, .in_left = size}, err);
 }
 
-bool encoder_finish(struct encoder *encoder, uint64_t *size, uint64_t *digest, struct error *err)
+bool compressor_finish(struct compressor *compressor, uint64_t *size, uint64_t *digest,
+                       struct error *err)
 {
-    if (encoder->method && !encode(encoder, (struct codec_step){.in = "", .last = true}, err))
+    if (compressor->method && !encode(compressor, (struct codec_step){.in = "", .last = true}, err))
         return false;
-    *size = encoder->size;
-    if (encoder->method)
-        *digest = encoder->digest;
+    *size = compressor->size;
+    if (compressor->method)
+        *digest = compressor->digest;
     return true;
 }
 
-void encoder_free(struct encoder **encoder)
+void compressor_free(struct compressor **compressor)
 {
-    if (*encoder && (*encoder)->method)
-        (*encoder)->method->encode.close((*encoder)->state);
-    free(TAKE(*encoder));
+    if (*compressor && (*compressor)->method)
+        (*compressor)->method->encode.close((*compressor)->state);
+    free(TAKE(*compressor));
 }
 
-struct decoder {
+struct decompressor {
     const struct codec_method *method; /* NULL for a plain file */
     void *state;
     int fd;
@@ -169,14 +171,14 @@ struct decoder {
     char buffer[];
 };
 
-bool decoder_open(enum codec codec, int fd, const char *path, struct decoder **decoder,
-                  struct error *err)
+bool decompressor_open(enum codec codec, int fd, const char *path,
+                       struct decompressor **decompressor, struct error *err)
 {
     const struct codec_method *method = formats[codec].method;
-    AUTO_FREE struct decoder *opened = malloc(sizeof(*opened) + (method ? CHUNK_SIZE : 0));
+    AUTO_FREE struct decompressor *opened = malloc(sizeof(*opened) + (method ? CHUNK_SIZE : 0));
     if (!opened)
         return fail_memory(err);
-    *opened = (struct decoder){.method = method, .fd = fd, .path = path, .step.in = ""};
+    *opened = (struct decompressor){.method = method, .fd = fd, .path = path, .step.in = ""};
     if (!file_size(fd, path, &opened->size, err))
         return false;
     if (method) {
@@ -184,34 +186,35 @@ bool decoder_open(enum codec codec, int fd, const char *path, struct decoder **d
         if (!opened->state)
             return fail_memory(err);
     }
-    *decoder = TAKE(opened);
+    *decompressor = TAKE(opened);
     return true;
 }
 
-static bool read_stored(struct decoder *decoder, void *data, size_t size, size_t *got,
+static bool read_stored(struct decompressor *decompressor, void *data, size_t size, size_t *got,
                         struct error *err)
 {
-    size_t n = min_u64(size, decoder->size - decoder->offset);
-    if (!file_read(decoder->fd, decoder->path, decoder->offset, data, n, err))
+    size_t n = min_u64(size, decompressor->size - decompressor->offset);
+    if (!file_read(decompressor->fd, decompressor->path, decompressor->offset, data, n, err))
         return false;
-    decoder->offset += n;
+    decompressor->offset += n;
     *got = n;
     return true;
 }
 
-bool decoder_read(struct decoder *decoder, void *data, size_t size, size_t *got, struct error *err)
+bool decompressor_read(struct decompressor *decompressor, void *data, size_t size, size_t *got,
+                       struct error *err)
 {
     *got = 0;
-    if (!decoder->method)
-        return read_stored(decoder, data, size, got, err);
+    if (!decompressor->method)
+        return read_stored(decompressor, data, size, got, err);
 
-    struct codec_step *step = &decoder->step;
+    struct codec_step *step = &decompressor->step;
     step->out = data;
     step->out_left = size;
     while (*got < size) {
         if (step->in_left == 0) {
-            step->in = decoder->buffer;
-            if (!read_stored(decoder, decoder->buffer, CHUNK_SIZE, &step->in_left, err))
+            step->in = decompressor->buffer;
+            if (!read_stored(decompressor, decompressor->buffer, CHUNK_SIZE, &step->in_left, err))
                 return false;
         }
         bool exhausted = step->in_left == 0;
@@ -220,20 +223,20 @@ bool decoder_read(struct decoder *decoder, void *data, size_t size, size_t *got,
 
         /* Even without input, the library may still hold output. */
         size_t before = *got;
-        const char *fault = decoder->method->decode.step(decoder->state, step);
+        const char *fault = decompressor->method->decode.step(decompressor->state, step);
         *got = size - step->out_left;
         if (fault)
-            return fail_as(err, ERROR_DAMAGE, "could not decompress \"%s\": %s", decoder->path,
+            return fail_as(err, ERROR_DAMAGE, "could not decompress \"%s\": %s", decompressor->path,
                            fault);
         if (exhausted && *got == before && !step->ended)
-            return fail_as(err, ERROR_DAMAGE, "\"%s\" is truncated", decoder->path);
+            return fail_as(err, ERROR_DAMAGE, "\"%s\" is truncated", decompressor->path);
     }
     return true;
 }
 
-void decoder_free(struct decoder **decoder)
+void decompressor_free(struct decompressor **decompressor)
 {
-    if (*decoder && (*decoder)->method)
-        (*decoder)->method->decode.close((*decoder)->state);
-    free(TAKE(*decoder));
+    if (*decompressor && (*decompressor)->method)
+        (*decompressor)->method->decode.close((*decompressor)->state);
+    free(TAKE(*decompressor));
 }

@@ -24,23 +24,26 @@ const char *codec_name(enum codec codec);
 const char *codec_suffix(enum codec codec);
 
 /* Writes a file from its start. The descriptor and the path must outlive it. */
-struct encoder;
-#define AUTO_ENCODER CLEANUP(encoder_free)
-bool encoder_open(struct compression compression, int fd, const char *path,
-                  struct encoder **encoder, struct error *err);
+struct compressor;
+#define AUTO_COMPRESSOR CLEANUP(compressor_free)
+bool compressor_open(struct compression compression, int fd, const char *path,
+                     struct compressor **compressor, struct error *err);
 /* Takes at most CHUNK_SIZE bytes. */
-bool encoder_write(struct encoder *encoder, const void *data, size_t size, struct error *err);
+bool compressor_write(struct compressor *compressor, const void *data, size_t size,
+                      struct error *err);
 /* Gives the size of what the file now holds. The digest comes in as that of the content, and
  * leaves as that of the file. Does not sync. */
-bool encoder_finish(struct encoder *encoder, uint64_t *size, uint64_t *digest, struct error *err);
-void encoder_free(struct encoder **encoder);
+bool compressor_finish(struct compressor *compressor, uint64_t *size, uint64_t *digest,
+                       struct error *err);
+void compressor_free(struct compressor **compressor);
 
 /* Reads a file from its start. The descriptor and the path must outlive it. */
-struct decoder;
-#define AUTO_DECODER CLEANUP(decoder_free)
-bool decoder_open(enum codec codec, int fd, const char *path, struct decoder **decoder,
-                  struct error *err);
+struct decompressor;
+#define AUTO_DECOMPRESSOR CLEANUP(decompressor_free)
+bool decompressor_open(enum codec codec, int fd, const char *path,
+                       struct decompressor **decompressor, struct error *err);
 /* Gives fewer bytes than asked only at the end. A malformed or cut-off file is ERROR_DAMAGE, and
  * got then counts the bytes that came before the fault. */
-bool decoder_read(struct decoder *decoder, void *data, size_t size, size_t *got, struct error *err);
-void decoder_free(struct decoder **decoder);
+bool decompressor_read(struct decompressor *decompressor, void *data, size_t size, size_t *got,
+                       struct error *err);
+void decompressor_free(struct decompressor **decompressor);

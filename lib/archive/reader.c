@@ -9,7 +9,9 @@
 struct archive_reader {
     struct path path;
     int fd;
-    struct decoder *decoder;
+    struct decompressor *decompressor;
+    uint64_t offset;
+    uint64_t zero_from; /* of a file that has grown; see has_grown */
 };
 
 static bool damaged(const char *path, const char *how, struct error *err)
@@ -25,6 +27,7 @@ static bool open_reader(const struct archive_file *file, struct archive_reader *
     if (!reader)
         return fail_memory(err);
     reader->path = file->path;
+    reader->zero_from = UINT64_MAX;
     const char *path = reader->path.text;
     reader->fd = file_open(path, O_RDONLY | O_NONBLOCK, err);
     if (reader->fd < 0 || !file_size(reader->fd, path, size, err))
@@ -32,40 +35,38 @@ static bool open_reader(const struct archive_file *file, struct archive_reader *
     if (*size > UINT32_MAX)
         return damaged(path, "far too large", err);
     if (!file_digest(reader->fd, path, *size, digest, err) ||
-        !decoder_open(file->entry.codec, reader->fd, path, &reader->decoder, err))
+        !decompressor_open(file->entry.codec, reader->fd, path, &reader->decompressor, err))
         return false;
-    *opened = TAKE(reader);
-    return true;
-}
-
-bool archive_reader_open(const struct archive_file *file, struct archive_reader **opened,
-                         struct error *err)
-{
-    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
-    uint64_t size;
-    uint64_t digest;
-    if (!open_reader(file, &reader, &size, &digest, err))
-        return err->kind == ERROR_ABSENT && damaged(file->path.text, "missing", err);
-    if (size != file->entry.stored_size)
-        return damaged(file->path.text, "damaged: its size has changed", err);
-    if (digest != file->entry.stored_digest)
-        return damaged(file->path.text, "damaged: its checksum is wrong", err);
     *opened = TAKE(reader);
     return true;
 }
 
 bool archive_reader_read(struct archive_reader *reader, void *data, size_t size, struct error *err)
 {
+    size_t held = min_u64(size, reader->zero_from - min_u64(reader->zero_from, reader->offset));
     size_t got;
-    return decoder_read(reader->decoder, data, size, &got, err) &&
-           (got == size || damaged(reader->path.text, "truncated", err));
+    if (!decompressor_read(reader->decompressor, data, held, &got, err))
+        return false;
+    memset((char *)data + held, 0, size - held);
+    reader->offset += size;
+    return got == held || damaged(reader->path.text, "truncated", err);
+}
+
+static bool read_as_source(void *reader, void *data, size_t size, struct error *err)
+{
+    return archive_reader_read(reader, data, size, err);
+}
+
+struct byte_source archive_reader_source(struct archive_reader *reader, uint64_t size)
+{
+    return (struct byte_source){read_as_source, reader, size};
 }
 
 void archive_reader_close(struct archive_reader **reader)
 {
     if (!*reader)
         return;
-    decoder_free(&(*reader)->decoder);
+    decompressor_free(&(*reader)->decompressor);
     cleanup_close(&(*reader)->fd);
     free(TAKE(*reader));
 }
@@ -78,7 +79,7 @@ static bool examine_text(struct archive_reader *reader, struct catalog_entry *en
     AUTO_FREE char *text = malloc(WAL_TEXT_FILE_MAX + 1);
     if (!text)
         return fail_memory(err);
-    if (!decoder_read(reader->decoder, text, WAL_TEXT_FILE_MAX + 1, &size, err))
+    if (!decompressor_read(reader->decompressor, text, WAL_TEXT_FILE_MAX + 1, &size, err))
         return false;
     if (size > WAL_TEXT_FILE_MAX)
         return damaged(reader->path.text, "too large for its kind", err);
@@ -105,7 +106,7 @@ static bool examine_wal(struct archive_reader *reader, const struct cluster_iden
     wal_scan_begin(&scan, cluster, entry->name.timeline,
                    decoder_at_segment(wal_name_start(cluster, entry->name)));
     for (size_t got = CHUNK_SIZE; got == CHUNK_SIZE;) {
-        if (!decoder_read(reader->decoder, chunk, CHUNK_SIZE, &got, err))
+        if (!decompressor_read(reader->decompressor, chunk, CHUNK_SIZE, &got, err))
             return false;
         if (scan.size + got > cluster->segment_size)
             return damaged(path, "longer than a segment", err);
@@ -135,4 +136,65 @@ bool archive_examine(const struct cluster_identity *cluster, struct archive_file
     entry->time = fstat(reader->fd, &status) == 0 ? status.st_mtime : time(NULL);
     return wal_name_holds_wal(entry->name) ? examine_wal(reader, cluster, entry, err)
                                            : examine_text(reader, entry, err);
+}
+
+static bool start_over(struct archive_reader *reader, enum codec codec, struct error *err)
+{
+    decompressor_free(&reader->decompressor);
+    reader->offset = 0;
+    return decompressor_open(codec, reader->fd, reader->path.text, &reader->decompressor, err);
+}
+
+/* A longer partial file takes its predecessor's path before the catalog is written. Until then it
+ * stands in for that one, if it is valid WAL and begins with the same bytes. */
+static bool has_grown(struct archive_reader *reader, const struct catalog_entry *listed)
+{
+    struct byte_source content = archive_reader_source(reader, listed->length);
+    struct catalog_entry found = *listed;
+    uint8_t header[WAL_LONG_HEADER_SIZE];
+    struct cluster_identity cluster;
+    struct error ignored;
+    uint64_t digest;
+    return listed->name.kind == WAL_PARTIAL &&
+           archive_reader_read(reader, header, sizeof(header), &ignored) &&
+           wal_read_identity(header, &cluster, &ignored) &&
+           start_over(reader, listed->codec, &ignored) &&
+           examine_wal(reader, &cluster, &found, &ignored) && found.length > listed->length &&
+           start_over(reader, listed->codec, &ignored) &&
+           source_digest(&content, &digest, &ignored) && digest == listed->content_digest &&
+           start_over(reader, listed->codec, &ignored);
+}
+
+bool archive_reader_open(const struct archive_file *file, struct archive_reader **opened,
+                         struct error *err)
+{
+    const struct catalog_entry *entry = &file->entry;
+    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
+    uint64_t size;
+    uint64_t digest;
+    if (!open_reader(file, &reader, &size, &digest, err))
+        return err->kind == ERROR_ABSENT && damaged(file->path.text, "missing", err);
+    if (size != entry->stored_size || digest != entry->stored_digest) {
+        if (!has_grown(reader, entry))
+            return damaged(file->path.text,
+                           size == entry->stored_size ? "damaged: its checksum is wrong"
+                                                      : "damaged: its size has changed",
+                           err);
+        reader->zero_from = entry->length;
+    }
+    *opened = TAKE(reader);
+    return true;
+}
+
+bool archive_prefix_digest(const struct archive_file *file, uint64_t length, uint64_t *digest,
+                           struct error *err)
+{
+    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
+    *digest = file->entry.content_digest;
+    if (length == file->entry.length)
+        return true;
+    if (!archive_reader_open(file, &reader, err))
+        return false;
+    struct byte_source prefix = archive_reader_source(reader, length);
+    return source_digest(&prefix, digest, err);
 }

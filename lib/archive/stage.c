@@ -1,13 +1,13 @@
 /* Writes a file under a temporary name, checking and compressing it on the way. */
 #include <fcntl.h>
 
-#include "archive/archive.h"
+#include "archive/internal.h"
 #include "util/digest.h"
 
 struct archive_writer {
     struct archive_file staged;
     int fd;
-    struct encoder *encoder;
+    struct compressor *compressor;
     struct wal_scan *scan;
     uint64_t size;
     char *chunk;
@@ -18,7 +18,7 @@ void archive_writer_close(struct archive_writer **writer)
 {
     if (!*writer)
         return;
-    encoder_free(&(*writer)->encoder);
+    compressor_free(&(*writer)->compressor);
     cleanup_close(&(*writer)->fd);
     archive_discard(&(*writer)->staged);
     free((*writer)->chunk);
@@ -34,7 +34,8 @@ bool archive_writer_open(struct archive *archive, struct wal_name name,
         return fail_memory(err);
     *writer = (struct archive_writer){
         .staged = {.entry = {.name = name, .codec = compression.codec, .time = time(NULL)},
-                   .path = archive_temporary(archive),
+                   .path = path_format("%s/pmwal/tmp/%" PRIu64, archive->directory.text,
+                                       ++archive->temporaries),
                    .temporary = true},
         .fd = -1,
         .scan = scan,
@@ -43,7 +44,7 @@ bool archive_writer_open(struct archive *archive, struct wal_name name,
         return fail_memory(err);
     const char *path = writer->staged.path.text;
     writer->fd = file_open(path, O_WRONLY | O_CREAT | O_TRUNC, err);
-    if (writer->fd < 0 || !encoder_open(compression, writer->fd, path, &writer->encoder, err))
+    if (writer->fd < 0 || !compressor_open(compression, writer->fd, path, &writer->compressor, err))
         return false;
     *opened = TAKE(writer);
     return true;
@@ -52,7 +53,7 @@ bool archive_writer_open(struct archive *archive, struct wal_name name,
 static bool write_chunk(struct archive_writer *writer, struct error *err)
 {
     struct catalog_entry *entry = &writer->staged.entry;
-    if (!encoder_write(writer->encoder, writer->chunk, writer->buffered, err))
+    if (!compressor_write(writer->compressor, writer->chunk, writer->buffered, err))
         return false;
     if (writer->scan)
         wal_scan_add(writer->scan, writer->chunk, writer->buffered);
@@ -90,7 +91,7 @@ bool archive_writer_finish(struct archive_writer *writer, struct archive_file *s
     entry->stored_digest = scan ? scan->digest : entry->content_digest;
     if (scan)
         entry->content_digest = wal_scan_digest(scan);
-    if (!encoder_finish(writer->encoder, &stored_size, &entry->stored_digest, err))
+    if (!compressor_finish(writer->compressor, &stored_size, &entry->stored_digest, err))
         return false;
     entry->stored_size = (uint32_t)stored_size;
     *staged = writer->staged;

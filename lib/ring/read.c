@@ -74,6 +74,22 @@ bool ring_read(struct ring *ring, const struct ring_view *view, lsn_t lsn, void 
     return is_still_there(ring, view, lsn, err);
 }
 
+/* A segment that holds only the last bytes of a switch record is not valid by itself. */
+bool ring_decoder_for(struct ring *ring, const struct ring_view *view, lsn_t start,
+                      struct decoder_state *decoder, struct error *err)
+{
+    uint8_t first[WAL_LONG_HEADER_SIZE + WAL_RECORD_HEADER_SIZE];
+    size_t size = min_u64(sizeof(first), view->stored - start);
+    *decoder = view->base;
+    if (start == view->base.position)
+        return true;
+    if (!ring_read(ring, view, start, first, size, err))
+        return false;
+    if (!wal_opens_like_switch(first, size))
+        *decoder = decoder_at_segment(start);
+    return true;
+}
+
 bool ring_check(struct ring *ring, const struct ring_view *view, struct decoder_state *decoder,
                 lsn_t until, struct error *err)
 {

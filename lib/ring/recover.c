@@ -8,7 +8,7 @@
 /* Poison is reported for no less than this. */
 #define PAGE (4 * KIB)
 /* A source of WAL is a copy, or the two laid over each other. A cleared block holds zeros, so that
- * mends a record which has lost one block in this copy and another in that. */
+ * repairs a record which has lost one block in this copy and another in that. */
 #define OVERLAY RING_COPIES_MAX
 
 enum stop {
@@ -17,10 +17,10 @@ enum stop {
     STOP_IO_ERROR,
 };
 
-struct surveyor {
+struct scanner {
     struct ring *ring;
     struct ring_state state;
-    struct ring_scan *survey;
+    struct ring_scan *scan;
     uint8_t *good; /* these two have room for a chunk and a block */
     uint8_t *other;
     enum stop stop[OVERLAY + 1]; /* of the last scan of each source */
@@ -28,8 +28,7 @@ struct surveyor {
 };
 
 /* Fills s->good. */
-static bool read_source(struct surveyor *s, size_t source, lsn_t lsn, size_t size,
-                        struct error *err)
+static bool read_source(struct scanner *s, size_t source, lsn_t lsn, size_t size, struct error *err)
 {
     struct medium *const *copy = s->ring->copy;
     uint64_t offset = ring_offset(s->ring, lsn);
@@ -44,7 +43,7 @@ static bool read_source(struct surveyor *s, size_t source, lsn_t lsn, size_t siz
 }
 
 /* A page of a switch's padding that is given up held nothing, so the WAL after it still counts. */
-static bool replace_padding(struct surveyor *s, size_t source, const struct decoder_state *decoder,
+static bool replace_padding(struct scanner *s, size_t source, const struct decoder_state *decoder,
                             size_t size, struct error *err)
 {
     if (source == OVERLAY || !s->ring->writable || !s->ring->copy[source]->salvaging ||
@@ -54,8 +53,8 @@ static bool replace_padding(struct surveyor *s, size_t source, const struct deco
     return ring_write(s->ring, decoder->position, s->good, size, err) && ring_barrier(s->ring, err);
 }
 
-/* Follows valid WAL in one source. Why it ends goes to survey->cause. */
-static struct last_record scan_source(struct surveyor *s, size_t source, struct decoder_state from)
+/* Follows valid WAL in one source. Why it ends goes to scan->cause. */
+static struct last_record scan_source(struct scanner *s, size_t source, struct decoder_state from)
 {
     struct wal_checker checker =
         wal_checker_at(&s->ring->identity.owner.cluster, s->state.timeline, from);
@@ -67,29 +66,29 @@ static struct last_record scan_source(struct surveyor *s, size_t source, struct 
     if (source == OVERLAY)
         bound = min_u64(bound, s->state.last.end);
 
-    fail_as(&s->survey->cause, ERROR_DAMAGE, "a record has no end");
+    fail_as(&s->scan->cause, ERROR_DAMAGE, "a record has no end");
     s->stop[source] = STOP_INVALID;
     while (checker.decoder.position < bound) {
         lsn_t lsn = checker.decoder.position;
         size_t size = min_u64(step - lsn % step, bound - lsn);
         if (read_source(s, source, lsn, size, &err) ||
             (step == PAGE && replace_padding(s, source, &checker.decoder, size, &err))) {
-            if (!wal_check(&checker, s->good, size, &s->survey->cause))
+            if (!wal_check(&checker, s->good, size, &s->scan->cause))
                 break;
         } else if (step > PAGE) {
             step = PAGE;
         } else {
             s->stop[source] = err.kind == ERROR_DAMAGE ? STOP_LOST : STOP_IO_ERROR;
-            *(err.kind == ERROR_DAMAGE ? &s->survey->cause : &s->read_error) = err;
+            *(err.kind == ERROR_DAMAGE ? &s->scan->cause : &s->read_error) = err;
             if (s->stop[source] == STOP_LOST && s->ring->copy[0]->salvaging)
-                s->survey->erase_to = max_u64(s->survey->erase_to, lsn + size);
+                s->scan->erase_to = max_u64(s->scan->erase_to, lsn + size);
             break;
         }
     }
     return checker.decoder.last;
 }
 
-static size_t copies_stopped_by(const struct surveyor *s, enum stop stop)
+static size_t copies_stopped_by(const struct scanner *s, enum stop stop)
 {
     size_t count = 0;
     for (size_t copy = 0; copy < s->ring->copies; copy++)
@@ -99,20 +98,20 @@ static size_t copies_stopped_by(const struct surveyor *s, enum stop stop)
 
 /* An I/O error is no end of WAL, and no proof of damage: the next try may get past it. Only another
  * copy that is sound to its own end makes up for it. */
-static bool end_is_known(const struct surveyor *s, struct error *err)
+static bool end_is_known(const struct scanner *s, struct error *err)
 {
     size_t unread = copies_stopped_by(s, STOP_IO_ERROR);
-    if (unread == 0 || (unread < s->ring->copies && s->survey->last.end >= s->state.last.end))
+    if (unread == 0 || (unread < s->ring->copies && s->scan->last.end >= s->state.last.end))
         return true;
     *err = s->read_error;
     return with_context(err, "the ring's WAL cannot be followed past " LSN_FORMAT,
-                        LSN_ARGS(s->survey->last.end));
+                        LSN_ARGS(s->scan->last.end));
 }
 
 /* Writes s->good to a copy. What follows in the last block may be this copy's alone, and stays.
- * But a disk mends a bad sector only when all of it is written. So the rest may be the other copy's
- * if that has all the recorded WAL, and two tries have failed to read it, as in a scan. */
-static bool patch(struct surveyor *s, size_t copy, uint64_t offset, size_t size,
+ * But a disk repairs a bad sector only when all of it is written. So the rest may be the other
+ * copy's if that has all the recorded WAL, and two tries have failed to read it, as in a scan. */
+static bool patch(struct scanner *s, size_t copy, uint64_t offset, size_t size,
                   bool may_replace_rest, struct error *err)
 {
     struct medium *medium = s->ring->copy[copy];
@@ -134,8 +133,8 @@ static bool patch(struct surveyor *s, size_t copy, uint64_t offset, size_t size,
     return medium->ops->write(medium, offset, s->good, size + rest, err);
 }
 
-/* A repair that is cut short may be only in a cache, where the next survey would find no fault. */
-static bool note_repair(struct surveyor *s, struct error *err)
+/* A repair that is cut short may be only in a cache, where the next scan would find no fault. */
+static bool note_repair(struct scanner *s, struct error *err)
 {
     struct ring_state state = s->state;
     state.repairing = true;
@@ -143,7 +142,7 @@ static bool note_repair(struct surveyor *s, struct error *err)
 }
 
 /* Makes a range that is valid in one source durable in all copies. */
-static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, struct error *err)
+static bool settle(struct scanner *s, size_t source, lsn_t from, lsn_t to, struct error *err)
 {
     struct ring *ring = s->ring;
     if (ring->copies == 1)
@@ -164,14 +163,14 @@ static bool settle(struct surveyor *s, size_t source, lsn_t from, lsn_t to, stru
             if ((differs || recorded < size || s->state.repairing) &&
                 !patch(s, i, offset, size, i != source && to >= s->state.last.end, err))
                 return false;
-            s->survey->repaired += differs ? recorded : 0;
+            s->scan->repaired += differs ? recorded : 0;
         }
     }
     return ring_barrier(ring, err);
 }
 
 /* Takes turns between the sources, so that each may bridge the others' damage. */
-static bool survey_and_repair(struct surveyor *s, struct error *err)
+static bool scan_and_repair(struct scanner *s, struct error *err)
 {
     struct ring *ring = s->ring;
     struct decoder_state decoder = s->state.base;
@@ -185,14 +184,14 @@ static bool survey_and_repair(struct surveyor *s, struct error *err)
             if (!settle(s, source, decoder.position, last.end, err))
                 return false;
             decoder = decoder_after_record(&ring->identity.owner.cluster, last);
-            s->survey->last = last;
+            s->scan->last = last;
             stuck = 1;
         }
     }
     return end_is_known(s, err);
 }
 
-static bool survey_read_only(struct surveyor *s, struct error *err)
+static bool scan_read_only(struct scanner *s, struct error *err)
 {
     struct ring *ring = s->ring;
     for (size_t copy = 0; copy < ring->copies; copy++) {
@@ -204,8 +203,8 @@ static bool survey_read_only(struct surveyor *s, struct error *err)
         if (!medium->mapped && !file_sync(medium->fd, medium->path.text, err) && errno != EROFS &&
             errno != EINVAL)
             return false;
-        if (last.end > s->survey->last.end) {
-            s->survey->last = last;
+        if (last.end > s->scan->last.end) {
+            s->scan->last = last;
             ring->best_copy = copy;
         }
     }
@@ -219,63 +218,63 @@ static bool survey_read_only(struct surveyor *s, struct error *err)
     return end_is_known(s, err);
 }
 
-static void judge(const struct surveyor *s)
+static void find_damage(const struct scanner *s)
 {
     const struct ring *ring = s->ring;
-    struct ring_scan *survey = s->survey;
-    bool below = survey->last.end < s->state.last.end;
+    struct ring_scan *scan = s->scan;
+    bool below = scan->last.end < s->state.last.end;
     /* A disk records its end late, so acknowledged WAL may follow a sector beyond that. */
-    survey->damaged =
+    scan->damaged =
         below || (!ring->mapped && ring->copy[0]->salvaging && copies_stopped_by(s, STOP_LOST) > 0);
-    survey->cause.kind = ERROR_DAMAGE;
+    scan->cause.kind = ERROR_DAMAGE;
     error_add_context(
-        &survey->cause, "ring \"%s\" is damaged after " LSN_FORMAT ", %s end " LSN_FORMAT,
-        ring->copy[0]->path.text, LSN_ARGS(survey->last.end),
+        &scan->cause, "ring \"%s\" is damaged after " LSN_FORMAT ", %s end " LSN_FORMAT,
+        ring->copy[0]->path.text, LSN_ARGS(scan->last.end),
         below ? "below its durable" : "at or beyond its recorded", LSN_ARGS(s->state.last.end));
 }
 
-static struct ring_state surveyed_state(struct ring *ring, const struct ring_scan *survey)
+static struct ring_state scanned_state(struct ring *ring, const struct ring_scan *scan)
 {
     struct ring_state state = ring_current_state(ring);
-    if (survey->damaged)
+    if (scan->damaged)
         state.lost_end = max_u64(state.lost_end, state.last.end);
-    state.last = survey->last;
-    lsn_t reach = max_u64(state.last.end, survey->erase_to);
+    state.last = scan->last;
+    lsn_t reach = max_u64(state.last.end, scan->erase_to);
     state.limit = max_u64(state.limit, align_up(reach, MEDIUM_BLOCK_MAX));
     return state;
 }
 
-bool ring_scan(struct ring *ring, struct ring_scan *survey, struct error *err)
+bool ring_scan(struct ring *ring, struct ring_scan *scan, struct error *err)
 {
     struct ring_state state = ring_current_state(ring);
-    *survey = (struct ring_scan){.last = state.empty ? state.last : state.base.last};
+    *scan = (struct ring_scan){.last = state.empty ? state.last : state.base.last};
     if (state.empty)
         return true;
     AUTO_FREE uint8_t *good = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE + MEDIUM_BLOCK_MAX);
     AUTO_FREE uint8_t *other = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE + MEDIUM_BLOCK_MAX);
-    struct surveyor surveyor = {
-        .ring = ring, .state = state, .survey = survey, .good = good, .other = other};
+    struct scanner scanner = {
+        .ring = ring, .state = state, .scan = scan, .good = good, .other = other};
     /* Nothing may be appended until ring_recover has run. */
     ring_note(ring, RING_UNSOUND);
     if (!good || !other)
         return fail_memory(err);
-    if (!(ring->writable ? survey_and_repair : survey_read_only)(&surveyor, err))
+    if (!(ring->writable ? scan_and_repair : scan_read_only)(&scanner, err))
         return false;
 
-    judge(&surveyor);
+    find_damage(&scanner);
     if (!ring->writable) {
-        state = surveyed_state(ring, survey);
+        state = scanned_state(ring, scan);
         ring_assume(ring, &state, RING_RECOVERED);
     }
     return true;
 }
 
-bool ring_recover(struct ring *ring, const struct ring_scan *survey, struct error *err)
+bool ring_recover(struct ring *ring, const struct ring_scan *scan, struct error *err)
 {
-    struct ring_state state = surveyed_state(ring, survey);
-    state.epoch += survey->damaged;
+    struct ring_state state = scanned_state(ring, scan);
+    state.epoch += scan->damaged;
     state.repairing = false;
-    /* What is owed is recorded before the bytes after the damage are erased. */
+    /* The lost range is recorded before the bytes after the damage are erased. */
     if (!ring_store_state(ring, state, err))
         return false;
     ring_assume(ring, &state, RING_UNSOUND);
@@ -283,4 +282,18 @@ bool ring_recover(struct ring *ring, const struct ring_scan *survey, struct erro
         return false;
     ring_note(ring, RING_RECOVERED);
     return true;
+}
+
+bool ring_verify(const struct path *path, const struct ring_owner *owner, struct error *err)
+{
+    AUTO_RING struct ring *ring = NULL;
+    struct ring_scan scan;
+    if (!ring_open(&(struct ring_paths){{*path}, 1}, owner, PERSIST_AUTO, RING_READ, &ring, err))
+        return false;
+    for (int tries = 1; !ring_scan(ring, &scan, err); tries++) {
+        if (err->kind != ERROR_MOVED || tries == RING_READ_TRIES || !ring_refresh(ring, err))
+            return false;
+    }
+    *err = scan.cause;
+    return !scan.damaged;
 }

@@ -20,6 +20,8 @@
 #define RING_COPIES_MAX 2
 #define RING_HEADER_SIZE (2 * MIB)
 #define RING_SEGMENTS_MIN 4
+/* How often a reader starts over. A busy writer can lap a small ring during several scans. */
+#define RING_READ_TRIES 100
 
 /* Part of stored formats. */
 struct ring_owner {
@@ -58,18 +60,20 @@ struct ring;
 /* The room for WAL in a ring of this configured size: whole segments, as many as a device holds. */
 bool ring_capacity_for(const struct ring_paths *paths, const struct cluster_identity *cluster,
                        uint64_t size, uint64_t *capacity, struct error *err);
-/* Fails unless the path is unused, or holds a vacant ring of this store. */
+/* Fails unless the path is unused, or holds a empty ring of this store. */
 bool ring_path_is_available(const char *path, const uint8_t *store_id, struct error *err);
 /* Opens a trial medium at the path, to report a bad choice before there is any WAL. */
 bool ring_probe(const char *path, enum persist persist, enum persist *chosen, const char **warning,
                 struct error *err);
-/* Creates a vacant ring, at paths that are available. */
+/* Creates a empty ring, at paths that are available. */
 bool ring_create(const struct ring_paths *paths, const struct ring_owner *owner, uint64_t capacity,
                  enum persist persist, struct error *err);
 /* Reads the recorded state. The true end is known only after ring_scan. */
 bool ring_open(const struct ring_paths *paths, const struct ring_owner *owner, enum persist persist,
                enum ring_access access, struct ring **ring, struct error *err);
 void ring_close(struct ring **ring);
+/* Reads one copy by itself, beside any writer, and fails if it is damaged. */
+bool ring_verify(const struct path *path, const struct ring_owner *owner, struct error *err);
 
 uint64_t ring_capacity(const struct ring *ring);
 /* NULL past the last copy. */
@@ -82,7 +86,7 @@ enum ring_phase ring_phase(const struct ring *ring);
 /* Has the ring recovered before the writer's next batch. */
 void ring_suspect(struct ring *ring);
 struct ring_view ring_view(struct ring *ring);
-/* A read-only ring takes the state that is recorded now, and needs a new survey. */
+/* A read-only ring takes the state that is recorded now, and needs a new scan. */
 bool ring_refresh(struct ring *ring, struct error *err);
 /* Reads below view->stored. ERROR_MOVED if the bytes have left the ring since the view. */
 bool ring_read(struct ring *ring, const struct ring_view *view, lsn_t lsn, void *data, size_t size,
@@ -98,10 +102,13 @@ struct ring_range {
 };
 bool ring_range_read(void *range, void *data, size_t size, struct error *err);
 
-/* Checks records from the cursor until its mark reaches a position, at most view->end. */
+/* The state, at a segment's start or before it, from which the segment can be checked. */
+bool ring_decoder_for(struct ring *ring, const struct ring_view *view, lsn_t start,
+                      struct decoder_state *decoder, struct error *err);
+/* Checks records until the decoder's last one reaches a position, at most view->end. */
 bool ring_check(struct ring *ring, const struct ring_view *view, struct decoder_state *decoder,
                 lsn_t until, struct error *err);
-/* Frees all before the cursor, which must be durable in the archive. */
+/* Frees all before the base, which must be durable in the archive. */
 void ring_release(struct ring *ring, struct decoder_state base);
 struct device_health ring_examine(const struct ring *ring, size_t copy);
 /* Whether an access has raised SIGBUS since ring_clear_unreadable. */
@@ -136,21 +143,21 @@ struct ring_scan {
 
 /* Finds the true end. A read-only ring takes it as its view. A writable one repairs its copies
  * from each other, and must then be given to ring_recover. */
-bool ring_scan(struct ring *ring, struct ring_scan *survey, struct error *err);
-/* Makes the surveyed end durable, and erases all after it. */
-bool ring_recover(struct ring *ring, const struct ring_scan *survey, struct error *err);
+bool ring_scan(struct ring *ring, struct ring_scan *scan, struct error *err);
+/* Makes the scanned end durable, and erases all after it. */
+bool ring_recover(struct ring *ring, const struct ring_scan *scan, struct error *err);
 
 /* Lets a ring that cannot be recovered be read. False unless its media are mapped, since only those
  * record the end with every commit. */
 bool ring_trust_recorded_end(struct ring *ring);
 
-/* Zeroes the blocks that raise SIGBUS, so that they can be written. A survey must follow. */
+/* Zeroes the blocks that raise SIGBUS, so that they can be written. A scan must follow. */
 bool ring_clear_unreadable(struct ring *ring, struct error *err);
-/* Clears the blocks that the device lists as bad. A crash may zero them: vacate the ring first. */
+/* Clears the blocks that the device lists as bad. A crash may zero them: empty the ring first. */
 bool ring_clear_listed(struct ring *ring, struct error *err);
 
 /* Records that the archive holds everything. */
 bool ring_set_empty(struct ring *ring, struct error *err);
-/* Starts a vacant ring again at a segment's start, with the leading bytes of that segment. */
+/* Starts a empty ring again at a segment's start, with the leading bytes of that segment. */
 bool ring_restart(struct ring *ring, uint32_t timeline, struct decoder_state base,
                   const struct byte_source *prefix, lsn_t lost_end, struct error *err);

@@ -85,7 +85,7 @@ static bool begin_segment(struct backlog *backlog, struct error *err)
     struct cluster_identity cluster = store_cluster(store);
     struct wal_name name = wal_name_at(&cluster, backlog->timeline, backlog->position, WAL_SEGMENT);
     wal_scan_begin(&backlog->scan, &cluster, backlog->timeline, backlog->decoder);
-    return archive_writer_open(&store->archive, name, store_compression(store), &backlog->scan,
+    return archive_writer_open(store->archive, name, store_compression(store), &backlog->scan,
                                &backlog->writer, err);
 }
 

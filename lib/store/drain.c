@@ -8,13 +8,6 @@
  * up to the ring's end, and are installed once that end has passed them. */
 #include "store/internal.h"
 
-static bool blame_ring(struct store *store, struct error *err)
-{
-    if (err->kind == ERROR_DAMAGE)
-        store_suspect_ring(store);
-    return false;
-}
-
 static bool stage(struct store *store, struct wal_name name, const struct byte_source *source,
                   struct decoder_state decoder, uint64_t length, struct wal_scan *scan,
                   struct archive_file *staged, struct error *err)
@@ -24,7 +17,7 @@ static bool stage(struct store *store, struct wal_name name, const struct byte_s
     if (name.kind != WAL_PROVISIONAL)
         compression = store_compression(store);
     wal_scan_begin(scan, &cluster, name.timeline, decoder);
-    if (!archive_stage(&store->archive, name, compression, source, scan, staged, err))
+    if (!archive_stage(store->archive, name, compression, source, scan, staged, err))
         return false;
     staged->entry.flags = ENTRY_STREAMED;
     if (name.kind == WAL_PARTIAL ? staged->entry.length == length : wal_scan_is_whole(scan))
@@ -44,7 +37,7 @@ static bool stage_from_ring(struct store *store, const struct ring_view *view, e
     struct byte_source source = {ring_range_read, &range, cluster.segment_size};
     return stage(store, wal_name_at(&cluster, view->timeline, start, kind), &source, view->base,
                  length, scan, staged, err) ||
-           blame_ring(store, err);
+           store_blame_ring(store, err);
 }
 
 /* A record that runs on into later segments proves its first bytes only where it ends. */
@@ -54,19 +47,9 @@ static bool verify_up_to(struct store *store, const struct ring_view *view,
     if (decoder.last.end >= lsn || store->verified >= lsn)
         return true;
     if (!ring_check(store->ring, view, &decoder, lsn, err))
-        return blame_ring(store, err);
+        return store_blame_ring(store, err);
     store->verified = decoder.last.end;
     return true;
-}
-
-/* Listed or not: a crash may have come between naming it and listing it. */
-static bool remove_provisional(struct store *store, struct wal_name name, struct error *err)
-{
-    struct catalog_entry entry = {.name = wal_name_as(name, WAL_PROVISIONAL)};
-    HOLD(&store->archive.changing);
-    struct archive_file file = archive_listed(&store->archive, entry);
-    file.listed = catalog_find(store->archive.catalog, entry.name, &file.entry);
-    return archive_remove(&store->archive, &file, err);
 }
 
 static bool drain_final(struct store *store, const struct ring_view *view, struct error *err)
@@ -76,15 +59,15 @@ static bool drain_final(struct store *store, const struct ring_view *view, struc
     struct wal_scan scan;
     if (!stage_from_ring(store, view, WAL_SEGMENT, size, &scan, &staged, err))
         return false;
-    /* No checksum covers a switch's padding, so a power cut can leave an earlier lap's bytes in it.
-     */
+    /* No CRC covers a switch's padding, so a power cut can leave an earlier lap's bytes there. */
     if (scan.used > staged.entry.length) {
         archive_discard(&staged);
         if (!stage_from_ring(store, view, WAL_SEGMENT, staged.entry.length, &scan, &staged, err))
             return false;
     }
     if (!verify_up_to(store, view, scan.checker.decoder, view->base.position + size, err) ||
-        !store_install(store, &staged, err) || !remove_provisional(store, staged.entry.name, err))
+        !store_install(store, &staged, err) ||
+        !archive_remove_provisional(store->archive, staged.entry.name, err))
         return false;
     ring_release(store->ring, scan.checker.decoder);
     return true;
@@ -97,59 +80,57 @@ static bool drain_provisional(struct store *store, const struct ring_view *view,
     if (!stage_from_ring(store, view, WAL_PROVISIONAL, store_cluster(store).segment_size, &scan,
                          &staged, err))
         return false;
-    HOLD(&store->archive.changing);
-    if (!archive_place(&store->archive, &staged, err))
+    /* One that a crash has left may differ beyond the ring's end. */
+    if (!archive_remove_provisional(store->archive, staged.entry.name, err) ||
+        !archive_add(store->archive, &staged, err))
         return false;
     ring_release(store->ring, scan.checker.decoder);
     return true;
 }
 
 /* Installs a provisional file's checked part, as a whole segment or as a partial one. */
-static bool install_provisional(struct store *store, const struct store_place *place,
+static bool install_provisional(struct store *store, const struct stored_copy *copy,
                                 struct error *err)
 {
     struct cluster_identity cluster = store_cluster(store);
     AUTO_STORE_FILE struct store_file *file = NULL;
     AUTO_STAGED struct archive_file staged = {0};
-    struct catalog_entry pushed;
+    struct archive_file pushed;
     struct wal_scan scan;
-    if (!store_open_place(store, place, &file, err))
-        return err->kind == ERROR_DAMAGE &&
-               catalog_find(store->archive.catalog, place->name, &pushed);
-    struct byte_source source = store_file_source(file);
-    return stage(store, wal_name_as(place->name, place->info.finished ? WAL_SEGMENT : WAL_PARTIAL),
-                 &source, decoder_at_segment(wal_name_start(&cluster, place->name)),
-                 place->info.length, &scan, &staged, err) &&
+    if (!open_copy(store, copy, &file, err))
+        return err->kind == ERROR_DAMAGE && store_find_listed(store, copy->name, &pushed);
+    struct byte_source source = store_file_source(file, cluster.segment_size);
+    return stage(store, wal_name_as(copy->name, copy->info.finished ? WAL_SEGMENT : WAL_PARTIAL),
+                 &source, decoder_at_segment(wal_name_start(&cluster, copy->name)),
+                 copy->info.length, &scan, &staged, err) &&
            store_install(store, &staged, err);
 }
 
 /* The first of the provisional files that lead up to the ring's base, if it has checked bytes. */
-static bool first_provisional(struct store *store, const struct ring_view *view,
-                              struct store_place *place)
+static bool first_provisional(struct store *store, struct stored_copy *copy)
 {
-    struct cluster_identity cluster = store_cluster(store);
-    struct catalog_entry entry;
-    lsn_t start = view->base.position;
+    AUTO_SNAPSHOT struct snapshot snapshot = snapshot_take(store);
+    const struct cluster_identity *cluster = &snapshot.cluster;
+    const struct ring_view *ring = &snapshot.ring;
+    lsn_t start = ring->base.position;
     while (start > 0 &&
-           catalog_find(store->archive.catalog,
-                        wal_name_at(&cluster, view->timeline, start - 1, WAL_PROVISIONAL), &entry))
-        start -= cluster.segment_size;
-    return start < view->base.position &&
-           store_locate_streamed(store, view,
-                                 wal_name_at(&cluster, view->timeline, start, WAL_SEGMENT), place);
+           may_be_streamed(&snapshot, wal_name_at(cluster, ring->timeline, start - 1, WAL_SEGMENT)))
+        start -= cluster->segment_size;
+    *copy = find_streamed(&snapshot, wal_name_at(cluster, ring->timeline, start, WAL_SEGMENT));
+    return copy->exists && !copy->in_ring;
 }
 
 static bool drain_finished(struct store *store, const struct ring_view *view, bool *progress,
                            struct error *err)
 {
     struct cluster_identity cluster = store_cluster(store);
-    struct store_place place;
+    struct stored_copy copy;
     *progress = true;
-    if (first_provisional(store, view, &place) && place.info.finished) {
-        lsn_t end = wal_name_start(&cluster, place.name) + cluster.segment_size;
-        return verify_up_to(store, view, view->base, end, err) &&
-               install_provisional(store, &place, err) &&
-               remove_provisional(store, place.name, err);
+    if (first_provisional(store, &copy) && copy.info.finished) {
+        lsn_t end = wal_name_start(&cluster, copy.name) + cluster.segment_size;
+        return verify_up_to(store, &copy.view, view->base, end, err) &&
+               install_provisional(store, &copy, err) &&
+               archive_remove_provisional(store->archive, copy.name, err);
     }
     if (view->end >= view->base.position + cluster.segment_size)
         return drain_final(store, view, err);
@@ -169,6 +150,9 @@ bool store_drain(struct store *store, bool *progress, struct error *err)
         return true;
     if (!drain_finished(store, &view, progress, err))
         return false;
+    /* Nothing will go on from a ring that stream = off has left, and it would hold back pruning. */
+    if (!*progress && !store->options.stream)
+        return *progress = store_archive_all(store, err);
     if (*progress || view.stored - view.base.position < ring_capacity(ring) / 2)
         return true;
     *progress = true;
@@ -184,13 +168,13 @@ bool store_drain_all(struct store *store, struct error *err)
     return true;
 }
 
-static bool archive_tail(struct store *store, const struct ring_view *view, struct error *err)
+static bool archive_unfinished(struct store *store, const struct ring_view *view, struct error *err)
 {
     AUTO_STAGED struct archive_file staged = {0};
-    struct store_place place;
+    struct stored_copy copy;
     struct wal_scan scan;
     if (view->end <= view->base.position)
-        return !first_provisional(store, view, &place) || install_provisional(store, &place, err);
+        return !first_provisional(store, &copy) || install_provisional(store, &copy, err);
     return stage_from_ring(store, view, WAL_PARTIAL, view->end - view->base.position, &scan,
                            &staged, err) &&
            store_install(store, &staged, err);
@@ -198,19 +182,19 @@ static bool archive_tail(struct store *store, const struct ring_view *view, stru
 
 bool store_archive_all(struct store *store, struct error *err)
 {
-    struct catalog *catalog = store->archive.catalog;
     struct ring_view view = ring_view(store->ring);
-    struct catalog_entry entry = {.name = CATALOG_END};
     for (bool progress = !ring_is_empty(view.phase); progress; view = ring_view(store->ring)) {
         if (!drain_finished(store, &view, &progress, err))
             return false;
     }
     if (!ring_is_empty(view.phase) &&
-        (!archive_tail(store, &view, err) || !ring_set_empty(store->ring, err)))
+        (!archive_unfinished(store, &view, err) || !ring_set_empty(store->ring, err)))
         return false;
     store->verified = 0;
-    while (catalog_totals(catalog).provisional > 0 && catalog_before(catalog, entry.name, &entry)) {
-        if (entry.name.kind == WAL_PROVISIONAL && !remove_provisional(store, entry.name, err))
+    AUTO_LISTING const struct listing *listing = archive_listing(store->archive);
+    for (size_t i = 0; listing->totals.provisional > 0 && i < listing->count; i++) {
+        if (listing->items[i].name.kind == WAL_PROVISIONAL &&
+            !archive_remove_provisional(store->archive, listing->items[i].name, err))
             return false;
     }
     return true;

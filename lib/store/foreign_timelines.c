@@ -1,204 +1,214 @@
-/* Keeps the primary's timelines, and no others, where a restore finds them. A promoted copy that
- * inherited archive_command would otherwise send every restore down its own timeline. */
+/* The policy on foreign timelines: those that no primary has shown to pmwal. A promoted copy that
+ * inherited archive_command would otherwise send every restore down its own timeline.
+ *
+ *   - While a primary streams, a push of a later timeline is refused, and set aside.
+ *   - On meeting a primary, the pushed files of later timelines are set aside, and so are those of
+ *     a timeline whose history differs from the primary's.
+ *   - With no primary, a later timeline may be pushed, history file first. One that was set aside
+ *     before may come back only if it leaves out none of the stored WAL.
+ *   - Standbys are not led onto a pushed timeline that leaves out streamed WAL. */
 #include "store/internal.h"
-#include "store/wal_reader.h"
 #include "store/writer.h"
-#include "util/digest.h"
 
-#define STRAY_HINT                                                                                 \
+#define FOREIGN_HINT                                                                               \
     "Turn archiving off on a promoted copy. After a real failover, point primary_conninfo at the " \
     "new primary."
 
-/* Of later timelines the history files go first, so that restores are safe from the first step on.
- * A rival of the primary's own timeline is known only by its history file, so there it goes last.
- */
-static bool walk_timelines(struct store *store, uint32_t first, uint32_t last, size_t *moved,
-                           struct error *err)
+/* Consecutive entries of a listing. */
+struct run {
+    const struct catalog_entry *first;
+    const struct catalog_entry *end;
+};
+
+static bool refuse_if_streamed(struct run run, struct error *err)
 {
-    const struct wal_name starts[] = {{.timeline = first - 1, .kind = WAL_HISTORY},
-                                      {.timeline = first}};
-    for (size_t i = 0; i < COUNT_OF(starts); i++) {
-        struct catalog_entry entry = {.name = starts[first == last ? 1 - i : i]};
-        bool histories = entry.name.kind == WAL_HISTORY;
-        while (catalog_after(store->archive.catalog, entry.name, &entry) &&
-               (entry.name.kind == WAL_HISTORY) == histories && entry.name.timeline <= last) {
-            struct archive_file file = archive_listed(&store->archive, entry);
-            if (entry.flags & ENTRY_STREAMED) {
-                fail_as(err, ERROR_CONFLICT,
-                        "pmwal has already followed another server onto timeline %u",
-                        entry.name.timeline);
-                return with_hint(err, "Point primary_conninfo at that server, or close this store "
-                                      "with \"pmwal retire\" and start a new one.");
-            }
-            if (!moved)
-                continue;
-            if (!archive_set_aside(&store->archive, &file, err))
-                return false;
-            ++*moved;
-        }
+    for (const struct catalog_entry *entry = run.first; entry < run.end; entry++) {
+        if (!(entry->flags & ENTRY_STREAMED))
+            continue;
+        fail_as(err, ERROR_CONFLICT, "pmwal has already followed another server onto timeline %u",
+                entry->name.timeline);
+        return with_hint(err, "Point primary_conninfo at that server, or close this store with "
+                              "\"pmwal retire\" and start a new one.");
     }
     return true;
 }
 
-/* The first walk only looks, so that a server that is refused changes nothing. */
-static bool set_aside_timelines(struct store *store, uint32_t first, uint32_t last, size_t *count,
-                                struct error *err)
+static bool set_aside_run(struct archive *archive, struct run run, size_t *count, struct error *err)
 {
-    HOLD(&store->archive.changing);
-    return walk_timelines(store, first, last, NULL, err) &&
-           walk_timelines(store, first, last, count, err);
+    for (const struct catalog_entry *entry = run.first; entry < run.end; entry++, ++*count) {
+        struct archive_file file = archive_listed(archive, *entry);
+        if (!archive_set_aside(archive, &file, err))
+            return false;
+    }
+    return true;
+}
+
+/* Both are looked at first, so that a server that is refused changes nothing. */
+static bool set_aside(struct archive *archive, struct run first, struct run second, size_t *count,
+                      struct error *err)
+{
+    return refuse_if_streamed(first, err) && refuse_if_streamed(second, err) &&
+           set_aside_run(archive, first, count, err) && set_aside_run(archive, second, count, err);
+}
+
+static const struct catalog_entry *first_wal_of(const struct listing *listing, uint32_t timeline)
+{
+    return listing_from(listing, (struct wal_name){.timeline = timeline});
+}
+
+static const struct catalog_entry *first_wal_after(const struct listing *listing, uint32_t timeline)
+{
+    return listing_from(listing, (struct wal_name){.timeline = timeline, .high = UINT32_MAX});
 }
 
 /* A restore counts up from the primary's timeline, and is given unlisted files too. One may have
  * been copied in, or a crash may have come between unlisting it and moving it. */
 static bool list_later_histories(struct store *store, uint32_t timeline, struct error *err)
 {
-    struct cluster_identity cluster = store_cluster(store);
-    struct archive_file file;
-    while (archive_find(&store->archive, &cluster, wal_history_name(++timeline), &file, err)) {
-        HOLD(&store->archive.changing);
-        struct catalog_entry listed;
-        if (!catalog_find(store->archive.catalog, file.entry.name, &listed) &&
-            !archive_place(&store->archive, &file, err))
+    AUTO_SNAPSHOT struct snapshot snapshot = snapshot_take(store);
+    struct stored_copy copy;
+    while (find_copy(&snapshot, wal_history_name(++timeline), &copy, err)) {
+        if (!copy.exists)
+            return true;
+        if (!copy.file.listed && !archive_add(store->archive, &copy.file, err))
             return false;
     }
-    /* A file that fails its check is refused, and leads nobody astray. */
-    return err->kind == ERROR_ABSENT || err->kind == ERROR_DAMAGE;
+    /* A file that fails its check is refused to restores as well. */
+    return err->kind == ERROR_DAMAGE;
+}
+
+/* The history files go first, so that restores are safe from the first step on. */
+static bool set_aside_later(struct snapshot *snapshot, uint32_t timeline, size_t *count,
+                            struct error *err)
+{
+    const struct listing *listing = snapshot->listing;
+    struct run histories = {listing_from(listing, wal_history_name(timeline + 1)),
+                            first_wal_of(listing, 0)};
+    struct run wal = {first_wal_after(listing, timeline), listing_end(listing)};
+    return set_aside(snapshot->store->archive, histories, wal, count, err);
 }
 
 bool store_set_aside_foreign(struct store *store, uint32_t timeline, size_t *count,
                              struct error *err)
 {
-    struct catalog_entry last;
-    struct catalog_entry history;
     *count = 0;
-    if (!list_later_histories(store, timeline, err))
-        return false;
-    /* Usually there are none, and then a busy archive's lock is not worth waiting for. */
-    bool any = (catalog_after(store->archive.catalog, wal_history_name(timeline), &history) &&
-                history.name.timeline > timeline) ||
-               (catalog_before(store->archive.catalog, CATALOG_END, &last) &&
-                last.name.timeline > timeline);
-    return !any || set_aside_timelines(store, timeline + 1, UINT32_MAX, count, err);
+    return timeline == UINT32_MAX ||
+           (list_later_histories(store, timeline, err) &&
+            ON_SNAPSHOT(store, snapshot, set_aside_later(snapshot, timeline, count, err), err));
 }
 
-bool store_put_history(struct store *store, uint32_t timeline, const char *text, size_t size,
+/* Only its history file tells this timeline from the primary's, so here that goes last. */
+static bool set_aside_namesake(struct snapshot *snapshot, uint32_t timeline, size_t *count,
+                               struct error *err)
+{
+    const struct listing *listing = snapshot->listing;
+    const struct catalog_entry *history = listing_find(listing, wal_history_name(timeline));
+    struct run wal = {first_wal_of(listing, timeline), first_wal_after(listing, timeline)};
+    return set_aside(snapshot->store->archive, wal,
+                     (struct run){history, history ? history + 1 : NULL}, count, err);
+}
+
+bool store_set_aside_namesake(struct store *store, uint32_t timeline, struct error *err)
+{
+    size_t count = 0;
+    if (!ON_SNAPSHOT(store, snapshot, set_aside_namesake(snapshot, timeline, &count, err), err))
+        return false;
+    error_set(err, ERROR_CONFLICT, "set aside %zu files of another server's timeline %u", count,
+              timeline);
+    store_notify(store, err);
+    return true;
+}
+
+/* A standby that follows a timeline cannot come back. */
+static bool is_trusted(struct snapshot *snapshot, uint32_t timeline, bool *trusted,
                        struct error *err)
 {
-    struct wal_name name = wal_history_name(timeline);
-    AUTO_STAGED struct archive_file staged = {0};
-    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
-    struct catalog_entry entry;
-    size_t count = 0;
-    if (catalog_find(store->archive.catalog, name, &entry)) {
-        struct archive_file file = archive_listed(&store->archive, entry);
-        if (entry.content_digest != digest_add(0, text, size)) {
-            if (!set_aside_timelines(store, timeline, timeline, &count, err))
-                return false;
-            error_set(err, ERROR_CONFLICT, "set aside %zu files of another server's timeline %u",
-                      count, timeline);
-            store_notify(store, err);
-        } else if ((entry.flags & ENTRY_STREAMED) && archive_reader_open(&file, &reader, err)) {
+    const struct ring_view *ring = &snapshot->ring;
+    AUTO_HISTORY struct wal_history history = {0};
+    *trusted =
+        !snapshot->store->options.stream || ring->timeline == 0 || ring->timeline == timeline;
+    if (*trusted)
+        return true;
+    if (!snapshot_history(snapshot, timeline, &history, err))
+        return false;
+    const struct wal_branch *streamed = wal_history_find(&history, ring->timeline);
+    *trusted = streamed && streamed->end >= ring->end;
+    return true;
+}
+
+bool snapshot_wal_end(struct snapshot *snapshot, struct store_wal_end *end, struct error *err)
+{
+    const struct ring_view *ring = &snapshot->ring;
+    const struct catalog_entry *last = NULL;
+    bool trusted = false;
+    if (!snapshot_know_end(snapshot, err))
+        return false;
+    *end = (struct store_wal_end){ring->timeline, ring->timeline ? ring->end : 0};
+    for (uint32_t timeline = UINT32_MAX; !trusted; timeline = last->name.timeline - 1) {
+        last = listing_last_wal(snapshot->listing, timeline);
+        if (!last || last->name.timeline < ring->timeline)
             return true;
-        }
+        if (!is_trusted(snapshot, last->name.timeline, &trusted, err))
+            return false;
     }
-    if (!store_stage_text(store, name, text, size, &staged, err))
-        return false;
-    staged.entry.flags = ENTRY_STREAMED;
-    return store_install(store, &staged, err);
+    lsn_t lsn = wal_name_start(&snapshot->cluster, last->name) +
+                (last->name.kind == WAL_SEGMENT ? snapshot->cluster.segment_size : last->length);
+    end->end = last->name.timeline > end->timeline ? lsn : max_u64(lsn, end->end);
+    end->timeline = last->name.timeline;
+    return true;
 }
 
-bool store_repair_history(struct store *store, uint32_t timeline, const char *text, size_t size,
-                          struct error *err)
+bool store_wal_end(struct store *store, struct store_wal_end *end, struct error *err)
 {
-    AUTO_STAGED struct archive_file staged = {0};
-    struct catalog_entry entry;
-    if (!catalog_find(store->archive.catalog, wal_history_name(timeline), &entry) ||
-        entry.content_digest != digest_add(0, text, size))
-        return fail_as(err, ERROR_CONFLICT, "that is another history of timeline %u", timeline);
-    if (!store_stage_text(store, entry.name, text, size, &staged, err))
-        return false;
-    staged.entry.flags = entry.flags & ENTRY_STREAMED;
-    return store_install(store, &staged, err);
-}
-
-uint32_t store_primary_timeline(struct store *store)
-{
-    struct catalog_entry entry = {.name = CATALOG_START};
-    uint32_t newest = 0;
-    while (catalog_after(store->archive.catalog, entry.name, &entry) &&
-           entry.name.kind == WAL_HISTORY) {
-        if (entry.flags & ENTRY_STREAMED)
-            newest = entry.name.timeline;
-    }
-    return newest;
-}
-
-bool store_fill_history(struct store *store, uint32_t timeline, const char *text, size_t size,
-                        struct error *err)
-{
-    AUTO_STAGED struct archive_file staged = {0};
-    return store_stage_text(store, wal_history_name(timeline), text, size, &staged, err) &&
-           store_install(store, &staged, err);
-}
-
-static bool refuse_beside_primary(struct store *store, struct archive_file *staged,
-                                  uint32_t live_timeline, struct error *err)
-{
-    HOLD(&store->archive.changing);
-    if (!archive_set_aside(&store->archive, staged, err))
-        return false;
-    fail_as(err, ERROR_CONFLICT,
-            "\"%s\" is of timeline %u, but the primary is still streaming timeline %u",
-            wal_name_format(staged->entry.name).text, staged->entry.name.timeline, live_timeline);
-    return with_hint(err, "It is set aside. " STRAY_HINT);
+    return ON_SNAPSHOT(store, snapshot, snapshot_wal_end(snapshot, end, err), err);
 }
 
 /* An archiver never gives up, so a copy's next try may come just after the primary has died. */
-static bool admit_history(struct store *store, const struct archive_file *staged,
-                          struct store_wal_end wal_end, struct error *err)
+static bool admit_history(struct snapshot *snapshot, const struct archive_file *staged,
+                          struct store_wal_end end, struct error *err)
 {
-    struct cluster_identity cluster = store_cluster(store);
-    struct store_place place = store_place_of(&cluster, staged);
-    uint32_t timeline = staged->entry.name.timeline;
-    AUTO_STORE_FILE struct store_file *file = NULL;
+    struct stored_copy copy = copy_of_file(&snapshot->cluster, staged);
     AUTO_HISTORY struct wal_history theirs = {0};
     AUTO_HISTORY struct wal_history ours = {0};
-    if (!archive_was_set_aside(&store->archive, staged))
+    if (!archive_was_set_aside(snapshot->store->archive, staged))
         return true;
-    if (!store_open_place(store, &place, &file, err) ||
-        !store_read_history(file, timeline, &theirs, err) ||
-        !store_history(store, wal_end.timeline, &ours, err))
+    if (!read_history(snapshot->store, &copy, &theirs, err) ||
+        !snapshot_history(snapshot, end.timeline, &ours, err))
         return false;
     lsn_t switchpoint = wal_history_switchpoint(&ours, &theirs);
-    if (switchpoint >= wal_end.end)
+    if (switchpoint >= end.end)
         return true;
     fail_as(err, ERROR_CONFLICT,
             "timeline %u was set aside earlier, and would hide from restores what the primary "
             "wrote after " LSN_FORMAT,
-            timeline, LSN_ARGS(switchpoint));
-    return with_hint(err, STRAY_HINT);
+            copy.name.timeline, LSN_ARGS(switchpoint));
+    return with_hint(err, FOREIGN_HINT);
 }
 
-bool store_admit(struct store *store, struct archive_file *staged, uint32_t live_timeline,
-                 struct error *err)
+bool admit_timeline(struct snapshot *snapshot, struct archive_file *staged, uint32_t live_timeline,
+                    struct error *err)
 {
+    const struct ring_view *ring = &snapshot->ring;
     struct wal_name name = staged->entry.name;
-    struct catalog_entry history;
-    struct ring_view view;
-    if (live_timeline != 0 && name.timeline > live_timeline)
-        return refuse_beside_primary(store, staged, live_timeline, err);
-    if (!store_view(store, &view, err))
+    if (live_timeline != 0 && name.timeline > live_timeline) {
+        if (!archive_set_aside(snapshot->store->archive, staged, err))
+            return false;
+        fail_as(err, ERROR_CONFLICT,
+                "\"%s\" is of timeline %u, but the primary is still streaming timeline %u",
+                wal_name_format(name).text, name.timeline, live_timeline);
+        return with_hint(err, "It is set aside. " FOREIGN_HINT);
+    }
+    if (!snapshot_know_end(snapshot, err))
         return false;
-    struct store_wal_end wal_end = {view.timeline, max_u64(view.end, view.lost_end)};
-    if (view.timeline == 0 && !store_wal_end(store, &wal_end, err))
+    struct store_wal_end end = {ring->timeline, max_u64(ring->end, ring->lost_end)};
+    if (ring->timeline == 0 && !snapshot_wal_end(snapshot, &end, err))
         return false;
-    if (!store->options.stream || wal_end.timeline == 0 || name.timeline <= wal_end.timeline ||
-        catalog_find(store->archive.catalog, wal_history_name(name.timeline), &history))
+    if (!snapshot->store->options.stream || end.timeline == 0 || name.timeline <= end.timeline ||
+        listing_find(snapshot->listing, wal_history_name(name.timeline)))
         return true;
     if (name.kind == WAL_HISTORY)
-        return admit_history(store, staged, wal_end, err);
+        return admit_history(snapshot, staged, end, err);
     fail_as(err, ERROR_CONFLICT, "\"%s\" is of timeline %u, whose history file is not in the store",
             wal_name_format(name).text, name.timeline);
-    return with_hint(err, STRAY_HINT);
+    return with_hint(err, FOREIGN_HINT);
 }

@@ -5,59 +5,50 @@
 #include "store/internal.h"
 
 /* A .partial file is finished once nothing will go on from it. */
-static bool may_grow(struct store *store, const struct ring_view *view, struct wal_name name)
+static bool may_grow(const struct snapshot *snapshot, const struct catalog_entry *entry)
 {
-    struct cluster_identity cluster = store_cluster(store);
-    struct catalog_entry last;
-    if (store_control(store).retired || name.timeline < view->timeline)
+    const struct ring_view *ring = &snapshot->ring;
+    if (snapshot->control.retired || !snapshot->store->options.stream ||
+        entry->name.timeline < ring->timeline)
         return false;
-    if (name.timeline == view->timeline)
-        return wal_name_start(&cluster, name) >= view->base.position;
-    /* The ring is yet to come this far, or the store takes only pushes. */
-    return store->options.stream && store_last_archived(store, UINT32_MAX, &last) &&
-           wal_name_compare(&last.name, &name) == 0;
+    if (entry->name.timeline == ring->timeline)
+        return wal_name_start(&snapshot->cluster, entry->name) >= ring->base.position;
+    /* The ring is yet to come this far. */
+    return entry == listing_last_wal(snapshot->listing, UINT32_MAX);
 }
 
-static bool is_waiting(struct store *store, const struct ring_view *view,
-                       const struct catalog_entry *entry)
+static bool is_waiting(const struct snapshot *snapshot, const struct catalog_entry *entry)
 {
     if ((entry->flags & ENTRY_FORWARDED) || entry->name.kind == WAL_PROVISIONAL ||
         entry->name.kind == WAL_SKIPPED)
         return false;
-    return entry->name.kind != WAL_PARTIAL || !may_grow(store, view, entry->name);
+    return entry->name.kind != WAL_PARTIAL || !may_grow(snapshot, entry);
 }
 
-bool store_forward_queue(struct store *store, struct forward_queue *forward_queue,
-                         struct error *err)
+static bool count_waiting(struct snapshot *snapshot, uint64_t limit, struct forward_queue *queue,
+                          struct error *err)
 {
-    struct catalog *catalog = store->archive.catalog;
-    struct catalog_entry entry = {.name = CATALOG_START};
-    struct ring_view view;
-    *forward_queue = (struct forward_queue){0};
-    if (!store_view(store, &view, err))
+    const struct listing *listing = snapshot->listing;
+    *queue = (struct forward_queue){0};
+    if (!snapshot_know_end(snapshot, err))
         return false;
-    while (catalog_after(catalog, entry.name, &entry)) {
-        if (!is_waiting(store, &view, &entry))
+    for (const struct catalog_entry *entry = listing->items + listing->forwarded;
+         entry < listing_end(listing) && queue->files < limit; entry++) {
+        if (!is_waiting(snapshot, entry))
             continue;
-        if (forward_queue->files++ == 0)
-            forward_queue->next = entry;
-        if (forward_queue->files == 1 || entry.time < forward_queue->oldest_time)
-            forward_queue->oldest_time = entry.time;
-        forward_queue->bytes += entry.stored_size;
+        if (queue->files++ == 0)
+            queue->next = *entry;
+        if (queue->files == 1 || entry->time < queue->oldest_time)
+            queue->oldest_time = entry->time;
+        queue->bytes += entry->stored_size;
     }
-    /* A timeline may have begun after the walk passed the history files. */
-    if (forward_queue->files > 0 &&
-        catalog_find(catalog, wal_history_name(forward_queue->next.name.timeline), &entry) &&
-        is_waiting(store, &view, &entry))
-        forward_queue->next = entry;
     return true;
 }
 
-bool store_forward_queue_settled(struct store *store, struct forward_queue *forward_queue,
-                                 struct error *err)
+bool store_forward_queue(struct store *store, uint64_t limit, struct forward_queue *queue,
+                         struct error *err)
 {
-    HOLD(&store->archive.changing);
-    return store_forward_queue(store, forward_queue, err);
+    return ON_SNAPSHOT(store, snapshot, count_waiting(snapshot, limit, queue, err), err);
 }
 
 static struct path export_directory(const struct store *store)
@@ -91,7 +82,7 @@ bool store_export(struct store *store, const struct catalog_entry *entry, struct
                   struct error *err)
 {
     AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
-    struct archive_file file = archive_listed(&store->archive, *entry);
+    struct archive_file file = archive_listed(store->archive, *entry);
     struct path directory = export_directory(store);
     uint64_t size =
         wal_name_holds_wal(entry->name) ? store_cluster(store).segment_size : entry->length;
@@ -108,11 +99,5 @@ bool store_export(struct store *store, const struct catalog_entry *entry, struct
 
 bool store_mark_forwarded(struct store *store, const struct catalog_entry *entry, struct error *err)
 {
-    struct catalog_entry now;
-    HOLD(&store->archive.changing);
-    if (!catalog_find(store->archive.catalog, entry->name, &now) || now.length != entry->length ||
-        now.content_digest != entry->content_digest)
-        return true;
-    now.flags |= ENTRY_FORWARDED;
-    return catalog_put(store->archive.catalog, &now, 1, err);
+    return archive_mark_forwarded(store->archive, entry, err);
 }

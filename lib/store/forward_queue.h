@@ -10,11 +10,9 @@ struct forward_queue {
     struct catalog_entry next; /* the first in the order in which PostgreSQL archives */
 };
 
-bool store_forward_queue(struct store *store, struct forward_queue *forward_queue,
+/* Counts at most this many files. The time that it takes does not grow with those forwarded. */
+bool store_forward_queue(struct store *store, uint64_t limit, struct forward_queue *queue,
                          struct error *err);
-/* The same, but waits out a file's replacement, during which the next would take its turn. */
-bool store_forward_queue_settled(struct store *store, struct forward_queue *forward_queue,
-                                 struct error *err);
 /* Writes a checked, uncompressed copy under the file's PostgreSQL name. The path holds only that
  * copy until store_clear_export. One thread at a time may export. */
 bool store_export(struct store *store, const struct catalog_entry *entry, struct path *path,

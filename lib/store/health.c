@@ -35,11 +35,7 @@ bool store_end_is_in_doubt(struct store *store, struct error *problem)
     HOLD(&store->mutex);
     if (!store->control.end_in_doubt)
         return false;
-    error_set(problem, ERROR_DAMAGE,
-              "the ring's device had an unsafe shutdown, so acknowledged commits may be missing "
-              "until pmwal has caught up with the primary");
-    error_set_hint(problem, "If the primary is lost, \"pmwal skip-gap\" accepts the WAL that is "
-                            "left, and lets a restore reach its end.");
+    loss_explain(&(struct loss){.kind = LOSS_END_IN_DOUBT}, &store->control.owner.cluster, problem);
     return true;
 }
 
@@ -74,9 +70,9 @@ enum verdict {
     VERDICT_UNSAFE,
 };
 
-/* Judges one copy by the recorded counts, and gives the count to record for it. */
-static enum verdict judge(struct store *store, const struct control *recorded, struct ring *ring,
-                          size_t copy, struct shutdown_count *next)
+/* Compares one copy with the recorded counts, and gives the count to record for it. */
+static enum verdict compare_count(struct store *store, const struct control *recorded,
+                                  struct ring *ring, size_t copy, struct shutdown_count *next)
 {
     const struct medium *medium = ring_medium(ring, copy);
     struct device_health health = ring_examine(ring, copy);
@@ -118,7 +114,7 @@ bool store_compare_shutdowns(struct store *store, struct ring *ring, struct erro
         return true;
     memset(control.shutdowns, 0, sizeof(control.shutdowns));
     for (size_t i = 0; ring_medium(ring, i); i++)
-        any[judge(store, &recorded, ring, i, &control.shutdowns[i])] = true;
+        any[compare_count(store, &recorded, ring, i, &control.shutdowns[i])] = true;
     /* Every acknowledged byte was durable in both copies, so a safe one has them all. */
     control.end_in_doubt |= any[VERDICT_UNSAFE] && !any[VERDICT_SAFE];
     /* One write takes the new counts and the doubt, so a crash cannot forget the rise. */

@@ -1,108 +1,87 @@
-/* Reads along a timeline's ancestry, whichever files hold it. */
+/* Reads and stores history files. */
 #include "store/internal.h"
 #include "store/writer.h"
+#include "util/digest.h"
 
-bool store_read_history(struct store_file *file, uint32_t timeline, struct wal_history *history,
-                        struct error *err)
+bool read_history(struct store *store, const struct stored_copy *copy, struct wal_history *history,
+                  struct error *err)
 {
-    size_t size = store_file_info(file).size;
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    size_t size = copy->info.size;
     AUTO_FREE char *text = malloc(size + 1);
     if (!text)
         return fail_memory(err);
-    return store_file_read(file, text, size, err) &&
-           wal_history_parse(timeline, text, size, history, err);
+    return (!copy->exists ||
+            (open_copy(store, copy, &file, err) && store_file_read(file, text, size, err))) &&
+           wal_history_parse(copy->name.timeline, text, size, history, err);
+}
+
+bool snapshot_history(struct snapshot *snapshot, uint32_t timeline, struct wal_history *history,
+                      struct error *err)
+{
+    struct stored_copy copy = {.name = wal_history_name(timeline)};
+    return (timeline == 1 || find_copy(snapshot, copy.name, &copy, err)) &&
+           read_history(snapshot->store, &copy, history, err);
 }
 
 bool store_history(struct store *store, uint32_t timeline, struct wal_history *history,
                    struct error *err)
 {
-    AUTO_STORE_FILE struct store_file *file = NULL;
-    if (timeline == 1 || !store_open_file(store, wal_history_name(timeline), &file, err))
-        return (timeline == 1 || err->kind == ERROR_ABSENT) &&
-               wal_history_parse(timeline, "", 0, history, err);
-    return store_read_history(file, timeline, history, err);
+    return ON_SNAPSHOT(store, snapshot, snapshot_history(snapshot, timeline, history, err), err);
 }
 
-bool store_open_lineage(struct store *store, const struct wal_history *history, lsn_t end,
-                        struct store_file **opened, struct error *err)
+static bool install_history(struct store *store, uint32_t timeline, const char *text, size_t size,
+                            uint16_t flags, struct error *err)
 {
-    struct cluster_identity cluster = store_cluster(store);
-    lsn_t start = segment_start(&cluster, end - 1);
-    /* Each timeline that began later in the segment has a copy of these bytes too. */
-    for (const struct wal_branch *branch = wal_history_at(history, end - 1);
-         branch <= wal_history_last(history) && branch->begin < start + cluster.segment_size;
-         branch++) {
-        AUTO_STORE_FILE struct store_file *file = NULL;
-        struct wal_name name = wal_name_at(&cluster, branch->timeline, start, WAL_SEGMENT);
-        if (!store_open_file(store, name, &file, err)) {
-            if (err->kind != ERROR_ABSENT)
+    AUTO_STAGED struct archive_file staged = {0};
+    if (!store_stage_text(store, wal_history_name(timeline), text, size, &staged, err))
+        return false;
+    staged.entry.flags = flags;
+    return store_install(store, &staged, err);
+}
+
+bool store_put_history(struct store *store, uint32_t timeline, const char *text, size_t size,
+                       struct error *err)
+{
+    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
+    struct archive_file file;
+    if (store_find_listed(store, wal_history_name(timeline), &file)) {
+        if (file.entry.content_digest != digest_add(0, text, size)) {
+            if (!store_set_aside_namesake(store, timeline, err))
                 return false;
-        } else if (store_file_info(file).finished || store_file_info(file).length >= end - start) {
-            *opened = TAKE(file);
+        } else if ((file.entry.flags & ENTRY_STREAMED) &&
+                   archive_reader_open(&file, &reader, err)) {
             return true;
         }
     }
-    return fail_as(err, ERROR_ABSENT, "the store lacks WAL before " LSN_FORMAT, LSN_ARGS(end));
+    return install_history(store, timeline, text, size, ENTRY_STREAMED, err);
 }
 
-bool store_read_wal(struct store *store, const struct wal_history *history, lsn_t lsn, void *data,
-                    size_t size, struct error *err)
+bool store_fill_history(struct store *store, uint32_t timeline, const char *text, size_t size,
+                        struct error *err)
 {
-    struct cluster_identity cluster = store_cluster(store);
-    for (lsn_t at = lsn; at < lsn + size; at = segment_end(&cluster, at)) {
-        AUTO_STORE_FILE struct store_file *file = NULL;
-        lsn_t end = min_u64(lsn + size, segment_end(&cluster, at));
-        if (!store_open_lineage(store, history, end, &file, err) ||
-            !store_file_skip(file, at - segment_start(&cluster, at), err) ||
-            !store_file_read(file, (char *)data + (at - lsn), end - at, err))
-            return false;
+    return install_history(store, timeline, text, size, 0, err);
+}
+
+bool store_repair_history(struct store *store, uint32_t timeline, const char *text, size_t size,
+                          struct error *err)
+{
+    struct archive_file file;
+    if (!store_find_listed(store, wal_history_name(timeline), &file) ||
+        file.entry.content_digest != digest_add(0, text, size))
+        return fail_as(err, ERROR_CONFLICT, "that is another history of timeline %u", timeline);
+    return install_history(store, timeline, text, size, file.entry.flags & ENTRY_STREAMED, err);
+}
+
+uint32_t store_primary_timeline(struct store *store)
+{
+    AUTO_LISTING const struct listing *listing = archive_listing(store->archive);
+    uint32_t newest = 0;
+    FOR_EACH (entry, listing) {
+        if (entry->name.kind != WAL_HISTORY)
+            break;
+        if (entry->flags & ENTRY_STREAMED)
+            newest = entry->name.timeline;
     }
-    return true;
-}
-
-bool store_check_file(struct store *store, struct store_file *file, uint32_t timeline,
-                      struct decoder_state *decoder, struct error *err)
-{
-    struct cluster_identity cluster = store_cluster(store);
-    struct wal_checker checker = wal_checker_at(&cluster, timeline, *decoder);
-    struct store_file_info info = store_file_info(file);
-    uint64_t length = store_file_held(&info);
-    AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
-    if (!chunk)
-        return fail_memory(err);
-    for (uint64_t done = 0; done < length; done += CHUNK_SIZE) {
-        size_t size = min_u64(CHUNK_SIZE, length - done);
-        if (!store_file_read(file, chunk, size, err) || !wal_check(&checker, chunk, size, err))
-            return false;
-    }
-    *decoder = checker.decoder;
-    return true;
-}
-
-bool store_decoder_before(struct store *store, const struct wal_history *history, lsn_t start,
-                          struct decoder_state *decoder, struct error *err)
-{
-    AUTO_STORE_FILE struct store_file *file = NULL;
-    struct decoder_state previous = decoder_at_segment(start - store_cluster(store).segment_size);
-    *decoder = decoder_at_segment(start);
-    if (start == 0)
-        return true;
-    /* Damage there is reported by whoever needs that segment, and must not bar the next one. */
-    if (!store_open_lineage(store, history, start, &file, err) ||
-        !store_check_file(store, file, wal_history_last(history)->timeline, &previous, err))
-        return err->kind == ERROR_ABSENT || err->kind == ERROR_DAMAGE;
-    *decoder = previous;
-    return true;
-}
-
-bool store_last_record_before(struct store *store, uint32_t timeline, lsn_t start,
-                              struct last_record *last, struct error *err)
-{
-    AUTO_HISTORY struct wal_history history = {0};
-    struct decoder_state decoder;
-    if (!store_history(store, timeline, &history, err) ||
-        !store_decoder_before(store, &history, start, &decoder, err))
-        return false;
-    *last = decoder.last;
-    return true;
+    return newest;
 }

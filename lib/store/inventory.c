@@ -2,21 +2,12 @@
 
 #include "store/internal.h"
 
-struct census {
-    struct store *store;
-    enum inventory_basis basis;
-    struct inventory *inventory;
-    struct ring_view view;
-    ARRAY_OF(struct wal_gap) accepted;
-    bool any_missing;
-    struct catalog_entry first_missing;
-};
-
 void inventory_free(struct inventory *inventory)
 {
     free(inventory->timelines.items);
     free(inventory->ranges.items);
-    free(inventory->gaps.items);
+    free(inventory->losses.items);
+    free(inventory->accepted.items);
     *inventory = (struct inventory){0};
 }
 
@@ -33,9 +24,9 @@ static int ranges_in_order(const void *left, const void *right)
     return by_place(a->timeline, a->from, b->timeline, b->from);
 }
 
-static int gaps_in_order(const void *left, const void *right)
+static int losses_in_order(const void *left, const void *right)
 {
-    const struct wal_gap *a = left, *b = right;
+    const struct loss *a = left, *b = right;
     return by_place(a->timeline, a->from, b->timeline, b->from);
 }
 
@@ -55,7 +46,7 @@ static bool note_timeline(struct inventory *inventory, uint32_t timeline, struct
 }
 
 /* Extends the range by one that starts no earlier, if they touch. */
-static bool join(struct wal_range *range, const struct wal_range *next)
+static bool extend(struct wal_range *range, const struct wal_range *next)
 {
     if (range->timeline != next->timeline || next->from > range->to)
         return false;
@@ -74,190 +65,131 @@ static bool join(struct wal_range *range, const struct wal_range *next)
 static bool add_range(struct inventory *inventory, struct wal_range range, struct error *err)
 {
     size_t count = inventory->ranges.count;
-    return (count > 0 && join(&inventory->ranges.items[count - 1], &range)) ||
+    return (count > 0 && extend(&inventory->ranges.items[count - 1], &range)) ||
            array_add(&inventory->ranges, range, err);
 }
 
-static struct wal_range range_of(const struct census *census, const struct catalog_entry *entry)
+static bool count_entry(const struct snapshot *snapshot, const struct catalog_entry *entry,
+                        struct inventory *inventory, struct error *err)
 {
-    const struct cluster_identity *cluster = &census->inventory->cluster;
-    lsn_t start = wal_name_start(cluster, entry->name);
-    lsn_t end = start + cluster->segment_size;
-    /* A provisional file is as good as whole once the ring has checked its last record. */
-    bool whole = entry->name.kind == WAL_SEGMENT ||
-                 (entry->name.kind == WAL_PROVISIONAL &&
-                  entry->name.timeline == census->view.timeline && census->view.end >= end);
-    return (struct wal_range){.timeline = entry->name.timeline,
+    struct wal_name name = entry->name;
+    if (name.kind == WAL_SKIPPED)
+        return array_add(&inventory->accepted, name, err);
+    inventory->files++;
+    inventory->bytes += entry->stored_size;
+    if (!note_timeline(inventory, name.timeline, err))
+        return false;
+    uint64_t length = name.kind == WAL_SEGMENT       ? snapshot->cluster.segment_size
+                      : name.kind == WAL_PARTIAL     ? entry->length
+                      : name.kind == WAL_PROVISIONAL ? find_streamed(snapshot, name).info.length
+                                                     : 0;
+    lsn_t start = wal_name_start(&snapshot->cluster, name);
+    struct wal_range range = {.timeline = name.timeline,
                               .from = start,
-                              .to = whole ? end : start + entry->length,
+                              .to = start + length,
                               .files = 1,
                               .bytes = entry->stored_size,
                               .first_time = entry->time,
                               .last_time = entry->time};
+    return length == 0 || add_range(inventory, range, err);
 }
 
-static bool is_missing(struct census *census, const struct catalog_entry *entry)
+static bool count_files(const struct snapshot *snapshot, enum inventory_basis basis,
+                        struct inventory *inventory, struct error *err)
 {
-    if (census->basis == INVENTORY_LISTED ||
-        access(archive_listed(&census->store->archive, *entry).path.text, F_OK) == 0 ||
-        errno != ENOENT)
+    struct archive *archive = snapshot->store->archive;
+    const struct listing *listing = snapshot->listing;
+    AUTO_FREE bool *missing = calloc(listing->count + 1, sizeof(bool));
+    bool any = false;
+    if (!missing)
+        return fail_memory(err);
+    for (size_t i = 0; basis == INVENTORY_PRESENT && i < listing->count; i++)
+        any |= missing[i] = listing->items[i].name.kind != WAL_SKIPPED &&
+                            path_is_missing(archive_listed(archive, listing->items[i]).path.text);
+    if (any && !store_reload_listing(snapshot->store, err))
         return false;
-    if (!census->any_missing)
-        census->first_missing = *entry;
-    census->any_missing = true;
+    /* A file that was pruned or replaced since the snapshot counts as it was. */
+    for (size_t i = 0; i < listing->count; i++) {
+        if (!(missing[i] && archive_still_lists(archive, &listing->items[i])) &&
+            !count_entry(snapshot, &listing->items[i], inventory, err))
+            return false;
+    }
     return true;
 }
 
-static bool count_entry(struct census *census, const struct catalog_entry *entry, struct error *err)
+static bool count_ring(const struct ring_view *view, struct inventory *inventory, struct error *err)
 {
-    struct inventory *inventory = census->inventory;
-    if (entry->name.kind == WAL_SKIPPED) {
-        lsn_t from = wal_name_start(&inventory->cluster, entry->name);
-        lsn_t to = from + (lsn_t)entry->name.detail * inventory->cluster.segment_size;
-        struct wal_gap gap = {entry->name.timeline, from, to, true};
-        return array_add(&census->accepted, gap, err);
-    }
-    if (is_missing(census, entry))
-        return true;
-    inventory->files++;
-    inventory->bytes += entry->stored_size;
-    if (!note_timeline(inventory, entry->name.timeline, err))
+    if (view->timeline != 0 && !note_timeline(inventory, view->timeline, err))
         return false;
-    return !wal_name_holds_wal(entry->name) || entry->length == 0 ||
-           add_range(inventory, range_of(census, entry), err);
-}
-
-static bool count_ring(struct census *census, struct error *err)
-{
-    struct inventory *inventory = census->inventory;
-    const struct ring_view *view = &census->view;
     if (ring_is_empty(view->phase) || view->end < view->base.position)
         return true;
-    /* Even an empty ring says that WAL reached its base. */
     struct wal_range ring = {view->timeline, view->base.position, view->end, .in_ring = true};
-    if (!note_timeline(inventory, view->timeline, err) || !array_add(&inventory->ranges, ring, err))
+    if (!array_add(&inventory->ranges, ring, err))
         return false;
 
     array_sort(&inventory->ranges, ranges_in_order);
     struct wal_range *last = inventory->ranges.items;
     for (size_t i = 1; i < inventory->ranges.count; i++) {
-        if (!join(last, &inventory->ranges.items[i]))
+        if (!extend(last, &inventory->ranges.items[i]))
             *++last = inventory->ranges.items[i];
     }
     inventory->ranges.count = (size_t)(last - inventory->ranges.items) + 1;
     return true;
 }
 
-/* Timelines share their ancestors, and so may find the same gap. */
-static bool add_gap(struct census *census, struct wal_gap gap, struct error *err)
+/* Without its history, what a timeline holds is still known. */
+static bool note_damaged_history(struct inventory *inventory, uint32_t timeline,
+                                 struct wal_history *history, struct error *err)
 {
-    FOR_EACH (skipped, &census->accepted)
-        gap.accepted |= skipped->from <= gap.from && gap.to <= skipped->to;
-    FOR_EACH (known, &census->inventory->gaps) {
-        if (known->timeline == gap.timeline && known->from == gap.from) {
-            if (gap.to > known->to)
-                *known = gap;
-            return true;
-        }
+    struct loss loss = {.kind = LOSS_HISTORY, .timeline = timeline};
+    FOR_EACH (range, &inventory->ranges) {
+        if (range->timeline == timeline)
+            loss.to = range->to;
     }
-    return array_add(&census->inventory->gaps, gap, err);
+    return array_add(&inventory->losses, loss, err) &&
+           wal_history_parse(timeline, "", 0, history, err);
 }
 
-static bool add_gaps(struct census *census, const struct wal_history *history, lsn_t from, lsn_t to,
-                     struct error *err)
-{
-    while (from < to) {
-        const struct wal_branch *branch = wal_history_at(history, from);
-        struct wal_gap gap = {branch->timeline, from, min_u64(to, branch->end), false};
-        if (!add_gap(census, gap, err))
-            return false;
-        from = gap.to;
-    }
-    return true;
-}
-
-/* Walks the WAL that a restore to this history's tip would replay. A timeline's first file also
- * holds its parent's bytes from the start of that segment. */
-static bool find_gaps(struct census *census, const struct wal_history *history, struct error *err)
-{
-    lsn_t reached = 0;
-    for (size_t i = 0; i < history->count; i++) {
-        const struct wal_branch *branch = &history->branches[i];
-        FOR_EACH (range, &census->inventory->ranges) {
-            if (range->timeline != branch->timeline || range->from >= branch->end)
-                continue;
-            if (reached != 0 && !add_gaps(census, history, reached, range->from, err))
-                return false;
-            reached = max_u64(reached, min_u64(range->to, branch->end));
-        }
-    }
-    return true;
-}
-
-static bool trace_timeline(struct census *census, struct wal_timeline *timeline, struct error *err)
+static bool trace_timeline(struct snapshot *snapshot, struct wal_timeline *timeline,
+                           struct inventory *inventory, struct error *err)
 {
     AUTO_HISTORY struct wal_history history = {0};
-    /* A damaged history file is for verify to report. What its timeline holds is still known. */
-    if (!store_history(census->store, timeline->timeline, &history, err) &&
-        (err->kind != ERROR_DAMAGE || !wal_history_parse(timeline->timeline, "", 0, &history, err)))
+    if (!snapshot_history(snapshot, timeline->timeline, &history, err) &&
+        (err->kind != ERROR_DAMAGE ||
+         !note_damaged_history(inventory, timeline->timeline, &history, err)))
         return false;
     if (history.count > 1) {
         timeline->parent = history.branches[history.count - 2].timeline;
         timeline->switchpoint = wal_history_last(&history)->begin;
     }
-    return find_gaps(census, &history, err);
+    return find_gaps(snapshot, &history, inventory, err);
 }
 
-static bool take_census(struct census *census, struct error *err)
+bool snapshot_inventory(struct snapshot *snapshot, enum inventory_basis basis,
+                        struct inventory *inventory, struct error *err)
 {
-    struct inventory *inventory = census->inventory;
-    struct catalog *catalog = census->store->archive.catalog;
-    struct catalog_entry entry = {.name = CATALOG_START};
-    if (!store_view(census->store, &census->view, err))
-        return false;
-    inventory->cluster = store_cluster(census->store);
-    while (catalog_after(catalog, entry.name, &entry)) {
-        if (!count_entry(census, &entry, err))
-            return false;
-    }
-    if (!count_ring(census, err))
+    inventory_free(inventory);
+    inventory->cluster = snapshot->cluster;
+    if (!snapshot_know_end(snapshot, err) || !count_files(snapshot, basis, inventory, err) ||
+        !count_ring(&snapshot->ring, inventory, err) ||
+        !find_recorded_losses(snapshot, inventory, err))
         return false;
     FOR_EACH (timeline, &inventory->timelines) {
-        if (!trace_timeline(census, timeline, err))
+        if (!trace_timeline(snapshot, timeline, inventory, err))
             return false;
     }
     /* A gap may be all that is left of an ancestor. */
-    FOR_EACH (gap, &inventory->gaps) {
-        if (!note_timeline(inventory, gap->timeline, err))
+    FOR_EACH (loss, &inventory->losses) {
+        if (loss->kind == LOSS_GAP && !note_timeline(inventory, loss->timeline, err))
             return false;
     }
     array_sort(&inventory->timelines, timelines_in_order);
-    array_sort(&inventory->gaps, gaps_in_order);
+    array_sort(&inventory->losses, losses_in_order);
     return true;
-}
-
-/* Files that are pruned or renamed during a census can look like a gap. */
-static bool was_disturbed(struct census *census, struct wal_name oldest)
-{
-    struct catalog *catalog = census->store->archive.catalog;
-    struct catalog_entry entry;
-    return (census->any_missing && !catalog_find(catalog, census->first_missing.name, &entry)) ||
-           (census->inventory->gaps.count > 0 && !catalog_find(catalog, oldest, &entry));
 }
 
 bool store_inventory(struct store *store, enum inventory_basis basis, struct inventory *inventory,
                      struct error *err)
 {
-    for (int tries = 1;; tries++) {
-        struct census census = {.store = store, .basis = basis, .inventory = inventory};
-        struct catalog_entry oldest = {0};
-        catalog_after(store->archive.catalog, wal_history_name(UINT32_MAX), &oldest);
-        bool counted = take_census(&census, err);
-        free(census.accepted.items);
-        if (!counted || (census.any_missing && !store_refresh(store, err)))
-            return false;
-        if (tries == STORE_TRIES || !was_disturbed(&census, oldest.name))
-            return true;
-        inventory_free(inventory);
-    }
+    return ON_SNAPSHOT(store, snapshot, snapshot_inventory(snapshot, basis, inventory, err), err);
 }

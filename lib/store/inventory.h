@@ -1,6 +1,7 @@
-/* What a store holds, in the ring and the archive together. It reads no WAL. */
+/* What a store holds and lacks, in the ring and the archive together. It reads no WAL. */
 #pragma once
 
+#include "store/losses.h"
 #include "store/store.h"
 #include "util/array.h"
 
@@ -22,21 +23,14 @@ struct wal_timeline {
     lsn_t switchpoint;
 };
 
-/* WAL that is missing although stored WAL comes before it and descends from it. */
-struct wal_gap {
-    uint32_t timeline;
-    lsn_t from;
-    lsn_t to;
-    bool accepted; /* by skip-gap */
-};
-
 /* Each array is in order of timeline and position. */
 struct inventory {
     struct cluster_identity cluster;
     ARRAY_OF(struct wal_timeline) timelines;
     ARRAY_OF(struct wal_range) ranges;
-    ARRAY_OF(struct wal_gap) gaps;
-    uint64_t files; /* history and backup label files included */
+    ARRAY_OF(struct loss) losses;
+    ARRAY_OF(struct wal_name) accepted; /* the gaps that skip-gap has recorded */
+    uint64_t files;                     /* history and backup label files included */
     uint64_t bytes;
 };
 

@@ -1,38 +1,8 @@
-/* Retention. It removes the archive's oldest WAL, by position and across timelines, so that what is
- * left has no new gap. History files stay. */
+/* Prunes the archive, but for the WAL that the store needs to go on. */
 #pragma once
 
+#include "archive/prune.h"
 #include "store/store.h"
-
-struct prune_rules {
-    lsn_t before;         /* remove all before this position's segment; 0 to go by age and size */
-    int64_t retain_time;  /* older files go, and younger ones stay whatever else asks; 0 for none */
-    uint64_t retain_size; /* 0 for none */
-    lsn_t consumed;       /* consumers need the WAL from here on; UINT64_MAX for none */
-    bool forwarding;      /* keep what has not been forwarded */
-    bool dry_run;
-    /* Told of each file that is gone, or would be. A failure ends the pruning. May be NULL. */
-    bool (*removed)(void *context, const struct archive_file *file, struct error *err);
-    void *context;
-};
-
-/* Why a file that the rules wanted gone has stayed. */
-enum prune_hold {
-    HOLD_NONE,
-    HOLD_RETAIN_TIME,
-    HOLD_FORWARD,
-    HOLD_CONSUMER,
-    HOLD_NEWEST, /* the store needs its newest WAL to go on */
-};
-
-struct prune_result {
-    uint64_t files;
-    uint64_t bytes;
-    enum prune_hold hold;
-    struct wal_name held; /* with a hold, the first such file */
-};
 
 bool store_prune(struct store *store, const struct prune_rules *rules, struct prune_result *result,
                  struct error *err);
-/* "it has not been forwarded", and the like. */
-const char *prune_hold_reason(enum prune_hold hold);

@@ -37,8 +37,7 @@ bool store_stage_text(struct store *store, struct wal_name name, const char *tex
         return fail_as(err, ERROR_DAMAGE, "it is not a backup history file");
     }
     /* PostgreSQL's tools and people read the small text files in place. */
-    return archive_stage(&store->archive, name, (struct compression){0}, &source, NULL, staged,
-                         err);
+    return archive_stage(store->archive, name, (struct compression){0}, &source, NULL, staged, err);
 }
 
 static bool stage_text(struct store *store, struct wal_name name, const struct byte_source *source,
@@ -76,7 +75,7 @@ static bool read_header(struct store *store, struct wal_name name, struct peeked
 static bool starting_decoder(struct store *store, const struct wal_history *history, lsn_t start,
                              struct decoder_state *decoder, struct error *err)
 {
-    uint64_t set_aside = store->archive.set_aside;
+    uint64_t set_aside = archive_set_aside_count(store->archive);
     {
         HOLD(&store->mutex);
         *decoder = store->pushed_decoder;
@@ -91,14 +90,15 @@ static bool starting_decoder(struct store *store, const struct wal_history *hist
 }
 
 /* Whether the valid WAL ends where a later timeline took over from the file's, or after that. */
-static bool reaches_a_fork(struct store *store, const struct wal_scan *scan, uint32_t timeline)
+static bool reaches_a_switchpoint(struct store *store, const struct wal_scan *scan,
+                                  uint32_t timeline)
 {
-    struct catalog_entry entry = {.name = wal_history_name(timeline)};
-    while (catalog_after(store->archive.catalog, entry.name, &entry) &&
-           entry.name.kind == WAL_HISTORY) {
+    AUTO_LISTING const struct listing *listing = archive_listing(store->archive);
+    for (const struct catalog_entry *entry = listing_from(listing, wal_history_name(timeline));
+         entry < listing_end(listing) && entry->name.kind == WAL_HISTORY; entry++) {
         AUTO_HISTORY struct wal_history later = {0};
         struct error ignored;
-        if (!store_history(store, entry.name.timeline, &later, &ignored) || later.count < 2)
+        if (!store_history(store, entry->name.timeline, &later, &ignored) || later.count < 2)
             continue;
         const struct wal_branch *parent = wal_history_last(&later) - 1;
         if (parent->timeline == timeline && parent->end > scan->start &&
@@ -108,15 +108,15 @@ static bool reaches_a_fork(struct store *store, const struct wal_scan *scan, uin
     return false;
 }
 
-static bool judge_scan(struct store *store, const struct wal_scan *scan,
-                       const struct wal_history *history, struct wal_name *name, struct error *err)
+static bool accept_scan(struct store *store, const struct wal_scan *scan,
+                        const struct wal_history *history, struct wal_name *name, struct error *err)
 {
     const struct wal_checker *checker = &scan->checker;
-    const struct wal_branch *wal_end = wal_history_last(history);
+    const struct wal_branch *own = wal_history_last(history);
     /* Under a finished segment's name, a standby archives the padded copy that it restored, and
      * a timeline's last segment, whatever a recycled file left at its end. */
     if (name->kind == WAL_SEGMENT && scan->stopped &&
-        (wal_scan_is_padded(scan) || reaches_a_fork(store, scan, name->timeline)))
+        (wal_scan_is_padded(scan) || reaches_a_switchpoint(store, scan, name->timeline)))
         name->kind = WAL_PARTIAL;
     if (scan->stopped && (name->kind == WAL_SEGMENT ||
                           checker->decoder.position < scan->start + WAL_LONG_HEADER_SIZE ||
@@ -124,13 +124,13 @@ static bool judge_scan(struct store *store, const struct wal_scan *scan,
         *err = scan->stop;
         return false;
     }
-    bool forks_here =
-        history->count > 1 && segment_start(&checker->cluster, wal_end->begin) == scan->start;
-    if (checker->decoder.page_timeline == wal_end->timeline || forks_here)
+    bool begins_here =
+        history->count > 1 && segment_start(&checker->cluster, own->begin) == scan->start;
+    if (checker->decoder.page_timeline == own->timeline || begins_here)
         return true;
     fail(err, "it is misnamed: its WAL is of timeline %u", checker->decoder.page_timeline);
     return with_hint(err, "If timeline %u begins in this segment, push its history file first.",
-                     wal_end->timeline);
+                     own->timeline);
 }
 
 static bool stage_wal(struct store *store, struct wal_name name, const struct byte_source *source,
@@ -149,9 +149,22 @@ static bool stage_wal(struct store *store, struct wal_name name, const struct by
     /* The archiver waits for a push, so unlike the drain it may take several cores. */
     struct compression compression = store_compression(store);
     compression.threads = (int)min_u64(thread_core_count(), COMPRESSION_THREADS_MAX);
-    return archive_stage(&store->archive, name, compression, &whole, scan, staged, err) &&
-           judge_scan(store, scan, &history, &staged->entry.name, err) &&
+    return archive_stage(store->archive, name, compression, &whole, scan, staged, err) &&
+           accept_scan(store, scan, &history, &staged->entry.name, err) &&
            store_bind(store, &cluster, err);
+}
+
+/* The ring may stream other bytes after this. They then win when they are installed. */
+static bool agrees_with_ring(struct snapshot *snapshot, struct archive_file *staged,
+                             struct error *err)
+{
+    struct stored_copy pushed = copy_of_file(&snapshot->cluster, staged);
+    struct stored_copy streamed = find_streamed(snapshot, pushed.name);
+    bool agree = true;
+    /* A damaged ring has no say, and this file may be what repairs it. */
+    if (streamed.exists && !copies_agree(snapshot->store, &streamed, &pushed, &agree, err))
+        return err->kind == ERROR_DAMAGE;
+    return agree || archive_refuse(snapshot->store->archive, staged, err);
 }
 
 bool store_push(struct store *store, struct wal_name name, const struct byte_source *source,
@@ -164,14 +177,27 @@ bool store_push(struct store *store, struct wal_name name, const struct byte_sou
         !(wal ? stage_wal(store, name, source, &scan, &staged, err)
               : stage_text(store, name, source, &staged, err)))
         return with_context(err, "could not archive \"%s\"", wal_name_format(name).text);
-    if (!store_admit(store, &staged, live_timeline, err) || !store_install(store, &staged, err))
+    if (!ON_SNAPSHOT(store, snapshot,
+                     admit_timeline(snapshot, &staged, live_timeline, err) &&
+                         (!wal || agrees_with_ring(snapshot, &staged, err)),
+                     err) ||
+        !store_install(store, &staged, err))
         return false;
     if (wal && staged.entry.name.kind == WAL_SEGMENT) {
         HOLD(&store->mutex);
-        store->pushed_set_aside = store->archive.set_aside;
+        store->pushed_set_aside = archive_set_aside_count(store->archive);
         store->pushed_timeline = name.timeline;
         store->pushed_decoder = scan.checker.decoder;
     }
+    return true;
+}
+
+static bool look_in_ring(struct snapshot *snapshot, struct wal_name name, struct stored_copy *copy,
+                         struct error *err)
+{
+    if (!snapshot_know_end(snapshot, err))
+        return false;
+    *copy = find_streamed(snapshot, name);
     return true;
 }
 
@@ -179,25 +205,21 @@ bool store_find_copy(struct store *store, struct wal_name name, struct store_cop
                      struct error *err)
 {
     AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
-    struct store_place place;
-    struct ring_view view;
-    struct catalog_entry entry;
+    struct stored_copy streamed;
+    struct archive_file file;
     *copy = (struct store_copy){0};
     if (name.kind != WAL_SEGMENT)
         return true;
     for (bool progress = true; progress;) {
-        if (!store_view(store, &view, err))
+        if (!ON_SNAPSHOT(store, snapshot, look_in_ring(snapshot, name, &streamed, err), err))
             return false;
-        if (!store_locate_streamed(store, &view, name, &place))
+        if (!streamed.exists)
             break;
-        if (!place.info.finished || !store_drain(store, &progress, err))
+        if (!streamed.info.finished || !store_drain(store, &progress, err))
             return true;
     }
-    if (!catalog_find(store->archive.catalog, name, &entry))
-        return true;
-    struct archive_file file = archive_listed(&store->archive, entry);
-    if (archive_reader_open(&file, &reader, err))
-        *copy = (struct store_copy){store_cluster(store).segment_size, entry.length,
-                                    entry.content_digest};
+    if (store_find_listed(store, name, &file) && archive_reader_open(&file, &reader, err))
+        *copy = (struct store_copy){store_cluster(store).segment_size, file.entry.length,
+                                    file.entry.content_digest};
     return true;
 }

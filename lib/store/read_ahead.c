@@ -4,52 +4,45 @@ static void *open_next(void *context)
 {
     struct read_ahead *ahead = context;
     struct error ignored;
-    store_open_place(ahead->store, &ahead->place, &ahead->file, &ignored);
+    open_copy(ahead->store, &ahead->copy, &ahead->file, &ignored);
     return NULL;
 }
 
-static bool is_listed_and_whole(const struct store_place *place)
+void read_ahead_start(struct read_ahead *ahead, const struct snapshot *snapshot,
+                      struct wal_name name)
 {
-    return !place->in_ring && place->file.listed && place->file.entry.name.kind == WAL_SEGMENT;
-}
-
-void read_ahead_start(struct read_ahead *ahead, struct store *store, struct wal_name name)
-{
-    struct catalog_entry entry;
-    struct cluster_identity cluster = store_cluster(store);
+    const struct catalog_entry *entry = listing_find(snapshot->listing, name);
     read_ahead_close(ahead);
-    if (!catalog_find(store->archive.catalog, name, &entry))
+    if (!entry)
         return;
-    struct archive_file file = archive_listed(&store->archive, entry);
-    ahead->place = store_place_of(&cluster, &file);
-    ahead->store = store;
+    struct archive_file file = archive_listed(snapshot->store->archive, *entry);
+    ahead->copy = copy_of_file(&snapshot->cluster, &file);
+    ahead->store = snapshot->store;
     if (pthread_create(&ahead->thread, NULL, open_next, ahead) != 0)
         ahead->store = NULL;
 }
 
-static void join(struct read_ahead *ahead)
+static struct store_file *finish(struct read_ahead *ahead)
 {
     if (ahead->store)
         pthread_join(ahead->thread, NULL);
     ahead->store = NULL;
+    return TAKE(ahead->file);
 }
 
-bool read_ahead_open(struct read_ahead *ahead, struct store *store, const struct store_place *place,
+bool read_ahead_open(struct read_ahead *ahead, struct store *store, const struct stored_copy *copy,
                      struct store_file **file, struct error *err)
 {
-    join(ahead);
-    if (ahead->file && is_listed_and_whole(place) &&
-        strcmp(place->file.path.text, ahead->place.file.path.text) == 0 &&
-        place->file.entry.stored_digest == ahead->place.file.entry.stored_digest) {
-        *file = TAKE(ahead->file);
-        return true;
-    }
-    store_file_close(&ahead->file);
-    return store_open_place(store, place, file, err);
+    AUTO_STORE_FILE struct store_file *ready = finish(ahead);
+    if (!ready || copy->streamed || !copy->info.finished ||
+        copy->file.entry.checksum != ahead->copy.file.entry.checksum)
+        return open_copy(store, copy, file, err);
+    *file = TAKE(ready);
+    return true;
 }
 
 void read_ahead_close(struct read_ahead *ahead)
 {
-    join(ahead);
-    store_file_close(&ahead->file);
+    struct store_file *unused = finish(ahead);
+    store_file_close(&unused);
 }

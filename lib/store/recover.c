@@ -2,8 +2,8 @@
 #include "store/health.h"
 #include "store/internal.h"
 
-/* A survey may meet poison that nothing had touched before. */
-#define SURVEYS_MAX 3
+/* A scan may meet poison that nothing had touched before. */
+#define SCANS_MAX 3
 
 /* Good records may follow the damage, and may be the only copy. Recovery is about to erase them. */
 static bool salvage_segments(struct store *store, lsn_t from, struct error *err)
@@ -17,54 +17,52 @@ static bool salvage_segments(struct store *store, lsn_t from, struct error *err)
     while (salvage.next < salvage.end) {
         struct wal_name name = wal_name_at(&cluster, view.timeline, salvage.next, WAL_SEGMENT);
         AUTO_STAGED struct archive_file staged = {0};
-        if (!archive_stage(&store->archive, name, (struct compression){0}, &source, NULL, &staged,
-                           err))
-            return false;
-        HOLD(&store->archive.changing);
-        if (!archive_set_aside(&store->archive, &staged, err))
+        if (!archive_stage(store->archive, name, (struct compression){0}, &source, NULL, &staged,
+                           err) ||
+            !archive_set_aside(store->archive, &staged, err))
             return false;
     }
     return true;
 }
 
 /* A block that cannot be read holds nothing to lose, and as zeros it can be repaired. */
-static bool survey_without_poison(struct ring *ring, struct ring_scan *survey, struct error *err)
+static bool scan_without_poison(struct ring *ring, struct ring_scan *scan, struct error *err)
 {
-    for (int surveys = 1;; surveys++) {
+    for (int scans = 1;; scans++) {
         if (!ring_clear_unreadable(ring, err))
             return false;
-        bool surveyed = ring_scan(ring, survey, err);
-        if (!ring_is_poisoned(ring) || surveys == SURVEYS_MAX)
-            return surveyed;
+        bool scanned = ring_scan(ring, scan, err);
+        if (!ring_is_poisoned(ring) || scans == SCANS_MAX)
+            return scanned;
     }
 }
 
 static bool repair(struct store *store, struct error *err)
 {
-    struct ring_scan survey;
-    if (!survey_without_poison(store->ring, &survey, err) ||
-        (survey.damaged && !salvage_segments(store, survey.last.end, err)) ||
-        !ring_recover(store->ring, &survey, err))
+    struct ring_scan scan;
+    if (!scan_without_poison(store->ring, &scan, err) ||
+        (scan.damaged && !salvage_segments(store, scan.last.end, err)) ||
+        !ring_recover(store->ring, &scan, err))
         return false;
 
-    if (survey.damaged) {
+    if (scan.damaged) {
         store->cut_short = true;
-        error_set_hint(&survey.cause, "What followed is in pmwal/set-aside. pmwal fetches it again "
-                                      "if the primary still has it.");
-        store_notify(store, &survey.cause);
+        error_set_hint(&scan.cause, "What followed is in pmwal/set-aside. pmwal fetches it again "
+                                    "if the primary still has it.");
+        store_notify(store, &scan.cause);
     }
-    if (survey.repaired > 0) {
-        error_set(&survey.cause, ERROR_DAMAGE,
+    if (scan.repaired > 0) {
+        error_set(&scan.cause, ERROR_DAMAGE,
                   "the ring's copies differed within %" PRIu64 " bytes, and were repaired",
-                  survey.repaired);
-        store_notify(store, &survey.cause);
+                  scan.repaired);
+        store_notify(store, &scan.cause);
     }
     return true;
 }
 
 /* 1. clear what cannot be read       a crash leaves zeros, which are damage just as well
- * 2. repair, or salvage and owe
- * 3. evict, if blocks are listed     they can still be read, and may hold the only copy
+ * 2. repair, or salvage and record a lost range
+ * 3. archive all, if any are listed  they can still be read, and may hold the only copy
  * 4. clear those                     a crash zeroes only what the archive has */
 bool store_recover_ring(struct store *store, struct error *err)
 {

@@ -124,6 +124,9 @@ static bool abandon_ring(struct store *store, struct error *err)
 {
     struct error notice = *err;
     struct former_end unknown = {0};
+    store->ring_given_up = true;
+    if (store->options.mode == STORE_READ_ONLY)
+        return true;
     if (!store_record(store, former_end, unknown, err) ||
         !record_paths(store, &(struct ring_paths){0}, store->control.owner.generation, err))
         return false;
@@ -172,12 +175,11 @@ static bool open_survivor(struct store *store, struct ring_paths *paths,
 
 static bool give_up_or_refuse(struct store *store, struct error *err)
 {
-    if (err->kind != ERROR_DAMAGE || store->options.mode == STORE_READ_ONLY)
-        return false;
-    return store->options.salvage
-               ? abandon_ring(store, err)
-               : with_hint(err, "Restore it from a copy. If it is lost for good, \"pmwal "
-                                "skip-gap\" gives it up; then move the file away.");
+    if (err->kind == ERROR_DAMAGE && store->options.salvage)
+        return abandon_ring(store, err);
+    return err->kind == ERROR_DAMAGE && store->options.mode != STORE_READ_ONLY &&
+           with_hint(err, "Restore it from a copy. If it is lost for good, \"pmwal "
+                          "skip-gap\" gives it up; then move the file away.");
 }
 
 bool store_open_ring(struct store *store, struct error *err)
@@ -242,7 +244,7 @@ static bool record_former_end(struct store *store, struct error *err)
     return store_record(store, former_end, former, err);
 }
 
-/* 1. evict, and record the end    a crash leaves the old ring, vacant or not
+/* 1. archive all; record the end  a crash leaves the old ring, empty or not
  * 2. record that there is none    a crash leaves a store that goes on from that end
  * 3. remove the old files */
 static bool discard_ring(struct store *store, struct error *err)

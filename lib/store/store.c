@@ -154,12 +154,12 @@ bool store_open(const struct store_options *options, struct store **opened, stru
     pthread_mutex_init(&store->mutex, NULL);
 
     bool writable = options->mode != STORE_READ_ONLY;
-    /* The ring's state is read before the catalog, so that no segment can slip between them. */
+    /* In a snapshot's order: the ring, the catalog, and for a reader the control file again. */
     if (!path_absolute(options->directory, &store->directory, err) ||
         !choose_ring_paths(store, options, err) || !lock_and_load(store, err) ||
         !store_open_ring(store, err) ||
-        !archive_open(&store->archive, store->directory.text, writable, err) ||
-        (writable && !store_prepare_ring(store, err)))
+        !archive_open(store->directory.text, writable, options->notice, &store->archive, err) ||
+        !(writable ? store_prepare_ring : store_reload_control)(store, err))
         return false;
     *opened = TAKE(store);
     return true;
@@ -176,57 +176,20 @@ void store_close(struct store **store)
     free(TAKE(*store));
 }
 
-bool store_refresh(struct store *store, struct error *err)
+static bool describe(struct snapshot *snapshot, struct store_status *status, struct error *err)
 {
-    if (store->options.mode != STORE_READ_ONLY)
-        return true;
-    HOLD(&store->draining);
-
-    return (!store->ring || ring_refresh(store->ring, err)) &&
-           catalog_reload(store->archive.catalog, err);
-}
-
-static bool survey_once(struct store *store, struct error *err)
-{
-    struct ring_scan survey;
-    HOLD(&store->draining);
-    return ring_phase(store->ring) != RING_OPENED || ring_scan(store->ring, &survey, err);
-}
-
-bool store_view(struct store *store, struct ring_view *view, struct error *err)
-{
+    struct store *store = snapshot->store;
     struct ring *ring = store->ring;
-    *view = (struct ring_view){0};
-    if (ring_phase(ring) == RING_OPENED && store->options.mode != STORE_READ_ONLY) {
-        *err = store->unrecovered;
-        err->kind = ERROR_OTHER; /* whatever was absent, it is not what the caller looks for */
+    if (store->options.mode == STORE_READ_ONLY && !snapshot_know_end(snapshot, err))
         return false;
-    }
-    for (int tries = 1; ring && store->options.mode == STORE_READ_ONLY && !survey_once(store, err);
-         tries++) {
-        if (err->kind != ERROR_MOVED || tries == SURVEY_TRIES || !store_refresh(store, err))
-            return false;
-    }
-    if (ring)
-        *view = ring_view(ring);
-    if (view->timeline == 0) {
-        HOLD(&store->mutex);
-        view->timeline = store->control.former_end.timeline;
-        view->end = view->stored = store->control.former_end.last.end;
-    }
-    return true;
-}
-
-bool store_status(struct store *store, struct store_status *status, struct error *err)
-{
-    struct ring *ring = store->ring;
-    *status = (struct store_status){.control = store_control(store),
-                                    .end_unknown = ring_phase(ring) == RING_OPENED &&
-                                                   store->options.mode != STORE_READ_ONLY,
+    *status = (struct store_status){.control = snapshot->control,
+                                    .ring = snapshot->ring,
+                                    .end_unknown = snapshot->ring.phase == RING_OPENED,
                                     .cut_short = store->cut_short,
+                                    .ring_given_up = store->ring_given_up,
                                     .persist = store->probed_persist,
                                     .warning = store->probed_warning,
-                                    .archive = catalog_totals(store->archive.catalog)};
+                                    .archive = snapshot->listing->totals};
     for (size_t i = 0; ring && ring_medium(ring, i); i++) {
         const struct medium *medium = ring_medium(ring, i);
         status->ring_capacity = ring_capacity(ring);
@@ -239,10 +202,34 @@ bool store_status(struct store *store, struct store_status *status, struct error
     }
     if (!status->warning && store->archive_is_volatile)
         status->warning = "the archive's file system is in RAM";
-    if (!status->end_unknown)
-        return store_view(store, &status->ring, err);
-    status->ring = ring_view(ring);
     return true;
+}
+
+bool store_status(struct store *store, struct store_status *status, struct error *err)
+{
+    return ON_SNAPSHOT(store, snapshot, describe(snapshot, status, err), err);
+}
+
+bool store_find_listed(struct store *store, struct wal_name name, struct archive_file *file)
+{
+    AUTO_LISTING const struct listing *listing = archive_listing(store->archive);
+    const struct catalog_entry *entry = listing_find(listing, name);
+    if (entry)
+        *file = archive_listed(store->archive, *entry);
+    return entry;
+}
+
+bool store_install(struct store *store, struct archive_file *staged, struct error *err)
+{
+    struct cluster_identity cluster = store_cluster(store);
+    return archive_install(store->archive, &cluster, staged, err);
+}
+
+bool store_blame_ring(struct store *store, const struct error *err)
+{
+    if (err->kind == ERROR_DAMAGE)
+        store_suspect_ring(store);
+    return false;
 }
 
 void store_suspect_ring(struct store *store)

@@ -4,7 +4,8 @@
  *     DIR/pmwal/            control, catalog, lock and, by default, ring
  *     DIR/pmwal/set-aside/  files that lost a conflict; never served, never deleted
  *
- * Any thread may call the functions here. store/follow.h has those of the ring's one writer. */
+ * Any thread may call the functions here, but a read-only store belongs to one thread.
+ * store/writer.h has those of the ring's one writer. */
 #pragma once
 
 #include "archive/archive.h"
@@ -33,8 +34,8 @@ struct store_options {
 };
 
 struct store_status {
-    struct control control; /* control.owner.geometry is the cluster's */
-    struct ring_view ring;  /* vacant, on timeline 0, if no ring has held WAL */
+    struct control control; /* control.owner.cluster is the cluster's */
+    struct ring_view ring;  /* empty, on timeline 0, if no ring has held WAL */
     uint64_t ring_capacity;
     struct ring_paths ring_paths;
     enum persist persist; /* PERSIST_AUTO if no medium is open for writing */
@@ -42,7 +43,8 @@ struct store_status {
     bool end_unknown;     /* the ring has yet to be recovered, and shows only its recorded end */
     bool salvaged;        /* a sector that could not be read was given up */
     bool cut_short;       /* a recovery has ended the ring's WAL at damage */
-    struct catalog_totals archive;
+    bool ring_given_up;   /* the ring was lost, and this opening has gone on without it */
+    struct archive_totals archive;
 };
 
 struct store;
@@ -64,6 +66,15 @@ void store_set_compression(struct store *store, struct compression compression);
                 sizeof(((struct control *)NULL)->field), err)
 bool store_amend(struct store *store, size_t offset, const void *value, size_t size,
                  struct error *err);
+
+/* The newest timeline with WAL, and where that ends. Pushed segments count, even beyond a gap,
+ * unless their timeline leaves out WAL that was streamed. */
+struct store_wal_end {
+    uint32_t timeline; /* 0 if the store has no WAL */
+    lsn_t end;
+};
+
+bool store_wal_end(struct store *store, struct store_wal_end *end, struct error *err);
 
 /* A timeline's ancestry. Without a history file, that is the timeline alone. */
 bool store_history(struct store *store, uint32_t timeline, struct wal_history *history,
@@ -93,7 +104,7 @@ bool store_find_copy(struct store *store, struct wal_name name, struct store_cop
                      struct error *err);
 /* Succeeds once the file is checked and durable. It may fail before it has read the source.
  * live_timeline is that of a primary that is streaming now, else 0: files of later timelines then
- * come from a stray clone, and are set aside with ERROR_CONFLICT. */
+ * are foreign, and are set aside with ERROR_CONFLICT. */
 bool store_push(struct store *store, struct wal_name name, const struct byte_source *source,
                 uint32_t live_timeline, struct error *err);
 
@@ -115,11 +126,13 @@ struct store_file;
 #define AUTO_STORE_FILE CLEANUP(store_file_close)
 
 /* Opens the best checked copy of a file, wherever it is. ERROR_ABSENT only if it is known not to
- * exist; ERROR_GAP if later WAL descends from it, or from the part of it that is missing. */
+ * exist; ERROR_GAP if later WAL descends from it, or from the part of it that is missing;
+ * ERROR_DAMAGE if it is damaged, or another loss cuts it short. */
 bool store_get(struct store *store, struct wal_name name, struct store_file **file,
                struct error *err);
 struct store_file_info store_file_info(const struct store_file *file);
 /* Reads the next bytes, and follows a segment that moves from the ring to the archive. */
 bool store_file_read(struct store_file *file, void *data, size_t size, struct error *err);
-struct byte_source store_file_source(struct store_file *file);
+/* A source of the next bytes. */
+struct byte_source store_file_source(struct store_file *file, uint64_t size);
 void store_file_close(struct store_file **file);

@@ -2,10 +2,8 @@
 
 #include <fcntl.h>
 
-#include "archive/unlisted.h"
+#include "archive/rescan.h"
 #include "store/internal.h"
-#include "store/inventory.h"
-#include "util/digest.h"
 
 const char *const fault_names[] = {"damaged", "missing", "unreadable", "gap"};
 
@@ -19,7 +17,7 @@ struct target {
 struct verifier {
     struct path directory;
     struct control control; /* all zero if it is damaged */
-    struct archive archive;
+    struct archive *archive;
     ARRAY_OF(struct target) targets;
     struct verification *result;
 };
@@ -87,16 +85,10 @@ static bool check_listed(const struct archive_file *file, struct error *err)
         return false;
     if (file->entry.codec == CODEC_NONE)
         return true;
-    AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
-    if (!chunk)
-        return fail_memory(err);
-    uint64_t digest = 0;
-    for (uint64_t done = 0; done < file->entry.length; done += CHUNK_SIZE) {
-        size_t size = min_u64(CHUNK_SIZE, file->entry.length - done);
-        if (!archive_reader_read(reader, chunk, size, err))
-            return false;
-        digest = digest_add(digest, chunk, size);
-    }
+    struct byte_source content = archive_reader_source(reader, file->entry.length);
+    uint64_t digest;
+    if (!source_digest(&content, &digest, err))
+        return false;
     return digest == file->entry.content_digest ||
            fail_as(err, ERROR_DAMAGE, "\"%s\" is damaged: its content is wrong", file->path.text);
 }
@@ -105,7 +97,7 @@ static bool check_target(void *context, size_t index, struct error *err)
 {
     struct verifier *verifier = context;
     struct target *target = &verifier->targets.items[index];
-    struct archive_file file = archive_listed(&verifier->archive, target->entry);
+    struct archive_file file = archive_listed(verifier->archive, target->entry);
     struct error cause;
     drop_from_cache(file.path.text);
     if (target->listed ? check_listed(&file, &cause)
@@ -118,15 +110,16 @@ static bool check_target(void *context, size_t index, struct error *err)
     return target->message || fail_memory(err);
 }
 
-static bool gather_targets(struct verifier *verifier, struct error *err)
+static bool gather_targets(struct verifier *verifier, const struct listing *listing,
+                           struct error *err)
 {
-    struct target target = {.entry.name = CATALOG_START, .listed = true};
-    while (catalog_after(verifier->archive.catalog, target.entry.name, &target.entry)) {
-        if (target.entry.name.kind != WAL_SKIPPED && !array_add(&verifier->targets, target, err))
+    FOR_EACH (entry, listing) {
+        struct target target = {.entry = *entry, .listed = true};
+        if (entry->name.kind != WAL_SKIPPED && !array_add(&verifier->targets, target, err))
             return false;
     }
     AUTO_ARRAY struct unlisted_files files = {0};
-    if (!archive_unlisted(&verifier->archive, &files, err))
+    if (!archive_unlisted(verifier->archive, &files, err))
         return false;
     FOR_EACH (file, &files) {
         if (!array_add(&verifier->targets, (struct target){.entry = file->entry}, err))
@@ -135,14 +128,13 @@ static bool gather_targets(struct verifier *verifier, struct error *err)
     return true;
 }
 
-/* A daemon unlists a file before it removes or replaces it, so the catalog of now decides. */
+/* The daemon may have removed or replaced the file meanwhile, so the catalog of now decides. */
 static bool still_matters(struct verifier *verifier, const struct target *target)
 {
-    struct catalog_entry now;
-    if (!catalog_find(verifier->archive.catalog, target->entry.name, &now))
-        return !target->listed && target->fault != FAULT_MISSING;
-    return target->listed && now.codec == target->entry.codec &&
-           now.stored_digest == target->entry.stored_digest;
+    AUTO_LISTING const struct listing *now = archive_listing(verifier->archive);
+    if (target->listed)
+        return archive_still_lists(verifier->archive, &target->entry);
+    return !listing_find(now, target->entry.name) && target->fault != FAULT_MISSING;
 }
 
 static bool check_archive(struct verifier *verifier, const struct progress *progress,
@@ -150,17 +142,18 @@ static bool check_archive(struct verifier *verifier, const struct progress *prog
 {
     struct path catalog = catalog_path(verifier->directory.text);
     drop_from_cache(catalog.text);
-    if (!archive_open(&verifier->archive, verifier->directory.text, false, err))
+    if (!archive_open(verifier->directory.text, false, NULL, &verifier->archive, err))
         return false;
-    if (catalog_totals(verifier->archive.catalog).damaged) {
+    AUTO_LISTING const struct listing *listing = archive_listing(verifier->archive);
+    if (listing->totals.damaged) {
         error_set(err, ERROR_DAMAGE, "\"%s\" is %s; the daemon rebuilds it when it starts",
                   catalog.text, path_is_missing(catalog.text) ? "missing" : "damaged");
         if (!report_error(verifier, catalog.text, err, err))
             return false;
     }
-    if (!gather_targets(verifier, err) ||
+    if (!gather_targets(verifier, listing, err) ||
         !parallel_each(verifier->targets.count, check_target, verifier, progress, err) ||
-        !catalog_reload(verifier->archive.catalog, err))
+        !archive_reload(verifier->archive, err))
         return false;
 
     FOR_EACH (target, &verifier->targets) {
@@ -168,7 +161,7 @@ static bool check_archive(struct verifier *verifier, const struct progress *prog
             continue;
         verifier->result->files++;
         verifier->result->bytes += target->entry.stored_size;
-        struct archive_file file = archive_listed(&verifier->archive, target->entry);
+        struct archive_file file = archive_listed(verifier->archive, target->entry);
         if (target->message &&
             !report(verifier, target->fault, file.path.text, target->message, err))
             return false;
@@ -179,36 +172,13 @@ static bool check_archive(struct verifier *verifier, const struct progress *prog
 /* ---- The ring ---- */
 
 /* Each copy is opened alone, so that a sound one cannot hide the other's damage. */
-static bool check_ring_copy(const struct path *path, const struct ring_owner *owner,
-                            struct error *err)
-{
-    AUTO_RING struct ring *ring = NULL;
-    struct ring_scan survey;
-    if (!ring_open(&(struct ring_paths){{*path}, 1}, owner, PERSIST_AUTO, RING_READ, &ring, err))
-        return false;
-    for (int tries = 1; !ring_scan(ring, &survey, err); tries++) {
-        if (err->kind != ERROR_MOVED || tries == SURVEY_TRIES || !ring_refresh(ring, err))
-            return false;
-    }
-    if (survey.damaged) {
-        *err = survey.cause;
-        return false;
-    }
-    struct ring_view view = ring_view(ring);
-    return view.lost_end == 0 ||
-           fail_as(err, ERROR_DAMAGE,
-                   "ring \"%s\" was damaged, and still lacks the WAL from " LSN_FORMAT
-                   " to " LSN_FORMAT,
-                   path->text, LSN_ARGS(view.end), LSN_ARGS(view.lost_end));
-}
-
 static bool check_ring(struct verifier *verifier, struct error *err)
 {
     const struct control *control = &verifier->control;
     for (size_t i = 0; i < control->ring_copies; i++) {
         struct path path = control->ring_path[i][0] ? path_format("%s", control->ring_path[i])
                                                     : default_ring_path(verifier->directory.text);
-        if (!check_ring_copy(&path, &control->owner, err) &&
+        if (!ring_verify(&path, &control->owner, err) &&
             !report_error(verifier, path.text, err, err))
             return false;
     }
@@ -217,29 +187,24 @@ static bool check_ring(struct verifier *verifier, struct error *err)
 
 /* ---- The whole ---- */
 
-static bool report_gap(struct verifier *verifier, const struct cluster_identity *cluster,
-                       const struct wal_gap *gap, struct error *err)
-{
-    struct wal_name_text first =
-        wal_name_format(wal_name_at(cluster, gap->timeline, gap->from, WAL_SEGMENT));
-    struct wal_name_text last =
-        wal_name_format(wal_name_at(cluster, gap->timeline, gap->to - 1, WAL_SEGMENT));
-    bool several = strcmp(first.text, last.text) != 0;
-    error_set(err, ERROR_GAP, "WAL from " LSN_FORMAT " to " LSN_FORMAT " is missing: %s%s%s",
-              LSN_ARGS(gap->from), LSN_ARGS(gap->to), first.text, several ? " to " : "",
-              several ? last.text : "");
-    return report(verifier, FAULT_GAP, first.text, err->message, err);
-}
-
-static bool check_gaps(struct verifier *verifier, struct store *store, struct error *err)
+/* A damaged catalog or history file is found where the files are read. */
+static bool report_losses(struct verifier *verifier, struct store *store, struct error *err)
 {
     AUTO_INVENTORY struct inventory inventory = {0};
-    if (catalog_totals(store->archive.catalog).damaged)
-        return true;
+    bool gaps_are_known = true;
     if (!store_inventory(store, INVENTORY_LISTED, &inventory, err))
         return false;
-    FOR_EACH (gap, &inventory.gaps) {
-        if (!gap->accepted && !report_gap(verifier, &inventory.cluster, gap, err))
+    FOR_EACH (loss, &inventory.losses) {
+        gaps_are_known &= loss->kind != LOSS_CATALOG;
+        if (!loss_is_reported(loss) || loss->accepted || loss->kind == LOSS_CATALOG ||
+            loss->kind == LOSS_HISTORY || (loss->kind == LOSS_GAP && !gaps_are_known))
+            continue;
+        struct wal_name_text first = wal_name_format(
+            wal_name_at(&inventory.cluster, loss->timeline, loss->from, WAL_SEGMENT));
+        loss_explain(loss, &inventory.cluster, err);
+        if (!report(verifier, loss->kind == LOSS_GAP ? FAULT_GAP : FAULT_DAMAGED,
+                    loss->in_ring ? ring_medium(store->ring, 0)->path.text : first.text,
+                    err->message, err))
             return false;
     }
     return true;
@@ -261,11 +226,11 @@ bool store_verify(const struct store_options *options, const struct progress *pr
     if (!check_ring(&verifier, err))
         return false;
 
-    /* Gaps need the store as a whole. If it does not open, a finding has said why. */
+    /* Losses need the store as a whole. If it does not open, a finding has said why. */
     AUTO_STORE struct store *store = NULL;
     struct store_options read_only = *options;
     read_only.mode = STORE_READ_ONLY;
-    if (store_open(&read_only, &store, err) ? !check_gaps(&verifier, store, err)
+    if (store_open(&read_only, &store, err) ? !report_losses(&verifier, store, err)
                                             : verification->findings.count == 0)
         return false;
     store_close(&store);

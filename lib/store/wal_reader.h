@@ -1,17 +1,8 @@
 /* Reads one timeline as a standby does: through the archive and the ring, up to what is durable and
- * checked, and no further than where a later timeline leaves it. A tail holds nothing back. */
+ * checked, and no further than where a later timeline leaves it. It holds nothing back. */
 #pragma once
 
 #include "store/store.h"
-
-/* The newest timeline with WAL, and where that ends. Pushed segments count, even beyond a gap,
- * unless their timeline leaves out WAL that was streamed. */
-struct store_wal_end {
-    uint32_t timeline; /* 0 if the store has no WAL */
-    lsn_t end;
-};
-
-bool store_wal_end(struct store *store, struct store_wal_end *wal_end, struct error *err);
 
 struct wal_reader_state {
     lsn_t position;
@@ -26,10 +17,10 @@ struct wal_reader;
 
 /* ERROR_CONFLICT unless the timeline is the newest or one of its ancestors. */
 bool wal_reader_open(struct store *store, uint32_t timeline, lsn_t position,
-                     struct wal_reader **wal_reader, struct error *err);
+                     struct wal_reader **reader, struct error *err);
 /* Gets nothing if the WAL has yet to arrive, and is ERROR_GAP if it never will. A read ends at a
  * record's end or a page's, so the size must be at least a page. */
-bool wal_reader_read(struct wal_reader *wal_reader, void *data, size_t size, size_t *got,
+bool wal_reader_read(struct wal_reader *reader, void *data, size_t size, size_t *got,
                      struct error *err);
-struct wal_reader_state wal_reader_state(const struct wal_reader *wal_reader);
-void wal_reader_close(struct wal_reader **wal_reader);
+struct wal_reader_state wal_reader_state(const struct wal_reader *reader);
+void wal_reader_close(struct wal_reader **reader);

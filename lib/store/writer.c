@@ -55,54 +55,76 @@ bool store_record_end(struct store *store, struct error *err)
     return !store->ring || ring_record(store->ring, err);
 }
 
-static bool end_of_archive(struct store *store, struct store_end *end, struct error *err)
+static bool end_of_archive(struct snapshot *snapshot, struct store_end *end, struct error *err)
 {
-    struct cluster_identity cluster = store_cluster(store);
+    struct store *store = snapshot->store;
     AUTO_HISTORY struct wal_history history = {0};
     AUTO_STORE_FILE struct store_file *file = NULL;
-    struct catalog_entry last;
+    struct rescan_result result;
     struct decoder_state decoder;
-    struct rescan_result rescanned;
+    struct stored_copy copy;
     *end = (struct store_end){0};
-    /* A file is unlisted while a longer one replaces it, and a crash may have come just then. */
-    if (cluster.segment_size != 0 && store->options.mode != STORE_READ_ONLY &&
-        !store_rescan(store, NULL, &rescanned, err))
-        return false;
-    if (!store_last_archived(store, UINT32_MAX, &last))
+    /* A crash may have left the last file unlisted. */
+    if (snapshot->cluster.segment_size != 0 && store->options.mode != STORE_READ_ONLY &&
+        !store->rescanned)
+        return store_rescan(store, NULL, &result, err) &&
+               fail_as(err, ERROR_MOVED, "the archive was rescanned");
+    const struct catalog_entry *last = listing_last_wal(snapshot->listing, UINT32_MAX);
+    if (!last)
         return true;
-    if (!store_history(store, last.name.timeline, &history, err) ||
-        !store_decoder_before(store, &history, wal_name_start(&cluster, last.name), &decoder,
+    struct wal_name name = wal_name_as(last->name, WAL_SEGMENT);
+    if (!snapshot_history(snapshot, name.timeline, &history, err) ||
+        !find_copy(snapshot, name, &copy, err) || !open_copy(store, &copy, &file, err) ||
+        !store_decoder_before(store, &history, wal_name_start(&snapshot->cluster, name), &decoder,
                               err) ||
-        !store_open_file(store, wal_name_as(last.name, WAL_SEGMENT), &file, err) ||
-        !store_check_file(store, file, last.name.timeline, &decoder, err))
+        !store_check_file(store, file, name.timeline, &decoder, err))
         return false;
-    *end = (struct store_end){last.name.timeline, decoder.last, decoder.position, 0};
+    *end = (struct store_end){name.timeline, decoder.last, decoder.position, 0};
+    return true;
+}
+
+/* Whether pushes went on without the stream, and all up to the ring's end has been pruned. */
+static bool is_left_behind(const struct snapshot *snapshot)
+{
+    if (!ring_is_empty(snapshot->ring.phase) || snapshot->ring.lost_end != 0)
+        return false;
+    FOR_EACH (entry, snapshot->listing) {
+        if (wal_name_holds_wal(entry->name) &&
+            wal_name_start(&snapshot->cluster, entry->name) <= snapshot->ring.end)
+            return false;
+    }
+    return listing_last_wal(snapshot->listing, UINT32_MAX);
+}
+
+static bool find_end(struct snapshot *snapshot, struct store_end *end, struct error *err)
+{
+    const struct ring_view *ring = &snapshot->ring;
+    if (!snapshot_know_end(snapshot, err))
+        return false;
+    /* A ring that was placed but never filled ties the store to nothing. */
+    bool unfilled = ring->base.last.record_start == 0 && ring->lost_end == 0 &&
+                    ring->end == ring->base.position &&
+                    !listing_last_wal(snapshot->listing, UINT32_MAX);
+    if (ring->timeline == 0 || unfilled || is_left_behind(snapshot))
+        return end_of_archive(snapshot, end, err);
+    *end = (struct store_end){ring->timeline, store_last_record(snapshot->store), ring->end,
+                              ring->lost_end};
+    if (end->last.end == 0)
+        end->last = snapshot->control.former_end.last;
+    /* An open record goes on from a whole segment, but is fetched anew from a provisional one. */
+    if (!ring_is_empty(ring->phase) && ring->end < ring->base.position &&
+        snapshot->listing->totals.provisional == 0)
+        end->resume = ring->base.position;
     return true;
 }
 
 bool store_end(struct store *store, struct store_end *end, struct error *err)
 {
-    struct ring_view view;
-    if (!store_view(store, &view, err))
-        return false;
-    /* A ring that was placed but never filled ties the store to nothing. */
-    struct catalog_entry last;
-    if (view.timeline == 0 ||
-        (view.base.last.record_start == 0 && view.lost_end == 0 && view.end == view.base.position &&
-         !store_last_archived(store, UINT32_MAX, &last)))
-        return end_of_archive(store, end, err);
-    *end = (struct store_end){view.timeline, store_control(store).former_end.last, view.end,
-                              view.lost_end};
-    if (store->ring && ring_view(store->ring).timeline != 0)
-        end->last = ring_last_record(store->ring);
-    /* An open record goes on from a whole segment, but is fetched anew from a provisional one. */
-    if (!ring_is_empty(view.phase) && view.end < view.base.position &&
-        catalog_totals(store->archive.catalog).provisional == 0)
-        end->resume = view.base.position;
-    return true;
+    return ON_SNAPSHOT(store, snapshot, find_end(snapshot, end, err), err);
 }
 
-/* The ring can owe only its own timeline's WAL, but a restore may still ask for the one it left. */
+/* The ring records only its own timeline's lost range, but a restore may ask for the one it left.
+ */
 static bool remember_lost_range(struct store *store, uint32_t next_timeline, struct error *err)
 {
     struct ring_view view = ring_view(store->ring);
@@ -120,8 +142,8 @@ static bool remember_lost_range(struct store *store, uint32_t next_timeline, str
     return store_replace_control(store, &control, err);
 }
 
-/* The lineage is that of the files which hold the WAL before the position. */
-static bool move_ring(struct store *store, const struct wal_history *lineage, uint32_t timeline,
+/* The history is that of the files which hold the WAL before the position. */
+static bool move_ring(struct store *store, const struct wal_history *history, uint32_t timeline,
                       lsn_t lsn, lsn_t lost_end, struct error *err)
 {
     struct cluster_identity cluster = store_cluster(store);
@@ -130,11 +152,10 @@ static bool move_ring(struct store *store, const struct wal_history *lineage, ui
     struct byte_source prefix = {0};
     struct decoder_state base;
     if (!remember_lost_range(store, timeline, err) || !store_archive_all(store, err) ||
-        !store_decoder_before(store, lineage, start, &base, err))
+        !store_decoder_before(store, history, start, &base, err))
         return false;
-    if (lsn > start && store_open_lineage(store, lineage, lsn, &file, err)) {
-        prefix = store_file_source(file);
-        prefix.size = lsn - start;
+    if (lsn > start && store_open_wal(store, history, lsn, &file, err)) {
+        prefix = store_file_source(file, lsn - start);
     } else if (lsn > start && err->kind != ERROR_ABSENT && err->kind != ERROR_DAMAGE) {
         return false;
     }
@@ -150,7 +171,7 @@ static bool is_at(const struct ring_view *view, uint32_t timeline, lsn_t lsn)
 bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_end,
                   struct error *err)
 {
-    AUTO_HISTORY struct wal_history lineage = {0};
+    AUTO_HISTORY struct wal_history history = {0};
     struct store_end end;
     /* With no fragment to drop, a slow archive need not hold up the stream. */
     struct ring_view view = ring_view(store->ring);
@@ -162,18 +183,17 @@ bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_
     if (is_at(&view, timeline, lsn))
         return ring_rewind(store->ring, err);
     return store_end(store, &end, err) &&
-           store_history(store, end.timeline ? end.timeline : timeline, &lineage, err) &&
-           move_ring(store, &lineage, timeline, lsn, lost_end, err);
+           store_history(store, end.timeline ? end.timeline : timeline, &history, err) &&
+           move_ring(store, &history, timeline, lsn, lost_end, err);
 }
 
 static lsn_t first_unarchived(struct store *store, const struct wal_history *history, lsn_t start)
 {
     struct cluster_identity cluster = store_cluster(store);
-    struct catalog_entry entry;
+    struct archive_file file;
     for (;; start += cluster.segment_size) {
         uint32_t timeline = wal_history_file_timeline(history, &cluster, start);
-        if (!catalog_find(store->archive.catalog,
-                          wal_name_at(&cluster, timeline, start, WAL_SEGMENT), &entry))
+        if (!store_find_listed(store, wal_name_at(&cluster, timeline, start, WAL_SEGMENT), &file))
             return start;
     }
 }
@@ -190,7 +210,7 @@ bool store_skip_archived(struct store *store, const struct wal_history *history,
     lsn_t start = segment_start(&cluster, end.resume);
     if (first_unarchived(store, history, start) == start)
         return true;
-    /* Eviction sets aside a pushed segment that contradicts the ring, so look again after it. */
+    /* Archiving sets aside a pushed segment that contradicts the ring, so look again after it. */
     if (!store_archive_all(store, err))
         return false;
     lsn_t lsn = first_unarchived(store, history, start);
@@ -203,12 +223,9 @@ static bool record_gap(struct store *store, uint32_t timeline, lsn_t from, lsn_t
                        struct error *err)
 {
     struct cluster_identity cluster = store_cluster(store);
-    struct catalog_entry entry = {.name = wal_name_at(&cluster, timeline, from, WAL_SKIPPED),
-                                  .time = time(NULL)};
-    entry.name.detail = (uint32_t)((segment_end(&cluster, to - 1) - segment_start(&cluster, from)) /
-                                   cluster.segment_size);
-    HOLD(&store->archive.changing);
-    return catalog_put(store->archive.catalog, &entry, 1, err);
+    uint64_t size = segment_end(&cluster, to - 1) - segment_start(&cluster, from);
+    return archive_record_gap(store->archive, wal_name_at(&cluster, timeline, from, WAL_SEGMENT),
+                              (uint32_t)(size / cluster.segment_size), err);
 }
 
 bool store_give_up_lost_range(struct store *store, uint32_t timeline, struct error *err)
@@ -239,7 +256,8 @@ bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct er
     return store_history(store, timeline, &history, err) &&
            (lsn <= end.resume || record_gap(store, end.timeline, end.resume, lsn, err)) &&
            move_ring(store, &history, timeline, lsn, 0, err) &&
-           store_give_up_lost_range(store, end.timeline, err);
+           store_give_up_lost_range(store, end.timeline, err) &&
+           (store->options.stream || store_archive_all(store, err));
 }
 
 bool store_retire(struct store *store, struct error *err)

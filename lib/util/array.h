@@ -37,5 +37,5 @@ static inline bool array_grow(void *items, size_t *room, size_t item_size, struc
                     : (void)0)
 
 #define FOR_EACH(item, array)                                                                      \
-    for (__typeof__((array)->items)(item) = (array)->items;                                        \
+    for (__typeof__(*(array)->items) *(item) = (array)->items;                                     \
          (item) && (item) < (array)->items + (array)->count; (item)++)

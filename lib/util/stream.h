@@ -17,6 +17,13 @@ static inline bool source_read(const struct byte_source *source, void *data, siz
     return source->read(source->context, data, size, err);
 }
 
+/* Gives all of the source to the callback, at most CHUNK_SIZE bytes at a time. With no callback, it
+ * only reads them. */
+bool source_each(const struct byte_source *source,
+                 bool (*take)(void *context, const void *data, size_t size, struct error *err),
+                 void *context, struct error *err);
+bool source_digest(const struct byte_source *source, uint64_t *digest, struct error *err);
+
 /* A source of the span's bytes. The span must outlive it. */
 struct byte_span {
     const char *next;

@@ -46,7 +46,7 @@ HELPERS = {
 }
 
 TEMPORARY_DIRECTORY = "barrier: archive_open > directory_create > directory_sync"
-NOTE_OF_REPAIR = "only a kill needs the note: after a cut, a survey sees what is durable"
+NOTE_OF_REPAIR = "only a kill needs the note: after a cut, a scan sees what is durable"
 MIRRORED_STATE = "the other copy keeps a sound state until this copy's next one is durable"
 # Sites that no cut can miss.
 HARMLESS = {
@@ -58,7 +58,7 @@ HARMLESS = {
     "flush: note_repair > ring_store_state > ring_put_state > write_part": NOTE_OF_REPAIR,
     "barrier: ring_put_header > ring_put_state": MIRRORED_STATE,
     "flush: ring_put_header > ring_put_state > write_part": MIRRORED_STATE,
-    "barrier: survey_and_repair > ring_barrier": "it only empties the direct medium's buffer",
+    "barrier: scan_and_repair > ring_barrier": "it only empties the direct medium's buffer",
 }
 # Sites whose work another happens to do as well, so the two are left out together.
 TWINS = {

@@ -24,15 +24,16 @@ static uint64_t encode(enum codec codec, const char *path, const uint8_t *data, 
     struct error err;
     uint64_t stored;
     uint64_t digest = 0;
-    AUTO_ENCODER struct encoder *encoder = NULL;
+    AUTO_COMPRESSOR struct compressor *compressor = NULL;
     AUTO_CLOSE int fd = file_open(path, O_WRONLY | O_CREAT | O_TRUNC, &err);
-    fuzz_require(
-        encoder_open((struct compression){.codec = codec, .level = 1}, fd, path, &encoder, &err),
-        &err);
+    fuzz_require(compressor_open((struct compression){.codec = codec, .level = 1}, fd, path,
+                                 &compressor, &err),
+                 &err);
     for (size_t done = 0; done < size; done += CHUNK_SIZE)
-        fuzz_require(encoder_write(encoder, data + done, min_u64(CHUNK_SIZE, size - done), &err),
-                     &err);
-    fuzz_require(encoder_finish(encoder, &stored, &digest, &err), &err);
+        fuzz_require(
+            compressor_write(compressor, data + done, min_u64(CHUNK_SIZE, size - done), &err),
+            &err);
+    fuzz_require(compressor_finish(compressor, &stored, &digest, &err), &err);
     return stored;
 }
 
@@ -42,11 +43,11 @@ static struct decoded decode(enum codec codec, const char *path, size_t piece)
     struct error err;
     struct decoded result = {.valid = true};
     AUTO_FREE void *buffer = malloc(piece);
-    AUTO_DECODER struct decoder *decoder = NULL;
+    AUTO_DECOMPRESSOR struct decompressor *decompressor = NULL;
     AUTO_CLOSE int fd = file_open(path, O_RDONLY, &err);
-    fuzz_require(decoder_open(codec, fd, path, &decoder, &err), &err);
+    fuzz_require(decompressor_open(codec, fd, path, &decompressor, &err), &err);
     for (size_t got = piece; result.valid && got == piece && result.size <= MIB;) {
-        result.valid = decoder_read(decoder, buffer, piece, &got, &err);
+        result.valid = decompressor_read(decompressor, buffer, piece, &got, &err);
         assert(got <= piece && (result.valid || err.kind == ERROR_DAMAGE));
         result.size += got;
         result.digest = digest_add(result.digest, buffer, got);

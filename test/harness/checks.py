@@ -1,5 +1,6 @@
 """Assertions and steps that many stories share."""
 
+import json
 import re
 
 from .pmwal import Pmwal
@@ -77,3 +78,15 @@ def assert_explains(output: str, cause: str) -> None:
     """One message with the cause, and a hint, in the daemon's style or a command's."""
     assert len(re.findall(f"(?:ERROR|error): .*(?:{cause})", output)) == 1, output
     assert len(re.findall("(?:HINT|hint): ", output)) == 1, output
+
+
+def skip_gap(pmwal: Pmwal, kind: str) -> str:
+    """Runs skip-gap after two dry runs, which must name this case and change nothing."""
+    before = None if pmwal.running else pmwal.fingerprint()
+    plan = json.loads(pmwal.command("skip-gap", "--dry-run", "--json").stdout)
+    assert plan["kind"] == kind and plan["dry_run"]
+    assert f"Would give up: {plan['gives_up']}" in pmwal.command("skip-gap", "-n").stdout
+    assert pmwal.running or pmwal.fingerprint() == before
+    output = pmwal.command("skip-gap").stdout
+    assert plan["situation"] in output
+    return output

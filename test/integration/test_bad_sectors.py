@@ -13,6 +13,7 @@ from harness.checks import (
     catch_up,
     finish_segment,
     restored_notes,
+    skip_gap,
 )
 from harness.pmwal import BUILD
 from harness.ring import IDENTITY, MEMORY_PAGE, STATE_SLOTS, WAL_START, offset_of, spoil
@@ -118,7 +119,7 @@ def test_a_lost_record_of_the_state_costs_no_commit(primary, pmwal, slot):
     sector = spoil(pmwal.ring_path, slot)
     assert_explains(pmwal.command("run", check=False).stderr, "Input/output error")
 
-    assert "Mended" in pmwal.command("skip-gap").stdout
+    assert "Repaired" in skip_gap(pmwal, "bad_sectors")
     assert not sector.exists()
     assert restored_notes(backup, pmwal.start()) == NOTES
 
@@ -131,7 +132,7 @@ def test_a_ring_whose_first_page_is_lost_is_given_up_but_not_changed(lab, primar
     content = pmwal.ring_path.read_bytes()
     assert_explains(pmwal.command("run", check=False).stderr, "Input/output error")
 
-    assert "Gave up the ring" in pmwal.command("skip-gap").stdout
+    assert "Gave up the ring" in skip_gap(pmwal, "lost_ring")
     unchanged = pmwal.ring_path.rename(lab.root / "lost").read_bytes() == content
     assert unchanged
     sector.unlink()
@@ -175,7 +176,7 @@ def test_a_record_with_a_bad_sector_in_each_copy_is_pieced_together(lab, primary
     spoil_victim(pmwal)
     spoil(lab.root / "mirror", offset_of(pmwal.ring_path, "victim") + apart * MEMORY_PAGE)
 
-    assert "Mended" in pmwal.command("skip-gap").stdout
+    assert "Repaired" in pmwal.command("skip-gap").stdout
     assert restored_notes(backup, pmwal) == NOTES
 
 
@@ -190,7 +191,7 @@ def test_a_record_that_neither_copy_can_finish_is_set_aside_whole(lab, primary, 
     spoil(pmwal.ring_path, victim + 2 * MEMORY_PAGE)
     spoil(lab.root / "mirror", victim + 3 * MEMORY_PAGE)
 
-    assert "Skipped" in pmwal.command("skip-gap").stdout
+    assert "Skipped" in skip_gap(pmwal, "lost_range")
     kept = any(path.read_bytes() == wal for path in pmwal.set_aside())
     assert kept
 
@@ -206,7 +207,7 @@ def test_a_bad_sector_in_a_switchs_padding_costs_no_commit(primary, pmwal):
     pmwal.directory.chmod(0o700)
     spoil(pmwal.ring_path, offset_of(pmwal.ring_path, "early") // MIB * MIB + MIB - 1)
 
-    assert "Mended" in pmwal.command("skip-gap").stdout
+    assert "Repaired" in pmwal.command("skip-gap").stdout
     assert restored_notes(backup, pmwal) == ["early", *NOTES]
 
 

@@ -15,6 +15,7 @@ from harness.checks import (
     assert_waits,
     catch_up,
     restored_notes,
+    skip_gap,
 )
 from harness.pmwal import BUILD
 from harness.ring import IDENTITY, STATE_SLOTS, WAL_START, FakeNvdimm, offset_of
@@ -185,7 +186,7 @@ def test_without_the_primary_poison_stops_a_restore_and_what_follows_it_is_kept(
     assert nvdimm.is_clean
     assert any(b"later" in path.read_bytes() for path in pmwal.set_aside())
     assert_restore_stops(backup, pmwal)
-    pmwal.command("skip-gap")
+    skip_gap(pmwal, "lost_range")
     assert restored_notes(backup, pmwal) == ["before"]
 
 
@@ -297,7 +298,7 @@ def test_skip_gap_accepts_an_end_that_is_in_doubt(primary, pmwal, nvdimm, when):
     lose_the_last_commit(primary, pmwal, nvdimm)
     if when == "running":
         pmwal.start()
-    assert "as the end of WAL" in pmwal.command("skip-gap").stdout
+    assert "as the end of WAL" in skip_gap(pmwal, "end_in_doubt")
     assert restored_notes(backup, pmwal) == ["kept"]
     assert pmwal.command("skip-gap", check=False).returncode == 1
 

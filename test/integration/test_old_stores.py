@@ -12,7 +12,7 @@ import pytest
 from fixtures import full_store
 from fixtures.full_store import FORWARDED, HERE, KINDS, STREAMED, read_catalog, read_control
 from harness import MIB, free_port, system, wait_until
-from harness.checks import assert_waits
+from harness.checks import assert_waits, skip_gap
 from harness.ring import FakeNvdimm
 from harness.wal import format_lsn, parse_lsn, segment_name
 from harness.wire import Wire
@@ -141,10 +141,30 @@ def test_the_full_store_opens_whole_and_a_daemon_keeps_every_field(lab, which, s
     assert [path.read_bytes() for path in tables + pmwal.set_aside()] == contents
 
 
+@pytest.mark.parametrize("running", [False, True])
+def test_every_command_reports_the_same_losses(lab, running):
+    pmwal, expected = open_full(lab, "active")
+    if running:
+        pmwal.start()
+    status = pmwal.status()
+    losses = [loss for loss in status["losses"] if not loss["accepted"]]
+    assert [loss["kind"] for loss in losses] == ["lost_range", "lost_range", "end_in_doubt"]
+    messages = [loss["message"] for loss in losses]
+    verified = json.loads(pmwal.command("verify", "--json", check=False).stdout)
+    assert [finding["message"] for finding in verified["findings"]] == messages
+    refusals = "".join(pmwal.try_get(name).stderr for name in expected["sha256_after_skip_gap"])
+    assert all(message in refusals for message in messages)
+    checked = pmwal.command("check", "--json", check=False)
+    assert checked.returncode == 2
+    for message in messages[:2]:
+        assert message in checked.stdout
+        assert any(message in problem for problem in status["problems"])
+
+
 def test_its_losses_can_be_given_up_and_it_then_verifies(lab):
     pmwal, expected = open_full(lab, "active")
-    for _ in expected["sha256_after_skip_gap"]:  # the end in doubt, and each lost range
-        pmwal.command("skip-gap")
+    for kind in ("end_in_doubt", "earlier_timeline", "earlier_timeline"):
+        skip_gap(pmwal, kind)
     assert pmwal.command("skip-gap", check=False).returncode == 1
     assert_serves(pmwal, expected["sha256"] | expected["sha256_after_skip_gap"])
     pmwal.command("verify")

@@ -179,3 +179,26 @@ def test_the_daemons_holds_bind_a_cleanup_that_has_not_read_its_settings(lab, pr
     archive.configure(**dict.fromkeys(hold)).start().stop()
     archive.run(*cleanup)
     assert stored(archive) == names[-1:]
+
+
+def test_a_ring_that_stream_off_has_left_does_not_hold_back_pruning(primary, pmwal):
+    primary.commit("streamed")
+    catch_up(pmwal, primary)
+    first = primary.segment_name(primary.flush_lsn())
+    primary.configure(synchronous_standby_names="")
+    pmwal.restart(stream="off", retain_size="3MB")
+    for _ in range(8):
+        primary.write_wal(1000)
+        last = primary.switch_wal()
+        pmwal.push(primary.wal_file(last))
+    wait_until(lambda: len(stored(pmwal)) <= 3, "pruning")
+    assert stored(pmwal)[0] > first and stored(pmwal)[-1] == last
+    assert pmwal.status()["problems"] == []
+    pmwal.command("verify")
+
+    # The stream goes on from the pushed files, even if the primary has nothing older.
+    pmwal.stop()
+    primary.wal_file(first).unlink()
+    pmwal.configure(stream="on", retain_size=None).start().wait_for_streaming()
+    finish_segment(pmwal, primary)
+    pmwal.command("verify")

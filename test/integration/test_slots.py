@@ -10,6 +10,7 @@ from harness.checks import (
     catch_up,
     finish_segment,
     restored_notes,
+    skip_gap,
 )
 
 pytestmark = pytest.mark.versions
@@ -98,7 +99,7 @@ def test_a_gap_is_reported_and_skipped_only_when_asked(lab, primary, pmwal, how)
     assert_waits(commit)
     assert restored_notes(old_backup, pmwal) == ["before"]
 
-    pmwal.command("skip-gap")
+    skip_gap(pmwal, "primary_gap")
     commit.result()
     new_backup = primary.base_backup()
     finish_segment(pmwal, primary)
@@ -150,7 +151,7 @@ def test_skip_gap_gives_up_a_lost_ring_and_the_primary_refills_it(primary, pmwal
     pmwal.ring_path.unlink()
     assert "skip-gap" in pmwal.command("run", check=False).stderr
 
-    pmwal.command("skip-gap")
+    skip_gap(pmwal, "lost_ring")
     pmwal.start().wait_for_streaming()
     primary.commit("after")
     assert restored_notes(backup, pmwal) == ["only in the ring", "after"]

@@ -23,16 +23,16 @@ static int encoded_file(const char *directory, enum codec codec, size_t size, ui
 {
     int fd = file_open(path_format("%s/file", directory).text, O_RDWR | O_CREAT | O_TRUNC, &err);
     assert_succeeds(fd >= 0);
-    AUTO_ENCODER struct encoder *encoder = NULL;
-    assert_succeeds(encoder_open((struct compression){codec, 0, size == CONTENT_MAX ? 2 : 0}, fd,
-                                 "file", &encoder, &err));
+    AUTO_COMPRESSOR struct compressor *compressor = NULL;
+    assert_succeeds(compressor_open((struct compression){codec, 0, size == CONTENT_MAX ? 2 : 0}, fd,
+                                    "file", &compressor, &err));
     for (size_t done = 0; done < size; done += CHUNK_SIZE)
         assert_succeeds(
-            encoder_write(encoder, content + done, min_u64(CHUNK_SIZE, size - done), &err));
+            compressor_write(compressor, content + done, min_u64(CHUNK_SIZE, size - done), &err));
 
     uint64_t digest = digest_add(0, content, size);
     uint64_t size_on_disk, digest_on_disk;
-    assert_succeeds(encoder_finish(encoder, stored, &digest, &err));
+    assert_succeeds(compressor_finish(compressor, stored, &digest, &err));
     assert_succeeds(file_size(fd, "file", &size_on_disk, &err));
     assert_succeeds(file_digest(fd, "file", size_on_disk, &digest_on_disk, &err));
     assert_int_equal(*stored, size_on_disk);
@@ -42,12 +42,12 @@ static int encoded_file(const char *directory, enum codec codec, size_t size, ui
 
 static bool decode_all(enum codec codec, int fd, size_t piece, size_t *total)
 {
-    AUTO_DECODER struct decoder *decoder = NULL;
-    assert_succeeds(decoder_open(codec, fd, "file", &decoder, &err));
+    AUTO_DECOMPRESSOR struct decompressor *decompressor = NULL;
+    assert_succeeds(decompressor_open(codec, fd, "file", &decompressor, &err));
     *total = 0;
     for (size_t got = piece; got == piece && *total < sizeof(decoded);) {
-        bool read = decoder_read(decoder, decoded + *total,
-                                 min_u64(piece, sizeof(decoded) - *total), &got, &err);
+        bool read = decompressor_read(decompressor, decoded + *total,
+                                      min_u64(piece, sizeof(decoded) - *total), &got, &err);
         *total += got;
         if (!read)
             return false;

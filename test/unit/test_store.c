@@ -1,5 +1,9 @@
 /* What a store serves while WAL moves through it, and when its files are damaged. */
 #include "store/backlog.h"
+#include "store/forward_queue.h"
+#include "store/internal.h"
+#include "store/verify.h"
+#include "store/wal_reader.h"
 #include "unit/store_rig.h"
 
 static void fill_segments(struct rig *rig, int count)
@@ -57,7 +61,7 @@ static void the_end_of_a_switch_record_is_a_whole_segment(void **state)
     assert_serves(rig, rig->store, 1, RIG_START + 2 * MIB);
 }
 
-static void a_new_timeline_has_all_that_was_pushed_before_its_fork(void **state)
+static void a_new_timeline_has_all_that_was_pushed_before_its_switchpoint(void **state)
 {
     AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
     struct error err;
@@ -225,12 +229,168 @@ static void a_foreign_history_is_set_aside_although_it_is_not_listed(void **stat
     assert_fails(store_get(rig->store, wal_history_name(2), &file, &err), ERROR_ABSENT, "");
 }
 
+/* Acknowledges two records and damages the second, which is then a lost range. Returns its start.
+ */
+static lsn_t lose_a_record(struct rig *rig)
+{
+    lsn_t kept = write_record(&rig->wal, 100);
+    rig_stream(rig, write_record(&rig->wal, 100));
+    rig_close(rig);
+    flip_byte(rig->ring_path[0].text, rig_offset(kept + 30));
+    return kept;
+}
+
+static void fail_over_at(struct rig *rig, lsn_t switchpoint)
+{
+    struct path history = path_format("1\t" LSN_FORMAT "\n", LSN_ARGS(switchpoint));
+    struct error err;
+    assert_succeeds(store_put_history(rig->store, 2, history.text, strlen(history.text), &err));
+    assert_succeeds(store_resume(rig->store, 2, switchpoint, 0, &err));
+}
+
+static void a_reader_sees_a_lost_range_that_leaves_the_ring_under_it(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct store_file *file = NULL;
+    struct error err;
+    lsn_t kept = lose_a_record(rig);
+    AUTO_STORE struct store *reader = rig_reader(rig);
+    rig_open(rig);
+    fail_over_at(rig, kept);
+    assert_fails(store_get(reader, rig_name(rig, 1, kept), &file, &err), ERROR_DAMAGE,
+                 "was damaged in the ring");
+    assert_serves(rig, reader, 2, kept);
+}
+
+/* The findings of verify, each of which the list of losses must have word for word. */
+static size_t count_losses(struct rig *rig)
+{
+    AUTO_VERIFICATION struct verification verification = {0};
+    AUTO_INVENTORY struct inventory inventory = {0};
+    struct error err;
+    size_t count = 0;
+    assert_succeeds(store_verify(&rig->options, NULL, &verification, &err));
+    assert_succeeds(store_inventory(rig->store, INVENTORY_LISTED, &inventory, &err));
+    FOR_EACH (loss, &inventory.losses) {
+        if (!loss_is_reported(loss))
+            continue;
+        loss_explain(loss, &inventory.cluster, &err);
+        assert_true(count < verification.findings.count);
+        assert_string_equal(verification.findings.items[count++].message, err.message);
+    }
+    assert_int_equal(verification.findings.count, count);
+    return count;
+}
+
+static void a_lost_range_is_reported_on_any_timeline_until_a_push_fills_it(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct error err;
+    lsn_t kept = lose_a_record(rig);
+    rig_open(rig);
+    assert_int_equal(count_losses(rig), 1);
+    fail_over_at(rig, kept);
+    assert_int_equal(count_losses(rig), 1);
+    write_switch(&rig->wal);
+    assert_succeeds(push(rig, RIG_START, &err));
+    assert_int_equal(count_losses(rig), 0);
+    assert_serves(rig, rig->store, 1, RIG_START + MIB);
+}
+
+static void a_standby_can_start_in_a_segment_that_a_switch_record_crosses_into(void **state)
+{
+    static uint8_t content[MIB];
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    AUTO_WAL_READER struct wal_reader *reader = NULL;
+    struct error err;
+    size_t got;
+    write_record_until(&rig->wal, RIG_START + MIB - 8);
+    rig_stream(rig, write_switch(&rig->wal));
+    assert_succeeds(wal_reader_open(rig->store, 1, RIG_START + MIB, &reader, &err));
+    assert_succeeds(wal_reader_read(reader, content, MIB, &got, &err));
+    assert_int_equal(got, MIB);
+    assert_memory_equal(content, wal_writer_at(&rig->wal, RIG_START + MIB), MIB);
+    assert_int_equal(store_ring_phase(rig->store), RING_ACTIVE);
+}
+
+static void forward_next(struct rig *rig, lsn_t expected)
+{
+    struct forward_queue queue;
+    struct error err;
+    assert_succeeds(store_forward_queue(rig->store, 1, &queue, &err));
+    assert_int_equal(queue.files, 1);
+    assert_int_equal(wal_name_start(&rig->wal.cluster, queue.next.name), expected);
+    assert_succeeds(store_mark_forwarded(rig->store, &queue.next, &err));
+}
+
+/* A flag is cleared behind the catalog's back: a walk of the forwarded files would find it. */
+static void forwarding_neither_walks_nor_copies_what_it_has_done(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    fill_segments(rig, 4);
+    forward_next(rig, RIG_START);
+    forward_next(rig, RIG_START + MIB);
+    const struct listing *listing = archive_listing(rig->store->archive);
+    struct catalog_entry *first = (struct catalog_entry *)listing->items;
+    first->flags &= ~ENTRY_FORWARDED;
+    listing_release(&listing);
+    forward_next(rig, RIG_START + 2 * MIB);
+    forward_next(rig, RIG_START + 3 * MIB);
+    listing = archive_listing(rig->store->archive);
+    assert_ptr_equal(listing->items, first);
+    listing_release(&listing);
+}
+
+static void a_listing_stays_as_it_was_taken(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    fill_segments(rig, 1);
+    AUTO_LISTING const struct listing *listing = archive_listing(rig->store->archive);
+    forward_next(rig, RIG_START);
+    fill_segments(rig, 1);
+    assert_int_equal(listing->count, 1);
+    assert_int_equal(listing->items[0].flags, ENTRY_STREAMED);
+}
+
+/* Streams on from an empty ring, and leaves it empty, with its WAL in a partial file. */
+static lsn_t grow_partial_file(struct rig *rig)
+{
+    struct error err;
+    rig_stream(rig, write_record(&rig->wal, 100));
+    assert_succeeds(store_archive_all(rig->store, &err));
+    return rig->wal.end;
+}
+
+static void replacing_a_partial_file_is_one_catalog_write_that_a_crash_may_miss(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct path catalog = catalog_path(rig->directory.text);
+    struct store_file *file = NULL;
+    struct error err;
+    lsn_t shorter = grow_partial_file(rig);
+    assert_succeeds(store_resume(rig->store, 1, shorter, 0, &err));
+    lsn_t longer = grow_partial_file(rig);
+    assert_serves(rig, rig->store, 1, longer);
+
+    /* The header and two entries: cutting one off leaves the longer file under the older entry. */
+    AUTO_FREE char *bytes = NULL;
+    size_t size;
+    assert_succeeds(file_read_text(catalog.text, MIB, &bytes, &size, &err));
+    assert_int_equal(size, 3 * sizeof(struct catalog_entry));
+    assert_int_equal(truncate(catalog.text, 2 * sizeof(struct catalog_entry)), 0);
+    AUTO_STORE struct store *reader = rig_reader(rig);
+    assert_serves(rig, reader, 1, shorter);
+    flip_byte(path_format("%s.partial", archived(rig, RIG_START).text).text, longer % MIB - 30);
+    assert_fails(store_get(reader, rig_name(rig, 1, RIG_START), &file, &err), ERROR_DAMAGE,
+                 "checksum");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         test_in_directory(a_reader_follows_a_segment_out_of_the_ring),
         test_in_directory(the_end_of_a_switch_record_is_a_whole_segment),
-        test_in_directory(a_new_timeline_has_all_that_was_pushed_before_its_fork),
+        test_in_directory(a_new_timeline_has_all_that_was_pushed_before_its_switchpoint),
         test_in_directory(a_commit_before_a_record_longer_than_the_ring_is_served),
         test_in_directory(a_provisional_file_that_was_never_listed_goes_with_its_segment),
         test_in_directory(a_backlog_installs_no_segment_before_its_last_record_is_checked),
@@ -239,6 +399,12 @@ int main(void)
         test_in_directory(a_new_ring_goes_on_from_the_stream_and_not_from_what_was_pushed),
         test_in_directory(damage_is_still_refused_once_the_ring_has_left_its_timeline),
         test_in_directory(a_foreign_history_is_set_aside_although_it_is_not_listed),
+        test_in_directory(a_reader_sees_a_lost_range_that_leaves_the_ring_under_it),
+        test_in_directory(a_lost_range_is_reported_on_any_timeline_until_a_push_fills_it),
+        test_in_directory(a_standby_can_start_in_a_segment_that_a_switch_record_crosses_into),
+        test_in_directory(forwarding_neither_walks_nor_copies_what_it_has_done),
+        test_in_directory(a_listing_stays_as_it_was_taken),
+        test_in_directory(replacing_a_partial_file_is_one_catalog_write_that_a_crash_may_miss),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 /* What the daemon and its store say of themselves. */
 #include "base/text.h"
 #include "cli/check/check.h"
+#include "store/losses.h"
 
 #define FORWARD_LAG_LIMIT_S 900
 /* Below a twentieth of the file system, and below this, free space is short. */
@@ -31,7 +32,7 @@ static void check_daemon(struct findings *findings, const Pmwal__Status *status)
           "pmwal %s is in state %s%s", status->version, status->state,
           working ? "" : ", and acknowledges nothing");
     if (!working)
-        fix_by(findings, "Mend the problem below. The manual's operations.md explains each state.");
+        fix_by(findings, "Fix the problem below. The manual's operations.md explains each state.");
     for (size_t i = 0; i < status->n_problem_details; i++)
         report_problem(findings, status->problem_details[i]);
 }
@@ -112,6 +113,19 @@ static void check_gaps(struct findings *findings, struct client *client)
     }
 }
 
+/* Gaps come from the list, which also sees missing files. A doubt is reported with the devices. */
+static void check_losses(struct findings *findings, const Pmwal__Status *status)
+{
+    for (size_t i = 0; i < status->n_losses; i++) {
+        const Pmwal__Loss *loss = status->losses[i];
+        if (strcmp(loss->kind, loss_names[LOSS_GAP]) == 0 ||
+            strcmp(loss->kind, loss_names[LOSS_END_IN_DOUBT]) == 0)
+            continue;
+        found(findings, "losses", SEVERITY_CRITICAL, "%s", loss->message);
+        fix_by(findings, "%s", loss->hint);
+    }
+}
+
 static void check_forwarding(struct findings *findings, const Pmwal__Forwarding *forwarding)
 {
     bool late = forwarding->lag_seconds > FORWARD_LAG_LIMIT_S;
@@ -133,6 +147,7 @@ void check_store(struct checkup *checkup)
         check_placement(findings, status);
     check_space(findings, status);
     check_gaps(findings, checkup->client);
+    check_losses(findings, status);
     if (status->forwarding)
         check_forwarding(findings, status->forwarding);
 }

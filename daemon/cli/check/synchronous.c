@@ -7,15 +7,15 @@
 #define RELOAD "SELECT pg_reload_conf();"
 
 /* How a value of synchronous_standby_names covers an application_name. */
-struct listing {
+struct standby_list {
     bool by_name;
     bool by_star;
     bool certain; /* named, and no other standby can take its place */
 };
 
-static struct listing standby_listing(const char *names, const char *name)
+static struct standby_list standby_listing(const char *names, const char *name)
 {
-    struct listing listing = {0};
+    struct standby_list listing = {0};
     struct quorum quorum;
     struct error too_long; /* The server has accepted it, so the names that fit are right. */
     quorum_parse(names, &quorum, &too_long);
@@ -54,7 +54,7 @@ void check_synchronous_names(struct checkup *checkup)
     struct findings *findings = &checkup->findings;
     const char *names = PQgetvalue(row, 0, 0);
     const char *name = checkup->settings.application_name;
-    struct listing listing = standby_listing(names, name);
+    struct standby_list listing = standby_listing(names, name);
     if (!listing.by_name && !listing.by_star) {
         found(findings, "synchronous", SEVERITY_CRITICAL,
               "commits do not wait for \"%s\": synchronous_standby_names is '%s'", name, names);
@@ -76,7 +76,7 @@ static void report_sync_state(struct checkup *checkup, const PGresult *row)
     const char *names = PQgetvalue(row, 0, 2);
     struct findings *findings = &checkup->findings;
     const char *name = PQgetvalue(row, 0, 4);
-    struct listing listing = standby_listing(names, name);
+    struct standby_list listing = standby_listing(names, name);
     bool listed = listing.by_name || listing.by_star;
     if (!listed && strcmp(name, checkup->settings.application_name) != 0) {
         found(findings, "synchronous", SEVERITY_CRITICAL,

@@ -34,12 +34,17 @@ void client_free_reply(Pmwal__Reply **reply)
     pmwal__reply__free_unpacked(TAKE(*reply), NULL);
 }
 
+static bool only_reads(const struct request_type *type)
+{
+    return type->offline == OFFLINE_READ_ONLY || type->offline == OFFLINE_TRY_SALVAGE;
+}
+
 static bool open_and_call(const struct request_type *type, struct call call, struct error *err)
 {
     AUTO_STORE struct store *store = NULL;
-    struct store_options options = settings_store_options(
-        call.settings, type->offline == OFFLINE_READ_ONLY ? STORE_READ_ONLY : STORE_MODIFY);
-    options.salvage = type->offline == OFFLINE_SALVAGE;
+    struct store_options options =
+        settings_store_options(call.settings, only_reads(type) ? STORE_READ_ONLY : STORE_MODIFY);
+    options.salvage = type->offline == OFFLINE_SALVAGE || type->offline == OFFLINE_TRY_SALVAGE;
     if (!store_open(&options, &store, err)) {
         /* A missing part of the store says nothing about the object of the request. */
         err->kind = err->kind == ERROR_ABSENT ? ERROR_DAMAGE : err->kind;
@@ -51,7 +56,7 @@ static bool open_and_call(const struct request_type *type, struct call call, str
 
 static bool call_offline(const struct request_type *type, struct call call, struct error *err)
 {
-    if (type->offline == OFFLINE_READ_ONLY)
+    if (only_reads(type))
         return open_and_call(type, call, err);
     bool handled = owner_assume(call.settings->archive_dir, err) && open_and_call(type, call, err);
     return owner_leave(err) && handled;

@@ -10,35 +10,36 @@ struct lz4_encoder {
 
 static void *open_encoder(struct compression options)
 {
-    AUTO_FREE struct lz4_encoder *encoder = calloc(1, sizeof(*encoder));
-    if (!encoder || LZ4F_isError(LZ4F_createCompressionContext(&encoder->context, LZ4F_VERSION)))
+    AUTO_FREE struct lz4_encoder *compressor = calloc(1, sizeof(*compressor));
+    if (!compressor ||
+        LZ4F_isError(LZ4F_createCompressionContext(&compressor->context, LZ4F_VERSION)))
         return NULL;
     /* One independent block for each chunk, so that the library need not copy its input. */
-    encoder->preferences = (LZ4F_preferences_t){
+    compressor->preferences = (LZ4F_preferences_t){
         .frameInfo = {.blockSizeID = LZ4F_max256KB,
                       .blockMode = LZ4F_blockIndependent,
                       .contentChecksumFlag = LZ4F_contentChecksumEnabled},
         .compressionLevel = options.level,
         .autoFlush = 1,
     };
-    return TAKE(encoder);
+    return TAKE(compressor);
 }
 
 static const char *encode(void *state, struct codec_step *step)
 {
-    struct lz4_encoder *encoder = state;
+    struct lz4_encoder *compressor = state;
     size_t consumed = 0;
     size_t produced;
-    if (!encoder->begun) {
-        produced =
-            LZ4F_compressBegin(encoder->context, step->out, step->out_left, &encoder->preferences);
-        encoder->begun = true;
+    if (!compressor->begun) {
+        produced = LZ4F_compressBegin(compressor->context, step->out, step->out_left,
+                                      &compressor->preferences);
+        compressor->begun = true;
     } else if (step->last) {
-        produced = LZ4F_compressEnd(encoder->context, step->out, step->out_left, NULL);
+        produced = LZ4F_compressEnd(compressor->context, step->out, step->out_left, NULL);
         step->ended = true;
     } else {
         consumed = step->in_left;
-        produced = LZ4F_compressUpdate(encoder->context, step->out, step->out_left, step->in,
+        produced = LZ4F_compressUpdate(compressor->context, step->out, step->out_left, step->in,
                                        consumed, NULL);
     }
     if (LZ4F_isError(produced))
@@ -49,9 +50,9 @@ static const char *encode(void *state, struct codec_step *step)
 
 static void close_encoder(void *state)
 {
-    struct lz4_encoder *encoder = state;
-    LZ4F_freeCompressionContext(encoder->context);
-    free(encoder);
+    struct lz4_encoder *compressor = state;
+    LZ4F_freeCompressionContext(compressor->context);
+    free(compressor);
 }
 
 static void *open_decoder(struct compression options)

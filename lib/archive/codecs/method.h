@@ -3,7 +3,7 @@
 
 #include "archive/codec.h"
 
-/* An encoder's step always has this much room, which holds any chunk in any format. */
+/* An compressor's step always has this much room, which holds any chunk in any format. */
 #define ENCODE_ROOM (2 * CHUNK_SIZE)
 
 /* A step advances both buffers by what it used. */
@@ -12,14 +12,14 @@ struct codec_step {
     size_t in_left;
     char *out;
     size_t out_left;
-    bool last;  /* for an encoder: no more input follows, so close the frame */
+    bool last;  /* for an compressor: no more input follows, so close the frame */
     bool ended; /* set by the step: a frame is complete, and all of it has been put out */
 };
 
 struct codec_direction {
-    /* NULL if out of memory. A decoder ignores the options. */
+    /* NULL if out of memory. A decompressor ignores the options. */
     void *(*open)(struct compression options);
-    /* NULL, or the library's words for the fault. A decoder goes on to any next frame. */
+    /* NULL, or the library's words for the fault. A decompressor goes on to any next frame. */
     const char *(*step)(void *state, struct codec_step *step);
     void (*close)(void *state);
 };

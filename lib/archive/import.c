@@ -1,9 +1,8 @@
-#include "archive/takeover.h"
-
+/* Turns a directory that pg_receivewal wrote into an archive. */
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "util/array.h"
+#include "archive/internal.h"
 
 struct found_file {
     struct wal_name name;
@@ -48,26 +47,18 @@ static int by_name_and_codec(const void *left, const void *right)
     return order != 0 ? order : (int)a->codec - (int)b->codec;
 }
 
-static bool find_wal_files(struct archive *archive, struct found_files *files, struct error *err)
-{
-    if (!directory_each(archive->directory.text, note_wal_file, files, err))
-        return false;
-    array_sort(files, by_name_and_codec);
-    return true;
-}
-
 /* A file's content, and after its end as many zeros as are asked for. */
 struct padded {
     struct path path;
     int fd;
-    struct decoder *decoder;
+    struct decompressor *decompressor;
     bool cut_off;
     bool ended;
 };
 
 static void padded_close(struct padded *padded)
 {
-    decoder_free(&padded->decoder);
+    decompressor_free(&padded->decompressor);
     cleanup_close(&padded->fd);
 }
 
@@ -77,15 +68,15 @@ static bool padded_open(const struct archive *archive, const struct found_file *
     padded->path = path_format("%s/%s", archive->directory.text, file->text.text);
     padded->cut_off = file->cut_off;
     padded->fd = file_open(padded->path.text, O_RDONLY | O_NONBLOCK, err);
-    return padded->fd >= 0 &&
-           decoder_open(file->codec, padded->fd, padded->path.text, &padded->decoder, err);
+    return padded->fd >= 0 && decompressor_open(file->codec, padded->fd, padded->path.text,
+                                                &padded->decompressor, err);
 }
 
 static bool padded_read(void *context, void *data, size_t size, struct error *err)
 {
     struct padded *padded = context;
     size_t got = 0;
-    if (!padded->ended && !decoder_read(padded->decoder, data, size, &got, err) &&
+    if (!padded->ended && !decompressor_read(padded->decompressor, data, size, &got, err) &&
         !(padded->cut_off && err->kind == ERROR_DAMAGE))
         return false;
     padded->ended = got < size;
@@ -109,13 +100,13 @@ static bool read_cluster(const struct archive *archive, const struct found_file 
            with_context(err, "could not use \"%s\"", padded.path.text);
 }
 
-bool archive_learn_cluster(struct archive *archive, struct cluster_identity *cluster,
-                           struct error *err)
+/* The first file with a sound header decides. It fails if no file is what its name says. */
+static bool learn_cluster(struct archive *archive, const struct found_files *files,
+                          struct cluster_identity *cluster, struct error *err)
 {
-    AUTO_ARRAY struct found_files files = {0};
-    bool sound = find_wal_files(archive, &files, err);
+    bool sound = true;
     *cluster = (struct cluster_identity){0};
-    FOR_EACH (file, &files) {
+    FOR_EACH (file, files) {
         if (!read_cluster(archive, file, cluster, err))
             sound = false;
         else if (cluster->segment_size != 0)
@@ -145,6 +136,8 @@ static bool stage_padded(struct archive *archive, const struct cluster_identity 
     return !scan.stopped || scan.stop.kind != ERROR_CONFLICT;
 }
 
+/* Makes a full-size NAME.partial of a short one, or of a cut-off NAME.gz.partial or
+ * NAME.lz4.partial, which is then set aside. A crash leaves the file as it was, or complete. */
 static bool complete(struct archive *archive, const struct cluster_identity *cluster,
                      const struct found_file *file, struct error *err)
 {
@@ -152,6 +145,7 @@ static bool complete(struct archive *archive, const struct cluster_identity *clu
     AUTO_STAGED struct archive_file staged = {0};
     struct archive_file plain = archive_listed(archive, (struct catalog_entry){.name = file->name});
     uint64_t size;
+    HOLD(&archive->lock);
     if (!padded_open(archive, file, &padded, err) ||
         !file_size(padded.fd, padded.path.text, &size, err))
         return false;
@@ -162,32 +156,60 @@ static bool complete(struct archive *archive, const struct cluster_identity *clu
     if (file->codec == CODEC_NONE)
         return file_rename(staged.path.text, plain.path.text, err);
 
-    /* An interrupted takeover, or a run with other compression, may have left a plain one too. */
+    /* An interrupted import, or a run with other compression, may have left a plain one too. */
     plain.listed = false;
     bool has_plain = archive_examine(cluster, &plain, err);
     if (!has_plain && err->kind != ERROR_ABSENT)
         return false;
     if (!has_plain || plain.entry.length < staged.entry.length) {
         struct path path = plain.path;
-        if ((has_plain && !archive_set_aside(archive, &plain, err)) ||
+        if ((has_plain && !move_aside(archive, &plain, err)) ||
             !file_rename(staged.path.text, path.text, err))
             return false;
     }
     struct archive_file original = {.entry = {.name = file->name, .codec = file->codec},
                                     .path = padded.path};
-    return archive_set_aside(archive, &original, err);
+    return move_aside(archive, &original, err);
 }
 
-bool archive_complete_partials(struct archive *archive, const struct cluster_identity *cluster,
-                               struct error *err)
+static bool twins_agree(const struct archive *archive, const struct unlisted_files *files,
+                        struct error *err)
 {
-    AUTO_ARRAY struct found_files files = {0};
-    HOLD(&archive->changing);
-    if (!find_wal_files(archive, &files, err))
+    for (size_t i = 1; i < files->count; i++) {
+        struct catalog_entry a = files->items[i - 1].entry;
+        struct catalog_entry b = files->items[i].entry;
+        if (wal_name_compare(&a.name, &b.name) == 0 && a.content_digest != b.content_digest)
+            return fail_as(err, ERROR_CONFLICT, "\"%s\" and \"%s\" differ",
+                           archive_listed(archive, a).path.text,
+                           archive_listed(archive, b).path.text);
+    }
+    return true;
+}
+
+bool archive_check_import(struct archive *archive, const struct progress *progress,
+                          struct cluster_identity *cluster, struct unlisted_files *files,
+                          struct error *err)
+{
+    AUTO_ARRAY struct found_files found = {0};
+    struct rescan_result result = {0};
+    if (!directory_each(archive->directory.text, note_wal_file, &found, err))
         return false;
-    FOR_EACH (file, &files) {
+    array_sort(&found, by_name_and_codec);
+    if (!learn_cluster(archive, &found, cluster, err))
+        return false;
+    if (cluster->segment_size == 0)
+        return true;
+    FOR_EACH (file, &found) {
         if (file->cut_off && !complete(archive, cluster, file, err))
             return false;
     }
-    return true;
+    if (!archive_unlisted(archive, files, err) ||
+        !examine_files(archive, cluster, files, 0, files->count, progress, &result, err))
+        return false;
+    if (result.rejected == 0)
+        return twins_agree(archive, files, err);
+    *err = result.cause;
+    if (result.rejected > 1)
+        error_add_context(err, "%" PRIu64 " files fail their check, such as", result.rejected);
+    return with_hint(err, "Move the file out of the directory, or put a good copy there.");
 }

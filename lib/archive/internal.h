@@ -1,0 +1,29 @@
+/* What the files of lib/archive share. */
+#pragma once
+
+#include "archive/catalog.h"
+#include "archive/rescan.h"
+
+struct archive {
+    struct path directory;
+    struct catalog *catalog;
+    void (*notice)(const struct error *what);
+    pthread_mutex_t lock; /* held, across I/O, by whoever names, lists or removes files */
+    _Atomic uint64_t temporaries;
+    _Atomic uint64_t set_aside;
+};
+
+/* archive.c, for the holder of the lock. */
+
+/* Makes a staged or unlisted file the durable holder of its name, with one write to the catalog.
+ * That write also unlists the file that it outdates under another name, which may be NULL. */
+bool place_file(struct archive *archive, struct archive_file *file,
+                const struct archive_file *outdated, struct error *err);
+/* Moves a file to pmwal/set-aside, and sets its path. With listed, it is unlisted first. */
+bool move_aside(struct archive *archive, struct archive_file *file, struct error *err);
+
+/* rescan.c: examines some of the files, on several threads, and counts the rejected ones. */
+bool examine_files(struct archive *archive, const struct cluster_identity *cluster,
+                   struct unlisted_files *files, size_t first, size_t count,
+                   const struct progress *progress, struct rescan_result *result,
+                   struct error *err);

@@ -1,0 +1,158 @@
+#include "store/internal.h"
+
+const char *const loss_names[] = {
+    [LOSS_GAP] = "gap",
+    [LOSS_RANGE] = "lost_range",
+    [LOSS_END_IN_DOUBT] = "end_in_doubt",
+    [LOSS_HISTORY] = "damaged_history",
+    [LOSS_CATALOG] = "damaged_catalog",
+    [LOSS_BEFORE_OLDEST] = "before_oldest",
+};
+
+static void explain_gap(const struct loss *gap, const struct cluster_identity *cluster,
+                        struct error *text)
+{
+    struct wal_name_text first =
+        wal_name_format(wal_name_at(cluster, gap->timeline, gap->from, WAL_SEGMENT));
+    struct wal_name_text last =
+        wal_name_format(wal_name_at(cluster, gap->timeline, gap->to - 1, WAL_SEGMENT));
+    bool several = strcmp(first.text, last.text) != 0;
+    error_set(text, ERROR_GAP, "WAL from " LSN_FORMAT " to " LSN_FORMAT " is missing: %s%s%s",
+              LSN_ARGS(gap->from), LSN_ARGS(gap->to), first.text, several ? " to " : "",
+              several ? last.text : "");
+    error_set_hint(text, "Give those files to \"pmwal archive-push\". Or take a new base backup, "
+                         "and remove the WAL before it with \"pmwal archive-cleanup\".");
+}
+
+void loss_explain(const struct loss *loss, const struct cluster_identity *cluster,
+                  struct error *text)
+{
+    switch (loss->kind) {
+    case LOSS_GAP:
+    case LOSS_BEFORE_OLDEST:
+        explain_gap(loss, cluster, text);
+        break;
+    case LOSS_RANGE:
+        error_set(text, ERROR_DAMAGE,
+                  "acknowledged WAL from " LSN_FORMAT " to " LSN_FORMAT
+                  " was damaged in the ring, and timeline %u still lacks it",
+                  LSN_ARGS(loss->from), LSN_ARGS(loss->to), loss->timeline);
+        error_set_hint(
+            text, "%s To restore without it, run \"pmwal skip-gap\" first.",
+            loss->in_ring
+                ? "Let pmwal fetch it from the primary again."
+                : "If the old primary has the segment, give it to \"pmwal archive-push\".");
+        break;
+    case LOSS_END_IN_DOUBT:
+        error_set(text, ERROR_DAMAGE,
+                  "the ring's device had an unsafe shutdown, so acknowledged commits may be "
+                  "missing until pmwal has caught up with the primary");
+        error_set_hint(text, "If the primary is lost, \"pmwal skip-gap\" accepts the WAL that is "
+                             "left, and lets a restore reach its end.");
+        break;
+    case LOSS_HISTORY:
+        error_set(text, ERROR_DAMAGE,
+                  "\"%s\" is damaged or missing, so the WAL that timeline %u needs is unknown",
+                  wal_name_format(wal_history_name(loss->timeline)).text, loss->timeline);
+        error_set_hint(text, "Give a good copy to \"pmwal archive-push\". A primary on that "
+                             "timeline has one in pg_wal.");
+        break;
+    case LOSS_CATALOG:
+        error_set(text, ERROR_DAMAGE, "the store's pmwal/catalog is damaged");
+        error_set_hint(text, "Start pmwal, which lists the archive's files again.");
+        break;
+    }
+}
+
+/* Timelines share their ancestors, and so may find the same gap. */
+static bool add_gap(const struct snapshot *snapshot, struct inventory *inventory, struct loss gap,
+                    struct error *err)
+{
+    const struct cluster_identity *cluster = &snapshot->cluster;
+    FOR_EACH (accepted, &inventory->accepted) {
+        lsn_t from = wal_name_start(cluster, *accepted);
+        gap.accepted |=
+            from <= gap.from && gap.to <= from + (lsn_t)accepted->detail * cluster->segment_size;
+    }
+    FOR_EACH (known, &inventory->losses) {
+        if (known->kind == gap.kind && known->timeline == gap.timeline && known->from == gap.from) {
+            if (gap.to > known->to)
+                *known = gap;
+            return true;
+        }
+    }
+    return array_add(&inventory->losses, gap, err);
+}
+
+/* From 0, nothing is stored before it. */
+static bool add_gaps(const struct snapshot *snapshot, struct inventory *inventory,
+                     const struct wal_history *history, lsn_t from, lsn_t to, struct error *err)
+{
+    struct loss gap = {.kind = from == 0 ? LOSS_BEFORE_OLDEST : LOSS_GAP};
+    for (gap.from = from; gap.from < to; gap.from = gap.to) {
+        const struct wal_branch *branch = wal_history_at(history, gap.from);
+        gap.timeline = branch->timeline;
+        gap.to = min_u64(to, branch->end);
+        if (!add_gap(snapshot, inventory, gap, err))
+            return false;
+    }
+    return true;
+}
+
+/* Walks the WAL that a restore of this history would replay. A timeline's first file also holds its
+ * parent's bytes from the start of that segment. */
+bool find_gaps(const struct snapshot *snapshot, const struct wal_history *history,
+               struct inventory *inventory, struct error *err)
+{
+    lsn_t reached = 0;
+    for (size_t i = 0; i < history->count; i++) {
+        const struct wal_branch *branch = &history->branches[i];
+        FOR_EACH (range, &inventory->ranges) {
+            if (range->timeline != branch->timeline || range->from >= branch->end)
+                continue;
+            if (!add_gaps(snapshot, inventory, history, reached, range->from, err))
+                return false;
+            reached = max_u64(reached, min_u64(range->to, branch->end));
+        }
+    }
+    /* Even an empty ring says that WAL reached its end. */
+    return snapshot->ring.timeline != wal_history_last(history)->timeline ||
+           add_gaps(snapshot, inventory, history, reached, snapshot->ring.end, err);
+}
+
+static bool add_lost_range(struct inventory *inventory, struct loss loss, struct error *err)
+{
+    loss.kind = LOSS_RANGE;
+    FOR_EACH (range, &inventory->ranges)
+        loss.filled |=
+            range->timeline == loss.timeline && range->from <= loss.from && loss.to <= range->to;
+    return array_add(&inventory->losses, loss, err);
+}
+
+bool find_recorded_losses(struct snapshot *snapshot, struct inventory *inventory, struct error *err)
+{
+    const struct ring_view *ring = &snapshot->ring;
+    struct store_wal_end end;
+    struct loss own = {
+        .timeline = ring->timeline, .from = ring->end, .to = ring->lost_end, .in_ring = true};
+    if (ring->lost_end != 0 && !add_lost_range(inventory, own, err))
+        return false;
+    for (size_t i = 0; i < LOST_RANGES_MAX; i++) {
+        const struct lost_range *range = &snapshot->control.lost_ranges[i];
+        struct loss left = {.timeline = range->timeline, .from = range->from, .to = range->to};
+        /* A crash while the ring leaves its timeline has the range in both places. */
+        bool twice = ring->lost_end != 0 && range->timeline == ring->timeline;
+        if (range->timeline != 0 && !twice && !add_lost_range(inventory, left, err))
+            return false;
+    }
+    if (snapshot->listing->totals.damaged &&
+        !array_add(&inventory->losses, (struct loss){.kind = LOSS_CATALOG}, err))
+        return false;
+    return !snapshot->control.end_in_doubt || (snapshot_wal_end(snapshot, &end, err) &&
+                                               array_add(&inventory->losses,
+                                                         ((struct loss){.kind = LOSS_END_IN_DOUBT,
+                                                                        .timeline = end.timeline,
+                                                                        .from = end.end,
+                                                                        .to = UINT64_MAX}),
+                                                         err));
+}

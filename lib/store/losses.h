@@ -1,0 +1,38 @@
+/* What a store lacks, or may lack. There is one list of these, in the inventory. Restores stop at
+ * them, and verify, status, check and skip-gap report them. */
+#pragma once
+
+#include "util/error.h"
+#include "wal/position.h"
+
+enum loss_kind {
+    LOSS_GAP,           /* WAL is missing, though stored WAL comes before it and descends from it */
+    LOSS_RANGE,         /* acknowledged WAL was found damaged in the ring */
+    LOSS_END_IN_DOUBT,  /* acknowledged WAL may follow the end; see store/health.h */
+    LOSS_HISTORY,       /* a history file is damaged, so what its timeline needs is unknown */
+    LOSS_CATALOG,       /* the catalog is damaged, so any file may have gone unnoticed */
+    LOSS_BEFORE_OLDEST, /* pruned, or from before the store began */
+};
+
+/* Indexed by enum loss_kind. */
+extern const char *const loss_names[];
+
+struct loss {
+    enum loss_kind kind;
+    uint32_t timeline;
+    lsn_t from;
+    lsn_t to;      /* UINT64_MAX if it is unknown */
+    bool accepted; /* a gap, by skip-gap */
+    bool in_ring;  /* a lost range of the ring's own timeline, which the primary may send again */
+    bool filled;   /* a lost range that pushed files cover */
+};
+
+/* Whether an operator should be told of it. */
+static inline bool loss_is_reported(const struct loss *loss)
+{
+    return loss->kind != LOSS_BEFORE_OLDEST && !loss->filled;
+}
+
+/* What is lost, and the way on. */
+void loss_explain(const struct loss *loss, const struct cluster_identity *cluster,
+                  struct error *explanation);

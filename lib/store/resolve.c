@@ -1,0 +1,136 @@
+/* Says how a name stands. PostgreSQL takes "not found" and a short segment alike for the end of
+ * WAL, so either is the answer only if no loss says that there should be more. */
+#include "store/internal.h"
+
+static void explain_gap(struct wal_name name, const struct stored_copy *copy, struct error *reason)
+{
+    struct wal_name_text text = wal_name_format(name);
+    if (copy->exists) {
+        error_set(reason, ERROR_GAP,
+                  "gap in the store: \"%s\" stops after %" PRIu64
+                  " bytes, but later WAL follows it",
+                  text.text, copy->info.length);
+        error_set_hint(reason,
+                       "Use a base backup from after the gap. To recover up to the gap, fetch "
+                       "\"%s.partial\" into pg_wal without that suffix.",
+                       text.text);
+        return;
+    }
+    error_set(reason, ERROR_GAP, "gap in the store: \"%s\" is missing, but later WAL follows it",
+              text.text);
+    error_set_hint(reason, "Use a base backup from after the gap, or give the file to \"pmwal "
+                           "archive-push\". \"pmwal list\" shows what is stored.");
+}
+
+/* Whether a loss is why this history's segment has WAL only up to here. */
+static bool cuts_short(const struct loss *loss, const struct wal_history *history, lsn_t held,
+                       lsn_t end)
+{
+    uint32_t timeline = wal_history_last(history)->timeline;
+    const struct wal_branch *branch = wal_history_find(history, loss->timeline);
+    switch (loss->kind) {
+    case LOSS_GAP:
+    case LOSS_BEFORE_OLDEST:
+        return loss->timeline == timeline && loss->from < end && end <= loss->to;
+    case LOSS_RANGE:
+    case LOSS_END_IN_DOUBT:
+        return branch && max_u64(held, loss->from) < min_u64(min_u64(end, branch->end), loss->to);
+    case LOSS_HISTORY:
+        return loss->timeline >= timeline && end < loss->to;
+    case LOSS_CATALOG:
+        break;
+    }
+    return true;
+}
+
+/* Without its parent's bytes under its own name, a restore of a timeline would go on to the
+ * parent's file, and replay what was abandoned there. */
+static bool resolve_unfinished(struct snapshot *snapshot, struct wal_name name,
+                               struct resolution *resolution, struct error *err)
+{
+    lsn_t start = wal_name_start(&snapshot->cluster, name);
+    lsn_t end = start + snapshot->cluster.segment_size;
+    AUTO_HISTORY struct wal_history history = {0};
+    AUTO_INVENTORY struct inventory inventory = {0};
+    struct stored_copy *copy = &resolution->copy;
+    if (!snapshot_history(snapshot, name.timeline, &history, err) ||
+        !snapshot_inventory(snapshot, INVENTORY_LISTED, &inventory, err))
+        return false;
+    lsn_t begin = wal_history_last(&history)->begin;
+    if (history.count > 1 && begin >= start && begin < end &&
+        !find_wal(snapshot, &history, end, copy, err))
+        return false;
+    resolution->standing = copy->exists ? FILE_PARTIAL : FILE_ABSENT;
+    /* Before its first segment a timeline has no files, and PostgreSQL asks for its parent's. */
+    if (begin >= end && !copy->exists)
+        return true;
+    FOR_EACH (loss, &inventory.losses) {
+        if (!cuts_short(loss, &history, start + copy->info.length, end))
+            continue;
+        if (loss->kind != LOSS_GAP && loss->kind != LOSS_BEFORE_OLDEST) {
+            resolution->standing = FILE_LOST;
+            loss_explain(loss, &snapshot->cluster, &resolution->reason);
+            return true;
+        }
+        resolution->standing = FILE_GAP;
+        explain_gap(name, copy, &resolution->reason);
+    }
+    return true;
+}
+
+/* The WAL before a gap is fetched as a partial file, though it may not have left the ring. */
+static bool find_streamed_partial(struct snapshot *snapshot, struct wal_name name,
+                                  struct resolution *resolution, struct error *err)
+{
+    struct stored_copy *copy = &resolution->copy;
+    if (!find_copy(snapshot, wal_name_as(name, WAL_SEGMENT), copy, err))
+        return err->kind == ERROR_DAMAGE;
+    if (copy->streamed && !copy->info.finished)
+        resolution->standing = FILE_PARTIAL;
+    return true;
+}
+
+bool resolve(struct snapshot *snapshot, struct wal_name name, struct resolution *resolution,
+             struct error *err)
+{
+    const struct cluster_identity *cluster = &snapshot->cluster;
+    resolution->standing = FILE_ABSENT;
+    error_set(&resolution->reason, ERROR_ABSENT, "\"%s\" is not in the store",
+              wal_name_format(name).text);
+    if (name.kind == WAL_PARTIAL && may_be_streamed(snapshot, name) &&
+        !find_streamed_partial(snapshot, name, resolution, err))
+        return false;
+    if (resolution->standing == FILE_PARTIAL)
+        return true;
+    if (!find_copy(snapshot, name, &resolution->copy, err))
+        return false;
+    if (resolution->copy.info.finished) {
+        resolution->standing = FILE_COMPLETE;
+    } else if (snapshot->listing->totals.damaged) {
+        resolution->standing = FILE_LOST;
+        loss_explain(&(struct loss){.kind = LOSS_CATALOG}, cluster, &resolution->reason);
+        error_add_context(&resolution->reason, "\"%s\" may have been lost",
+                          wal_name_format(name).text);
+    } else if (name.kind == WAL_SEGMENT && cluster->segment_size && wal_name_fits(cluster, name)) {
+        return resolve_unfinished(snapshot, name, resolution, err);
+    }
+    return true;
+}
+
+static bool get(struct snapshot *snapshot, struct wal_name name, struct store_file **file,
+                struct error *err)
+{
+    struct resolution resolution;
+    if (!resolve(snapshot, name, &resolution, err))
+        return false;
+    if (resolution.standing == FILE_COMPLETE || resolution.standing == FILE_PARTIAL)
+        return open_copy(snapshot->store, &resolution.copy, file, err);
+    *err = resolution.reason;
+    return false;
+}
+
+bool store_get(struct store *store, struct wal_name name, struct store_file **file,
+               struct error *err)
+{
+    return ON_SNAPSHOT(store, snapshot, get(snapshot, name, file, err), err);
+}

@@ -50,6 +50,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--rounds", type=int, default=7, help="default: 7")
     parser.add_argument("--output", type=Path, default=Path(), help="where the chart goes")
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="PROGRAM",
+        help="another build, which commit, clients, catchup and restart run beside this one",
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {', '.join(unknown)}; --help lists them")
@@ -73,7 +79,7 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{describe_machine()}. tmpfs stands in for persistent memory.")
     arguments.output.mkdir(parents=True, exist_ok=True)
-    options = Options(arguments.rounds, arguments.output)
+    options = Options(arguments.rounds, arguments.output, arguments.baseline)
     for name in arguments.names or BENCHMARKS:
         with Lab() as lab:
             BENCHMARKS[name](lab, options)

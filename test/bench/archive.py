@@ -4,6 +4,7 @@ import itertools
 import os
 import statistics
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from harness import MIB, Lab, Pmwal, Postgres, system, wait_until
@@ -103,9 +104,9 @@ def large_archive(lab: Lab, options: Options) -> None:
 def restart(lab: Lab, options: Options) -> None:
     """from a restart after SIGKILL to the first commit, with a full ring"""
 
-    def contender(place: str, files: int) -> Callable[[], Figures]:
+    def contender(place: str, files: int, program: Path | None) -> Callable[[], Figures]:
         primary = lab.postgres(segment_mb=16)
-        pmwal = new_pmwal(lab, primary, place).start()
+        pmwal = new_pmwal(lab, primary, place, program).start()
         pmwal.wait_for_streaming()
         fill_with_labels(pmwal, primary, files)
         pmwal.wait_for_ack(primary.write_wal(256 * MIB, MIB))
@@ -124,11 +125,14 @@ def restart(lab: Lab, options: Options) -> None:
 
         return one_round
 
-    contenders = {
-        "tmpfs, 100 files": contender(TMPFS, 100),
-        "tmpfs, 100,000 files": contender(TMPFS, 100_000),
-        "disk, 100 files": contender(DISK, 100),
-    }
+    contenders = options.with_baseline(
+        {
+            "tmpfs, 100 files": partial(contender, TMPFS, 100),
+            "tmpfs, 100,000 files": partial(contender, TMPFS, 100_000),
+            "disk, 100 files": partial(contender, DISK, 100),
+        }
+    )
     result = Comparison("Restart to first commit", contenders, options.rounds)
+    result.ratios_to_baseline("seconds")
     for name in contenders:
         show(name, result.median(name, "seconds"), "s")

@@ -1,5 +1,8 @@
 """Commit rate and latency, beside the other ways to have a synchronous standby."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 from harness import Lab, Pmwal
 
 from .chart import draw_bars
@@ -14,19 +17,25 @@ EMULATE, DIRECT, FDATASYNC = "pmwal emulate, tmpfs", "pmwal direct, disk", "pmwa
 
 def compare(title: str, rigs: dict[str, Rig], clients: int, options: Options) -> Comparison:
     loads = {name: rig.load(clients) for name, rig in rigs.items()}
-    return Comparison(f"{title}: 1 KiB inserts, {clients} client(s)", loads, options.rounds)
+    result = Comparison(f"{title}: 1 KiB inserts, {clients} client(s)", loads, options.rounds)
+    result.ratios_to_baseline(RATE)
+    return result
 
 
-def all_contenders(lab: Lab) -> dict[str, Rig]:
+def all_contenders(lab: Lab, options: Options) -> dict[str, Rig]:
+    def pmwal(place: str, **settings: object) -> Callable[[Path | None], Rig]:
+        return lambda program: Rig(lab).with_pmwal(place, program=program, **settings)
+
     return {
         NONE: Rig(lab),
         FLOOR: Rig(lab).with_floor(),
-        EMULATE: Rig(lab).with_pmwal(TMPFS),
+        **options.with_baseline({EMULATE: pmwal(TMPFS)}),
         PEER_TMPFS: Rig(lab).with_pg_receivewal(TMPFS),
         STANDBY: Rig(lab).with_synchronous_standby(),
         PEER_DISK: Rig(lab).with_pg_receivewal(DISK),
-        DIRECT: Rig(lab).with_pmwal(DISK, persist="direct"),
-        FDATASYNC: Rig(lab).with_pmwal(DISK, persist="fdatasync"),
+        **options.with_baseline(
+            {DIRECT: pmwal(DISK, persist="direct"), FDATASYNC: pmwal(DISK, persist="fdatasync")}
+        ),
     }
 
 
@@ -46,7 +55,7 @@ def break_down(result: Comparison, pmwal: Pmwal) -> None:
 
 def one_client(lab: Lab, options: Options) -> None:
     """every contender at 1 client, where a commit's time goes, and the chart"""
-    rigs = all_contenders(lab)
+    rigs = all_contenders(lab, options)
     result = compare("Commits", rigs, 1, options)
     result.ratio(EMULATE, PEER_TMPFS, RATE)
     result.ratio(EMULATE, PEER_DISK, RATE)
@@ -62,7 +71,7 @@ def one_client(lab: Lab, options: Options) -> None:
 
 def many_clients(lab: Lab, options: Options) -> None:
     """every contender at 16 clients"""
-    result = compare("Commits", all_contenders(lab), 16, options)
+    result = compare("Commits", all_contenders(lab, options), 16, options)
     result.ratio(EMULATE, PEER_TMPFS, RATE)
     result.ratio(FLOOR, PEER_TMPFS, RATE)
     result.ratio(DIRECT, PEER_DISK, RATE)

@@ -9,11 +9,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from harness import MIB, system
 
 # What one contender scored in one round, by the name of the figure.
 Figures = dict[str, float]
+Contender = TypeVar("Contender")
+BASELINE = ", baseline"
 
 CORES = sorted(os.sched_getaffinity(0))
 PRIMARY_CORE = {CORES[0]}
@@ -25,6 +28,18 @@ ALL_CORES = set(CORES)
 class Options:
     rounds: int
     output: Path  # for charts
+    baseline: Path | None = None  # another build of pmwal
+
+    def with_baseline(
+        self, makers: Mapping[str, Callable[[Path | None], Contender]]
+    ) -> dict[str, Contender]:
+        """Makes each contender from the program under test, and once more from any baseline."""
+        builds = {"": None} | ({BASELINE: self.baseline} if self.baseline else {})
+        return {
+            name + suffix: make(program)
+            for name, make in makers.items()
+            for suffix, program in builds.items()
+        }
 
 
 @contextlib.contextmanager
@@ -114,6 +129,11 @@ class Comparison:
         middle = statistics.median(ratios)
         spread = f"{middle:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
         print(f"  {figure}, {name} / {to}: {spread}  {verdict(middle, **target)}".rstrip())
+
+    def ratios_to_baseline(self, figure: str) -> None:
+        for name in self.scores:
+            if name + BASELINE in self.scores:
+                self.ratio(name, name + BASELINE, figure)
 
     def _print_table(self) -> None:
         figures = list(dict.fromkeys(key for scores in self.scores.values() for key in scores[0]))

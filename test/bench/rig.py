@@ -41,14 +41,19 @@ def new_directory(lab: Lab, place: str) -> Path:
     return system.make_directory(parent / f"directory-{next(_serial)}")
 
 
-def new_pmwal(lab: Lab, source: Postgres | None, place: str, **settings: object) -> Pmwal:
+def new_pmwal(
+    lab: Lab, source: Postgres | None, place: str, program: Path | None = None, **settings: object
+) -> Pmwal:
     """Not yet started. It has pmwal's defaults, and on tmpfs the persistent-memory code."""
     defaults = {
         "archive_dir": new_directory(lab, place),
         "ring_size": None,
         "persist": "emulate" if place == TMPFS else None,
     }
-    return lab.pmwal(source, start=False, **defaults | settings)
+    pmwal = lab.pmwal(source, start=False, **defaults | settings)
+    if program:
+        pmwal.program = system.runnable_copy(program)
+    return pmwal
 
 
 class Rig:

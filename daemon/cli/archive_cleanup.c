@@ -31,7 +31,7 @@ static bool show(void *context, const Pmwal__Reply *reply, struct error *err)
 
 static int clean_up(const struct invocation *call)
 {
-    AUTO_CLIENT struct client *client = NULL;
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     bool dry_run = option_given(call, "dry-run");
     Pmwal__Cleanup cleanup = PMWAL__CLEANUP__INIT;
     struct wal_name name;
@@ -43,8 +43,7 @@ static int clean_up(const struct invocation *call)
         if (!wal_name_parse(cleanup.oldest_kept, &name, &err))
             return command_fail(call, &err);
     }
-    if (!client_open(call->server, &call->settings, &client, &err) ||
-        !client_call(client, REQUEST(CLEANUP, cleanup, &cleanup),
+    if (!client_call(&client, REQUEST(CLEANUP, cleanup, &cleanup),
                      &(struct exchange){.on_reply = show, .context = &dry_run}, &err))
         return command_fail(call, &err);
     return EXIT_OK;

@@ -21,11 +21,9 @@ static int failure_code(const struct invocation *call)
 
 static bool fetch_with_retries(const struct invocation *call, int seconds, struct error *err)
 {
-    AUTO_CLIENT struct client *client = NULL;
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     int64_t deadline = monotonic_ns() + seconds * NS_PER_S;
-    if (!client_open(call->server, &call->settings, &client, err))
-        return false;
-    while (!fetch_file(client, call->operands[0], call->operands[1],
+    while (!fetch_file(&client, call->operands[0], call->operands[1],
                        !option_given(call, "no-partial"), err)) {
         if (err->kind != ERROR_UNREACHABLE || monotonic_ns() >= deadline)
             return false;

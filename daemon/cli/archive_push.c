@@ -37,7 +37,7 @@ static bool is_stored(struct client *client, Pmwal__FileName *name, const struct
 
 static bool push(const struct invocation *call, const char *path, struct error *err)
 {
-    AUTO_CLIENT struct client *client = NULL;
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     Pmwal__FileName name = PMWAL__FILE_NAME__INIT;
     struct wal_name parsed;
     bool stored;
@@ -47,11 +47,10 @@ static bool push(const struct invocation *call, const char *path, struct error *
     AUTO_CLOSE int fd = file_open(path, O_RDONLY | O_NONBLOCK, err);
     struct input input = {.fd = fd, .path = path};
     if (fd < 0 || !file_size(fd, path, &input.size, err) ||
-        !client_open(call->server, &call->settings, &client, err) ||
-        !is_stored(client, &name, &input, &stored, err))
+        !is_stored(&client, &name, &input, &stored, err))
         return false;
     struct byte_source source = {read_input, &input, input.size};
-    return stored || client_call(client, REQUEST(PUSH, push, &name),
+    return stored || client_call(&client, REQUEST(PUSH, push, &name),
                                  &(struct exchange){.upload = &source}, err);
 }
 

@@ -9,10 +9,9 @@ int ask_and_keep(const struct invocation *call, const Pmwal__Request *request,
                  Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply),
                  Pmwal__Reply **reply)
 {
-    AUTO_CLIENT struct client *client = NULL;
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     struct error err;
-    if (!client_open(call->server, &call->settings, &client, &err) ||
-        !client_ask(client, request, kind, reply, &err))
+    if (!client_ask(&client, request, kind, reply, &err))
         return command_fail(call, &err);
     if (!call->json) {
         show(*reply);
@@ -35,11 +34,10 @@ int ask_and_show(const struct invocation *call, const Pmwal__Request *request,
 int ask_and_confirm(const struct invocation *call, const Pmwal__Request *request,
                     const char *format, ...)
 {
-    AUTO_CLIENT struct client *client = NULL;
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     struct error err;
     char line[1024];
-    if (!client_open(call->server, &call->settings, &client, &err) ||
-        !client_call(client, request, NULL, &err))
+    if (!client_call(&client, request, NULL, &err))
         return command_fail(call, &err);
     va_list arguments;
     va_start(arguments, format);

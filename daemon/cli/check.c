@@ -50,17 +50,15 @@ static void choose_primary(const struct invocation *call, struct checkup *checku
 
 static void examine(const struct invocation *call, struct checkup *checkup)
 {
-    AUTO_CLIENT struct client *client = NULL;
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     AUTO_REPLY Pmwal__Reply *reply = NULL;
     struct error err;
-    if (!password_file_adopt(call->source.file, &err) ||
-        !client_open(call->server, &call->settings, &client, &err) ||
-        !client_status(client, &reply, &err)) {
+    if (!password_file_adopt(call->source.file, &err) || !client_status(&client, &reply, &err)) {
         found(&checkup->findings, "daemon", SEVERITY_CRITICAL, "%s", err.message);
         fix_by(&checkup->findings, "%s", err.hint[0] ? err.hint : "Start pmwal, and read its log.");
         return;
     }
-    checkup->client = client;
+    checkup->client = &client;
     checkup->status = reply->status;
     choose_primary(call, checkup);
     check_store(checkup);

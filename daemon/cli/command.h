@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "base/json.h"
+#include "cli/client/client.h"
 #include "config/load.h"
 #include "store/store.h"
 
@@ -35,6 +36,8 @@ enum command_takes {
     TAKES_JSON = 4,      /* --json */
     TAKES_SETTINGS = 8,  /* --set; the command decides whether it needs an archive_dir */
     TAKES_MISTAKES = 16, /* it goes on after a mistake in the file, if it can find the daemon */
+    TAKES_SEVERAL = 32,  /* --server more than once; a command without this refuses that */
+    TAKES_PEERS = 64,    /* without --server, the local daemon's peers too */
 };
 
 struct invocation;
@@ -66,7 +69,10 @@ struct invocation {
     struct given_option *options; /* in the order given */
     size_t option_count;
     bool json;
-    const char *server; /* --server's connection string, or NULL */
+    /* Every --server, or else the local daemon and, with TAKES_PEERS, its peers. Never empty. */
+    struct daemon_list daemons;
+    const char *server; /* the first of them: NULL if that is the local daemon */
+    struct peers peers; /* holds the peers' strings */
     struct settings_source source;
     /* With TAKES_STORE and no --server, archive_dir and socket_dir are set, and absolute.
      * Otherwise these are the defaults. */

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/password.h"
 #include "config/conninfo.h"
 #include "main/socket_link.h"
 
@@ -20,15 +21,19 @@ static const struct {
     {TAKES_SETTINGS, {"set", 0, "KEY=VALUE", "A setting that overrides the file's."}},
     {TAKES_JSON, {"json", 0, NULL, "Print JSON."}},
 };
+static const struct command_option servers_option = {
+    "server", 0, "CONNINFO", "A daemon to ask, as a connection string. Repeat it for each one."};
 static const struct command_option help_option = {"help", 0, NULL, "Show this help."};
 
 size_t command_options(const struct command *command,
                        const struct command_option *options[static COMMAND_OPTIONS_MAX])
 {
     size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(shared_options); i++)
+    for (size_t i = 0; i < COUNT_OF(shared_options); i++) {
+        bool repeats = shared_options[i].takes == TAKES_SERVER && (command->takes & TAKES_SEVERAL);
         if (command->takes & shared_options[i].takes)
-            options[count++] = &shared_options[i].option;
+            options[count++] = repeats ? &servers_option : &shared_options[i].option;
+    }
     for (const struct command_option *own = command->options; own && own->name; own++) {
         assert(count + 1 < COMMAND_OPTIONS_MAX);
         options[count++] = own;
@@ -72,7 +77,8 @@ static const char *keep_value(const struct command_option *option, char *value, 
 {
     char *copy = *space;
     *space = stpcpy(copy, value) + 1;
-    bool connects = strcmp(option->argument, "CONNINFO") == 0 || strcasestr(value, "conninfo=");
+    bool connects = strcmp(option->argument, "CONNINFO") == 0 || strcasestr(value, "conninfo=") ||
+                    strcasestr(value, "peers");
     if (connects && conninfo_may_be_secret(value))
         memset(value, 'x', strlen(value));
     return copy;
@@ -122,8 +128,36 @@ static bool parse_arguments(struct invocation *call, int argc, char **argv, char
     while (optind < argc)
         call->operands[call->operand_count++] = argv[optind++];
     call->json = option_given(call, "json");
-    call->server = option_value(call, "server");
     return valid;
+}
+
+static bool list_servers(struct invocation *call, struct error *err)
+{
+    struct daemon_list *daemons = &call->daemons;
+    for (size_t i = 0; i < call->option_count; i++) {
+        if (strcmp(call->options[i].option->name, "server") != 0)
+            continue;
+        if (daemons->count == 1 && !(call->command->takes & TAKES_SEVERAL))
+            return fail(err, "\"%s\" works on one daemon at a time; run it once for each --server",
+                        call->command->name);
+        if (daemons->count == DAEMONS_MAX)
+            return fail(err, "at most %d daemons can be named", DAEMONS_MAX);
+        daemons->conninfos[daemons->count++] = call->options[i].value;
+    }
+    daemons->count = max_u64(daemons->count, 1);
+    call->server = daemons->conninfos[0];
+    return true;
+}
+
+static bool add_peers(struct invocation *call, struct error *err)
+{
+    if (call->server || !(call->command->takes & TAKES_PEERS))
+        return true;
+    if (!peers_parse(call->settings.peers, &call->peers, err))
+        return false;
+    for (size_t i = 0; i < call->peers.count; i++)
+        call->daemons.conninfos[call->daemons.count++] = peers_at(&call->peers, i);
+    return call->peers.count == 0 || password_file_adopt(call->source.file, err);
 }
 
 static bool check_arguments(const struct invocation *call, struct error *err)
@@ -205,9 +239,9 @@ static int run_invocation(struct invocation *call, int argc, char **argv, char *
         print_command_help(stdout, call->command);
         return EXIT_OK;
     }
-    if (!parsed || !check_arguments(call, &err))
+    if (!parsed || !list_servers(call, &err) || !check_arguments(call, &err))
         return command_usage_error(call, "%s", err.message);
-    if (!load_settings(call, &err))
+    if (!load_settings(call, &err) || !add_peers(call, &err))
         return command_fail(call, &err);
     int code = call->command->run(call);
     if ((fflush(stdout) != 0 || ferror(stdout)) && code == EXIT_OK) {

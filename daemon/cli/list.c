@@ -116,11 +116,10 @@ static void print_inventory(const json_t *report)
 
 static int list(const struct invocation *call)
 {
-    AUTO_CLIENT struct client *client = NULL;
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     json_auto_t *report = NULL;
     struct error err;
-    if (!client_open(call->server, &call->settings, &client, &err) ||
-        !fetch_inventory(client, &report, &err))
+    if (!fetch_inventory(&client, &report, &err))
         return command_fail(call, &err);
     if (call->json)
         print_json(json_incref(report));

@@ -59,7 +59,7 @@ const struct command promote_command = {
     .example = "pmwal promote --standby 'host=db2 user=postgres'\n"
                "pmwal promote --standby 'host=db2 user=postgres' --server wal1 --server wal2 "
                "--server wal3",
-    .takes = TAKES_STORE | TAKES_SERVER,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL,
     .options =
         (const struct command_option[]){
             {"standby", 0, "CONNINFO", "The standby, as a superuser. Required.", NULL},

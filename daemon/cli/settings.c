@@ -1,11 +1,16 @@
 /* pmwal settings. */
 #include "cli/command.h"
 #include "config/conninfo.h"
+#include "config/peers.h"
 
 static json_t *shown_value(const struct setting *setting, const struct settings *settings)
 {
     char text[SETTING_TEXT_MAX];
     setting_format(setting, settings, text);
+    if (setting->check == peers_check) {
+        AUTO_FREE char *harmless = peers_without_secrets(text);
+        return json_text(harmless);
+    }
     if (setting->check != conninfo_check)
         return json_text(text);
     AUTO_FREE char *harmless = conninfo_without_secrets(text, &(struct conninfo_overrides){0});
@@ -45,7 +50,7 @@ const struct command settings_command = {
     .name = "settings",
     .summary = "Check a settings file, and show every value",
     .description = "Reads the settings as `pmwal run` would, includes and defaults too, and prints "
-                   "them without the primary's password. It asks no daemon, so use it to try an "
+                   "them without their passwords. It asks no daemon, so use it to try an "
                    "edit before a reload. A mistake gives its file and line, and exit code 1.",
     .example = "pmwal settings -c /etc/pmwal/pmwal.conf",
     .takes = TAKES_STORE | TAKES_SETTINGS | TAKES_JSON,

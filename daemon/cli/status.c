@@ -168,10 +168,9 @@ static void print_status(struct sample sample, struct sample earlier)
 /* A client of its own each time, so that a watch sees the daemon come and go. */
 static bool take_sample(const struct invocation *call, struct sample *sample, struct error *err)
 {
-    AUTO_CLIENT struct client *client = NULL;
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     *sample = (struct sample){.time = monotonic_ns()};
-    return client_open(call->server, &call->settings, &client, err) &&
-           client_status(client, &sample->reply, err);
+    return client_status(&client, &sample->reply, err);
 }
 
 static void show_frame(const struct invocation *call, struct sample sample, struct sample earlier)

@@ -39,13 +39,12 @@ static bool collect(void *context, const Pmwal__Reply *reply, struct error *err)
 /* A store that is readable here needs no daemon, and may be too damaged for a client to open. */
 static bool ask(const struct invocation *call, const struct exchange *exchange, struct error *err)
 {
-    AUTO_CLIENT struct client *client = NULL;
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     struct path control = control_path(call->settings.archive_dir);
     if (!call->server && access(control.text, R_OK) == 0)
         return handle_verify(&(struct call){.settings = &call->settings, .exchange = exchange},
                              err);
-    return client_open(call->server, &call->settings, &client, err) &&
-           client_call(client, EMPTY_REQUEST(VERIFY, verify), exchange, err);
+    return client_call(&client, EMPTY_REQUEST(VERIFY, verify), exchange, err);
 }
 
 static void print_verdict(const json_t *report)

@@ -84,3 +84,37 @@ char *conninfo_value(const char *text, const char *keyword)
     PQconninfoFree(options);
     return value;
 }
+
+bool conninfo_is_bare_host(const char *server)
+{
+    return !strchr(server, '=') && !strstr(server, "://");
+}
+
+char *conninfo_of_daemon(const char *server)
+{
+    if (conninfo_is_bare_host(server))
+        return conninfo_moved("", server, DAEMON_DEFAULT_PORT);
+    /* A default would override the port in a service file. */
+    AUTO_FREE char *service = conninfo_value(server, "service");
+    AUTO_FREE char *port = conninfo_value(server, "port");
+    bool has_port = service || (port && port[strspn(port, ",")]);
+    return conninfo_moved(server, NULL, has_port ? NULL : DAEMON_DEFAULT_PORT);
+}
+
+struct daemon_label conninfo_label(const char *server)
+{
+    struct daemon_label label = {"unnamed"};
+    AUTO_FREE char *full = conninfo_of_daemon(server);
+    if (!full)
+        return label;
+    AUTO_FREE char *host = conninfo_value(full, "host");
+    AUTO_FREE char *address = conninfo_value(full, "hostaddr");
+    AUTO_FREE char *service = conninfo_value(full, "service");
+    AUTO_FREE char *port = conninfo_value(full, "port");
+    const char *name = host ? host : address ? address : service;
+    /* A long socket directory is told apart by its end. */
+    size_t excess = name ? strlen(name) - min_u64(strlen(name), sizeof(label.text) - 16) : 0;
+    snprintf(label.text, sizeof(label.text), "%s%s%s", name ? name + excess : "", port ? ":" : "",
+             port ? port : "");
+    return label;
+}

@@ -21,3 +21,17 @@ char *conninfo_without_secrets(const char *text, const struct conninfo_overrides
 char *conninfo_moved(const char *text, const char *host, const char *port);
 /* NULL if the text does not set it. The caller frees it. */
 char *conninfo_value(const char *text, const char *keyword);
+
+/* ---- A daemon, as --server and peers name it: the text may be a bare host name ---- */
+
+#define DAEMON_DEFAULT_PORT "5480"
+
+struct daemon_label {
+    char text[128];
+};
+
+bool conninfo_is_bare_host(const char *server);
+/* The connection string for libpq, whose port defaults to pmwal's. The caller frees it. */
+char *conninfo_of_daemon(const char *server);
+/* "host:port", for messages. It never holds a password. */
+struct daemon_label conninfo_label(const char *server);

@@ -36,6 +36,8 @@ struct settings {
     int64_t busy_poll;       /* BUSY_POLL_AUTO, 0 for off, or a time */
     bool report_apply;       /* report the flush position as applied too */
 
+    char peers[SETTING_TEXT_MAX]; /* see config/peers.h */
+
     int64_t retain_time; /* 0 for none, as are the next three */
     uint64_t retain_size;
     char forward_command[SETTING_TEXT_MAX];

@@ -4,6 +4,7 @@
 
 #include "config/address.h"
 #include "config/conninfo.h"
+#include "config/peers.h"
 #include "config/roles.h"
 
 #define SETTING(field, kind)                                                                       \
@@ -173,6 +174,16 @@ const struct setting setting_table[] = {
         .help = "Waking a sleeping process takes longer than persisting a commit. `auto` polls "
                 "while commits arrive and a core is free, `off` always sleeps, and a time such as "
                 "`200us` polls for that long after each message.",
+    },
+
+    {
+        .section = "The quorum",
+        SETTING(peers, TEXT),
+        .check = peers_check,
+        .help = "The quorum's other daemons, separated by `;`. Each is a host name or a connection "
+                "string, as for `--server`, and its port defaults to 5480. A command that works on "
+                "a whole quorum, and is given no `--server`, takes this daemon and its peers. Keep "
+                "the passwords in a password file.",
     },
 
     {

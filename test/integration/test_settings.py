@@ -195,3 +195,49 @@ def test_the_command_line_still_overrides_after_a_reload(lab):
     pmwal.configure(compression="gzip", stall_timeout="3s")
     reload(pmwal)
     assert "now in effect: stall_timeout\n" in pmwal.log
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("", ""),
+        (" wal2 ;wal3; ", "wal2; wal3"),
+        ("::1; host=wal3 port=5481", "::1; host=wal3 port=5481"),
+        ("host=wal2 password=''a;hunter2''; wal3", "host=wal2; wal3"),
+        (r"host=wal2 password=a\\;hunter2;host=wal3", "host=wal2; host=wal3"),
+        ("postgresql://peer:hunter2@wal2:5481; wal3", "user=peer host=wal2 port=5481; wal3"),
+    ],
+)
+def test_peers_are_split_at_semicolons_and_shown_without_passwords(tool, written, shown):
+    assert read(tool, f"peers = '{written}'")["peers"] == shown
+
+
+@pytest.mark.parametrize(
+    ("written", "reason"),
+    [
+        ("wal2, wal3", "peer 1: it names more than one host"),
+        ("wal2 wal3", "peer 1: it names more than one host"),
+        ("wal2; host=wal3,wal4", "peer 2: it names more than one host"),
+        ("host=wal2 password=hunter2 host=wal3", "peer 1: it names more than one host"),
+        ("wal2:5481", "neither a host name nor a connection string"),
+        ("wal2; user=peer", "peer 2: it names no host"),
+        ("wal2; host=wal2 port=5480", "peer 2: it is the same daemon as peer 1"),
+        ("host=wal2 password=a;hunter2", "could be part of its password"),
+        ("host=wal2 password=''hunter2", "peer 1: it is not a valid connection string"),
+        ("; ".join(f"wal{n}" for n in range(16)), "at most 15 peers"),
+    ],
+)
+def test_peers_that_would_drop_or_double_a_daemon_are_refused(tool, written, reason):
+    message = refusal(tool, f"peers = '{written}'")
+    assert reason in message
+    assert "hunter2" not in message
+
+
+@pytest.mark.parametrize("command", ["skip-gap", "retire", "verify", "archive-cleanup"])
+def test_a_command_for_one_store_refuses_several_servers(tool, command):
+    servers = [
+        word for port in (1, 2) for word in ("--server", f"host={tool.lab.root} port={port}")
+    ]
+    result = tool.run(command, *servers, check=False)
+    assert result.returncode == 2
+    assert "works on one daemon at a time" in result.stderr

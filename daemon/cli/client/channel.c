@@ -3,11 +3,11 @@
 #include <poll.h>
 
 #include "admin/frames.h"
+#include "base/text.h"
 #include "cli/client/client.h"
 #include "config/conninfo.h"
 #include "walreceiver/connection.h"
 
-#define DEFAULT_PORT "5480"
 #define CONNECT_TIMEOUT_S "10"
 #define SILENCE_MAX_S 300
 
@@ -22,98 +22,116 @@ static bool lost(PGconn *connection, struct error *err)
     return fail_libpq(err, "lost the connection to pmwal", PQerrorMessage(connection));
 }
 
-static bool wait_for(PGconn *connection, short events, struct error *err)
+static bool wait_for_socket(PGconn *connection, const struct patience *patience, short events,
+                            struct error *err)
 {
-    struct pollfd socket = {.fd = PQsocket(connection), .events = events};
-    if (poll(&socket, 1, SILENCE_MAX_S * 1000) == 0)
-        return fail_as(err, ERROR_UNREACHABLE, "pmwal has not answered for %d s", SILENCE_MAX_S);
-    return PQconsumeInput(connection) || lost(connection, err);
+    struct pollfd fds[] = {{.fd = PQsocket(connection), .events = events},
+                           {.fd = patience->cancel_fd, .events = POLLIN}};
+    int64_t allowed = patience->timeout ? patience->timeout : SILENCE_MAX_S * NS_PER_S;
+    int64_t left = patience->timeout ? patience->began + allowed - monotonic_ns() : allowed;
+    if (left <= 0 || poll(fds, COUNT_OF(fds), (int)min_u64(left / NS_PER_MS + 1, INT_MAX)) == 0)
+        return fail_as(err, ERROR_UNREACHABLE, "pmwal has not answered for %s",
+                       format_duration(allowed).text);
+    return !fds[1].revents ||
+           fail_as(err, ERROR_UNREACHABLE, "pmwal had not answered when the others had");
 }
 
-static bool flush(PGconn *connection, struct error *err)
+static bool wait_for(PGconn *connection, const struct patience *patience, short events,
+                     struct error *err)
+{
+    return wait_for_socket(connection, patience, events, err) &&
+           (PQconsumeInput(connection) || lost(connection, err));
+}
+
+static bool flush(PGconn *connection, const struct patience *patience, struct error *err)
 {
     int left;
     while ((left = PQflush(connection)) > 0)
-        if (!wait_for(connection, POLLIN | POLLOUT, err))
+        if (!wait_for(connection, patience, POLLIN | POLLOUT, err))
             return false;
     return left == 0 || lost(connection, err);
 }
 
-static bool start_calls(PGconn *connection, struct error *err)
+static bool start_calls(PGconn *connection, const struct patience *patience, struct error *err)
 {
     if (!PQparameterStatus(connection, "pmwal_version")) {
         fail(err, "the server at \"%s\", port %s, is not pmwal", PQhost(connection),
              PQport(connection));
-        return with_hint(err, "pmwal's port is " DEFAULT_PORT " unless it is set otherwise.");
+        return with_hint(err,
+                         "pmwal's port is " DAEMON_DEFAULT_PORT " unless it is set otherwise.");
     }
     if (PQsetnonblocking(connection, 1) != 0 || !PQsendQuery(connection, CALLS_COMMAND))
         return lost(connection, err);
-    if (!flush(connection, err))
+    if (!flush(connection, patience, err))
         return false;
     while (PQisBusy(connection))
-        if (!wait_for(connection, POLLIN, err))
+        if (!wait_for(connection, patience, POLLIN, err))
             return false;
     AUTO_RESULT PGresult *result = PQgetResult(connection);
     return PQresultStatus(result) == PGRES_COPY_BOTH || lost(connection, err);
 }
 
+/* libpq's own wait cannot be cut short, but only it moves on from a silent host to the next. */
+static bool connect_to(const char *const *keys, const char *const *values,
+                       const struct patience *patience, PGconn **connection, struct error *err)
+{
+    bool bounded = patience->timeout || patience->cancel_fd >= 0;
+    *connection = (bounded ? PQconnectStartParams : PQconnectdbParams)(keys, values, true);
+    PostgresPollingStatusType step = PGRES_POLLING_WRITING;
+    while (PQstatus(*connection) != CONNECTION_OK && PQstatus(*connection) != CONNECTION_BAD) {
+        if (!wait_for_socket(*connection, patience,
+                             step == PGRES_POLLING_READING ? POLLIN : POLLOUT, err))
+            return false;
+        step = PQconnectPoll(*connection);
+    }
+    return PQstatus(*connection) == CONNECTION_OK ||
+           fail_libpq(err, "could not connect to pmwal", PQerrorMessage(*connection));
+}
+
 /* Later values win, so the conninfo overrides the defaults before it. */
 static bool open_channel(const char *host, const char *port, const char *conninfo,
-                         PGconn **connection, struct error *err)
+                         const struct patience *patience, PGconn **connection, struct error *err)
 {
     const char *keys[] = {"host",   "port", "connect_timeout", "fallback_application_name",
                           "dbname", NULL};
     const char *values[] = {host, port, CONNECT_TIMEOUT_S, "pmwal client", conninfo, NULL};
-    CLEANUP(channel_close) PGconn *fresh = PQconnectdbParams(keys, values, true);
-    if (PQstatus(fresh) != CONNECTION_OK)
-        return fail_libpq(err, "could not connect to pmwal", PQerrorMessage(fresh));
-    if (!start_calls(fresh, err))
+    CLEANUP(channel_close) PGconn *fresh = NULL;
+    if (!connect_to(keys, values, patience, &fresh, err) || !start_calls(fresh, patience, err))
         return false;
     *connection = TAKE(fresh);
     return true;
 }
 
-bool channel_open_local(const struct local_socket *local, PGconn **connection, struct error *err)
+bool channel_open_local(const struct local_socket *local, const struct patience *patience,
+                        PGconn **connection, struct error *err)
 {
     /* The PG variables in the environment are meant for PostgreSQL. */
     const char *neutral = "hostaddr='' user=local password=none requirepeer='' sslmode=disable "
                           "gssencmode=disable channel_binding=disable target_session_attrs=any";
     return open_channel(local->directory.text, path_format("%d", local->port).text, neutral,
-                        connection, err);
+                        patience, connection, err);
 }
 
-static bool is_bare_host(const char *server)
+bool channel_open_remote(const char *server, const struct patience *patience, PGconn **connection,
+                         struct error *err)
 {
-    return !strchr(server, '=') && !strstr(server, "://");
-}
-
-char *channel_conninfo(const char *server)
-{
-    if (is_bare_host(server))
-        return conninfo_moved("", server, DEFAULT_PORT);
-    /* A default would override the port in a service file. */
-    AUTO_FREE char *service = conninfo_value(server, "service");
-    AUTO_FREE char *port = conninfo_value(server, "port");
-    bool has_port = service || (port && port[strspn(port, ",")]);
-    return conninfo_moved(server, NULL, has_port ? NULL : DEFAULT_PORT);
-}
-
-bool channel_open_remote(const char *server, PGconn **connection, struct error *err)
-{
-    if (!is_bare_host(server) && !conninfo_check(server, err))
+    if (!conninfo_is_bare_host(server) && !conninfo_check(server, err))
         return with_context(err, "invalid --server");
-    AUTO_FREE char *conninfo = channel_conninfo(server);
-    return conninfo ? open_channel(NULL, NULL, conninfo, connection, err) : fail_memory(err);
+    AUTO_FREE char *conninfo = conninfo_of_daemon(server);
+    return conninfo ? open_channel(NULL, NULL, conninfo, patience, connection, err)
+                    : fail_memory(err);
 }
 
-static bool send_frame(PGconn *connection, const char *frame, size_t size, struct error *err)
+static bool send_frame(PGconn *connection, const struct patience *patience, const char *frame,
+                       size_t size, struct error *err)
 {
     return (PQputCopyData(connection, frame, (int)size) == 1 || lost(connection, err)) &&
-           flush(connection, err);
+           flush(connection, patience, err);
 }
 
-static bool send_request(PGconn *connection, const Pmwal__Request *request,
-                         const struct byte_source *upload, struct error *err)
+static bool send_request(PGconn *connection, const struct patience *patience,
+                         const Pmwal__Request *request, const struct byte_source *upload,
+                         struct error *err)
 {
     Pmwal__Request announced = *request;
     announced.upload_size = upload ? upload->size : 0;
@@ -121,11 +139,12 @@ static bool send_request(PGconn *connection, const Pmwal__Request *request,
     if (!frame)
         return fail_memory(err);
     frame[0] = FRAME_REQUEST;
-    return send_frame(connection, frame, 1 + pmwal__request__pack(&announced, (uint8_t *)frame + 1),
-                      err);
+    return send_frame(connection, patience, frame,
+                      1 + pmwal__request__pack(&announced, (uint8_t *)frame + 1), err);
 }
 
-static bool send_upload(PGconn *connection, const struct byte_source *upload, struct error *err)
+static bool send_upload(PGconn *connection, const struct patience *patience,
+                        const struct byte_source *upload, struct error *err)
 {
     AUTO_FREE char *frame = malloc(1 + CHUNK_SIZE);
     if (!frame)
@@ -134,34 +153,35 @@ static bool send_upload(PGconn *connection, const struct byte_source *upload, st
     for (uint64_t offset = 0; upload && offset < upload->size; offset += CHUNK_SIZE) {
         size_t size = min_u64(CHUNK_SIZE, upload->size - offset);
         if (!source_read(upload, frame + 1, size, err) ||
-            !send_frame(connection, frame, 1 + size, err))
+            !send_frame(connection, patience, frame, 1 + size, err))
             return false;
     }
     return true;
 }
 
-static bool receive_frame(PGconn *connection, char **frame, size_t *size, struct error *err)
+static bool receive_frame(PGconn *connection, const struct patience *patience, char **frame,
+                          size_t *size, struct error *err)
 {
     int length;
     while ((length = PQgetCopyData(connection, frame, true)) == 0)
-        if (!wait_for(connection, POLLIN, err))
+        if (!wait_for(connection, patience, POLLIN, err))
             return false;
     *size = (size_t)length;
     return length > 0 || lost(connection, err);
 }
 
-static bool take_frame(PGconn *connection, const struct exchange *exchange,
-                       Pmwal__Outcome **outcome, struct error *err)
+static bool take_frame(PGconn *connection, const struct patience *patience,
+                       const struct exchange *exchange, Pmwal__Outcome **outcome, struct error *err)
 {
     AUTO_FREE char *frame = NULL;
     AUTO_REPLY Pmwal__Reply *reply = NULL;
     size_t size;
-    if (!receive_frame(connection, &frame, &size, err))
+    if (!receive_frame(connection, patience, &frame, &size, err))
         return false;
     const uint8_t *body = (const uint8_t *)frame + 1;
     switch (frame[0]) {
     case FRAME_UPLOAD:
-        return send_upload(connection, exchange->upload, err);
+        return send_upload(connection, patience, exchange->upload, err);
     case FRAME_DATA:
         return !exchange->on_data || exchange->on_data(exchange->context, body, size - 1, err);
     case FRAME_REPLY:
@@ -180,13 +200,13 @@ static bool take_frame(PGconn *connection, const struct exchange *exchange,
     return fail(err, "pmwal sent an invalid frame");
 }
 
-bool channel_call(PGconn **connection, const Pmwal__Request *request,
-                  const struct exchange *exchange, struct error *err)
+bool channel_call(PGconn **connection, const struct patience *patience,
+                  const Pmwal__Request *request, const struct exchange *exchange, struct error *err)
 {
     Pmwal__Outcome *outcome = NULL;
-    bool sound = send_request(*connection, request, exchange->upload, err);
+    bool sound = send_request(*connection, patience, request, exchange->upload, err);
     while (sound && !outcome)
-        sound = take_frame(*connection, exchange, &outcome, err);
+        sound = take_frame(*connection, patience, exchange, &outcome, err);
     if (!sound) {
         channel_close(connection);
         return false;

@@ -7,11 +7,19 @@
 #include "admin/request.h"
 #include "server/sockets.h"
 
-bool channel_open_local(const struct local_socket *local, PGconn **connection, struct error *err);
-/* What --server means: it may be a bare host name, and its port defaults to pmwal's. The caller
- * frees the connection string. */
-char *channel_conninfo(const char *server);
-bool channel_open_remote(const char *server, PGconn **connection, struct error *err);
+/* How long one request may wait. */
+struct patience {
+    int64_t began;
+    int64_t timeout; /* from then; 0 for as long as the daemon is not silent for minutes */
+    int cancel_fd;   /* the wait ends once this is readable; -1 for none */
+};
+
+bool channel_open_local(const struct local_socket *local, const struct patience *patience,
+                        PGconn **connection, struct error *err);
+/* The server is as --server takes it. */
+bool channel_open_remote(const char *server, const struct patience *patience, PGconn **connection,
+                         struct error *err);
 void channel_close(PGconn **connection);
-bool channel_call(PGconn **connection, const Pmwal__Request *request,
-                  const struct exchange *exchange, struct error *err);
+bool channel_call(PGconn **connection, const struct patience *patience,
+                  const Pmwal__Request *request, const struct exchange *exchange,
+                  struct error *err);

@@ -6,32 +6,28 @@
 #include "cli/client/channel.h"
 #include "config/load.h"
 
-struct client {
-    const char *conninfo;
-    const struct settings *settings;
-    PGconn *connection;
-};
-
-bool client_open(const char *conninfo, const struct settings *settings, struct client **client,
-                 struct error *err)
+struct client client_for(const char *conninfo, const struct settings *settings)
 {
-    *client = malloc(sizeof(**client));
-    if (!*client)
-        return fail_memory(err);
-    **client = (struct client){.conninfo = conninfo, .settings = settings};
-    return true;
+    return (struct client){.conninfo = conninfo, .settings = settings, .cancel_fd = -1};
 }
 
-void client_close(struct client **client)
+void client_close(struct client *client)
 {
-    if (*client)
-        channel_close(&(*client)->connection);
-    free(TAKE(*client));
+    channel_close(&client->connection);
 }
 
 void client_free_reply(Pmwal__Reply **reply)
 {
     pmwal__reply__free_unpacked(TAKE(*reply), NULL);
+}
+
+bool client_is_offline(const struct client *client)
+{
+    if (client->conninfo || client->connection)
+        return false;
+    AUTO_LOCAL_SOCKET struct local_socket local =
+        local_socket_at(client->settings->socket_dir, client->settings->port);
+    return local_socket_is_dead(&local);
 }
 
 static bool only_reads(const struct request_type *type)
@@ -76,22 +72,21 @@ static bool reaches_another_store(struct client *client)
     return ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino;
 }
 
-static bool call_locally(struct client *client, const struct request_type *type, struct call call,
-                         struct error *err)
+static bool call_locally(struct client *client, const struct patience *patience,
+                         const struct request_type *type, struct call call, struct error *err)
 {
     const struct settings *settings = client->settings;
     AUTO_LOCAL_SOCKET struct local_socket local =
         local_socket_at(settings->socket_dir, settings->port);
-    int64_t began = monotonic_ns();
-    bool connected = channel_open_local(&local, &client->connection, err);
+    bool connected = channel_open_local(&local, patience, &client->connection, err);
     bool dead = !connected && local_socket_is_dead(&local);
     /* The daemon may have begun to listen just after the refusal. A timeout is not tried again. */
-    if (!connected && !dead && monotonic_ns() - began < NS_PER_S) {
+    if (!connected && !dead && monotonic_ns() - patience->began < NS_PER_S) {
         channel_close(&client->connection);
-        connected = channel_open_local(&local, &client->connection, err);
+        connected = channel_open_local(&local, patience, &client->connection, err);
     }
     if (connected && !reaches_another_store(client))
-        return channel_call(&client->connection, call.request, call.exchange, err);
+        return channel_call(&client->connection, patience, call.request, call.exchange, err);
     channel_close(&client->connection);
 
     bool down = connected || dead;
@@ -113,14 +108,15 @@ bool client_call(struct client *client, const Pmwal__Request *request,
     struct call call = {.settings = client->settings,
                         .request = request,
                         .exchange = exchange ? exchange : &nothing};
+    struct patience patience = {monotonic_ns(), client->timeout, client->cancel_fd};
     const struct request_type *type;
     if (!request_type_of(request, &type, err))
         return false;
     if (!client->connection && !client->conninfo)
-        return call_locally(client, type, call, err);
+        return call_locally(client, &patience, type, call, err);
     return (client->connection ||
-            channel_open_remote(client->conninfo, &client->connection, err)) &&
-           channel_call(&client->connection, request, call.exchange, err);
+            channel_open_remote(client->conninfo, &patience, &client->connection, err)) &&
+           channel_call(&client->connection, &patience, request, call.exchange, err);
 }
 
 static bool keep_reply(void *context, const Pmwal__Reply *reply, struct error *err)

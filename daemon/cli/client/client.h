@@ -1,24 +1,43 @@
 /* How a command makes requests: to the daemon through libpq or, while that is down, by running the
  * same handlers on the store.
  *
- *     AUTO_CLIENT struct client *client = NULL;
+ *     AUTO_CLIENT struct client client = client_for(NULL, settings);
  *     AUTO_REPLY Pmwal__Reply *reply = NULL;
- *     client_open(NULL, settings, &client, err) &&
- *         client_ask(client, EMPTY_REQUEST(STATUS, status), PMWAL__REPLY__KIND_STATUS, &reply, err)
+ *     client_ask(&client, EMPTY_REQUEST(STATUS, status), PMWAL__REPLY__KIND_STATUS, &reply, err)
  */
 #pragma once
 
-#include "admin/request.h"
+#include <libpq-fe.h>
 
-struct client;
+#include "admin/request.h"
+#include "config/peers.h"
+
+/* The daemons of one command. Each is as --server takes it, or NULL for the settings' own. */
+struct daemon_list {
+    size_t count;
+    const char *conninfos[DAEMONS_MAX];
+};
+
+struct client {
+    const char *conninfo;
+    const struct settings *settings;
+    /* The caller's: the longest that each request may take, connecting included; 0 for no limit.
+     * It does not bound the lookup of a host name, or work on a store whose daemon is down. */
+    int64_t timeout;
+    int cancel_fd; /* a group's */
+    PGconn *connection;
+};
+
 #define AUTO_CLIENT CLEANUP(client_close)
 #define AUTO_REPLY CLEANUP(client_free_reply)
 
 /* With a conninfo, that daemon. With NULL, the daemon or the store that the settings name. Both
  * must outlive the client. It connects with the first request. */
-bool client_open(const char *conninfo, const struct settings *settings, struct client **client,
-                 struct error *err);
-void client_close(struct client **client);
+struct client client_for(const char *conninfo, const struct settings *settings);
+void client_close(struct client *client);
+
+/* Whether the store would stand in. A request may then change the process's user for a while. */
+bool client_is_offline(const struct client *client);
 
 /* Makes one request. The exchange may be NULL. ERROR_UNREACHABLE means that the daemon is down or
  * was lost, and that the store could not stand in. The next request connects again. */

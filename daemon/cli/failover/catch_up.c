@@ -1,7 +1,6 @@
 /* Waits for the standby's replay, and points it at pmwal if its own source sends nothing. */
 #include <poll.h>
 
-#include "cli/client/channel.h"
 #include "cli/failover/failover.h"
 #include "config/conninfo.h"
 
@@ -17,7 +16,7 @@ static char *source_of(const struct failover *failover, const struct failover_da
     const char *given = daemon->source ? daemon->source : daemon->conninfo;
     if (!given)
         return conninfo_moved("", settings->socket_dir, format_number(settings->port).text);
-    return channel_conninfo(given);
+    return conninfo_of_daemon(given);
 }
 
 static bool point_at_pmwal(struct failover *failover, const struct failover_daemon *best,

@@ -49,7 +49,7 @@ static bool fetch_sample(const struct failover *failover, const struct failover_
                          struct sampler *sampler, struct error *err)
 {
     struct cluster_identity cluster = {.segment_size = daemon->status->status->segment_size};
-    AUTO_CLIENT struct client *client = NULL;
+    AUTO_CLIENT struct client client = client_for(daemon->conninfo, failover->settings);
     Pmwal__FileName request = PMWAL__FILE_NAME__INIT;
     *sampler = (struct sampler){
         .name = wal_name_at(&cluster, daemon->timeline, daemon->end - 1, WAL_SEGMENT),
@@ -57,8 +57,7 @@ static bool fetch_sample(const struct failover *failover, const struct failover_
         .end = daemon->end};
     struct wal_name_text name = wal_name_format(sampler->name);
     request.name = name.text;
-    return client_open(daemon->conninfo, failover->settings, &client, err) &&
-           client_call(client, REQUEST(GET, get, &request),
+    return client_call(&client, REQUEST(GET, get, &request),
                        &(struct exchange){.on_data = take_sample, .context = sampler}, err) &&
            (sampler->size > 0 || fail(err, "no record ends in its last segment"));
 }

@@ -16,10 +16,9 @@ static bool ask(const struct failover *failover, const struct failover_daemon *d
                 const Pmwal__Request *request, Pmwal__Reply__KindCase kind, Pmwal__Reply **reply,
                 struct error *err)
 {
-    AUTO_CLIENT struct client *client = NULL;
-    return client_open(daemon->conninfo, failover->settings, &client, err) &&
-           (reply ? client_ask(client, request, kind, reply, err)
-                  : client_call(client, request, NULL, err));
+    AUTO_CLIENT struct client client = client_for(daemon->conninfo, failover->settings);
+    return (reply ? client_ask(&client, request, kind, reply, err)
+                  : client_call(&client, request, NULL, err));
 }
 
 static bool ask_status(const struct failover *failover, const struct failover_daemon *daemon,

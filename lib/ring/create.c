@@ -132,7 +132,7 @@ static bool create_file(const char *path, const struct ring_identity *identity,
     AUTO_MEDIUM struct medium *medium = NULL;
     struct path draft = path_format("%s.new", path);
     uint64_t size = RING_HEADER_SIZE + align_up(identity->capacity, 2 * MIB);
-    /* The vacant ring goes first, because a small device has no room for two. */
+    /* The empty ring goes first, because a small device has no room for two. */
     return medium_remove_file(path, err) &&
            open_draft(path, draft.text, size, persist, &medium, err) &&
            put_first_state(medium, err) && put(medium, 0, identity, sizeof(*identity), err) &&

@@ -5,7 +5,7 @@
  *     128 KiB struct ring_state, for odd ones
  *     2 MiB   WAL: the byte at a position lies at that position modulo the capacity
  *
- * The state in force is the sealed one with the highest sequence number in any copy. */
+ * The state in force is the valid one with the highest sequence number in any copy. */
 #pragma once
 
 #include <stdatomic.h>
@@ -52,7 +52,7 @@ struct ring {
     /* The writer's own. */
     struct ring_state recorded;
     struct wal_checker checker;
-    struct last_record appended; /* becomes the mark at the next commit */
+    struct last_record appended; /* becomes the last record at the next commit */
     struct last_record last;
     lsn_t written;
 
@@ -134,5 +134,5 @@ bool ring_barrier(struct ring *ring, struct error *err);
 bool ring_erase(struct ring *ring, lsn_t from, lsn_t to, struct error *err);
 /* The recorded state, brought up to date. */
 struct ring_state ring_current_state(struct ring *ring);
-/* The cursor from which a ring in this state goes on. */
+/* The decoder state from which a ring in this state goes on. */
 struct decoder_state ring_resume_decoder(const struct ring *ring, const struct ring_state *state);

@@ -1,4 +1,4 @@
-/* Takes a ring to another timeline or position. In between it is vacant, so a crash at any point
+/* Takes a ring to another timeline or position. In between it is empty, so a crash at any point
  * leaves a store whose archive has everything. */
 #include <assert.h>
 
@@ -38,7 +38,7 @@ bool ring_restart(struct ring *ring, uint32_t timeline, struct decoder_state bas
     struct ring_state state = ring->recorded;
     lsn_t start = base.position;
     lsn_t limit = align_up(start + prefix->size, MEDIUM_BLOCK_MAX);
-    /* An abandoned tail links to the record before the fork just as well as the new WAL does. */
+    /* An abandoned tail links to the record before the switchpoint as well as the new WAL does. */
     lsn_t stale_end = min_u64(state.limit, start + ring_capacity(ring));
     assert(state.empty);
     if (ring->phase != RING_EMPTY)
@@ -58,7 +58,7 @@ bool ring_restart(struct ring *ring, uint32_t timeline, struct decoder_state bas
     if (!ring_store_state(ring, state, err))
         return false;
     ring_assume(ring, &state, RING_RESTARTED);
-    /* Twice, so that damage to one slot cannot make a ring that holds WAL look vacant. */
+    /* Twice, so that damage to one slot cannot make a ring that holds WAL look empty. */
     return ring_store_state(ring, state, err) &&
            ring_erase(ring, ring->written, checker.decoder.position, err);
 }

@@ -10,7 +10,7 @@ struct shutdown_count {
 };
 
 /* Where the stream ended when the ring was last replaced. The archive cannot tell: it also has what
- * was pushed, perhaps beyond a gap or by a stray clone. */
+ * was pushed, perhaps beyond a gap or by a promoted copy. */
 struct former_end {
     uint32_t timeline; /* 0 for none */
     uint32_t unused;
@@ -60,7 +60,7 @@ struct path control_path(const char *directory);
 struct path default_ring_path(const char *directory);
 /* A control with a fresh store identifier. */
 bool control_new(struct control *control, struct error *err);
-/* This timeline's debt, or NULL. Timeline 0 finds an unused one. */
+/* This timeline's lost range, or NULL. Timeline 0 finds an unused one. */
 struct lost_range *control_lost_range(struct control *control, uint32_t timeline);
 /* ERROR_ABSENT if the directory has no control file. */
 bool control_read(const char *directory, struct control *control, struct error *err);

@@ -1,4 +1,4 @@
-/* How a store follows a primary: where it ends, and how its ring moves to another place.
+/* The WAL writer: where a store ends, how it takes WAL, and how its ring moves to another place.
  * All but store_set_aside_foreign and store_give_up_lost_range are for the ring's one writer. */
 #pragma once
 
@@ -29,10 +29,10 @@ bool store_record_end(struct store *store, struct error *err);
 
 /* A read-only store whose ring has never held WAL goes by the listed files alone. */
 bool store_end(struct store *store, struct store_end *end, struct error *err);
-/* Reads stored WAL of one lineage. ERROR_ABSENT if some of it is not stored. */
+/* Reads stored WAL along one history. ERROR_ABSENT if some of it is not stored. */
 bool store_read_wal(struct store *store, const struct wal_history *history, lsn_t lsn, void *data,
                     size_t size, struct error *err);
-/* The last whole record of a lineage before a segment's start. Its start is 0 if none is known. */
+/* The last whole record of a timeline before a segment's start. Its start is 0 if none is known. */
 bool store_last_record_before(struct store *store, uint32_t timeline, lsn_t start,
                               struct last_record *last, struct error *err);
 /* Stores a history file that the primary sent. If a pushed one differs, that timeline's files are
@@ -61,7 +61,7 @@ bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_
 bool store_skip_archived(struct store *store, const struct wal_history *history, bool *moved,
                          struct error *err);
 /* Records that WAL is missing up to a segment's start, and goes on from there.
- * With timeline 0 it only gives up what is owed, and stays where it is. */
+ * With timeline 0 it only gives up the ring's lost range, and stays where it is. */
 bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct error *err);
 /* Lets restores of a timeline that the ring has left end where its WAL was damaged. */
 bool store_give_up_lost_range(struct store *store, uint32_t timeline, struct error *err);

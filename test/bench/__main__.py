@@ -54,7 +54,7 @@ def parse_arguments() -> argparse.Namespace:
         "--baseline",
         type=Path,
         metavar="PROGRAM",
-        help="another build, which commit, clients, catchup and restart run beside this one",
+        help="another build to run beside this one, in commit, clients, catchup and restart",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):

@@ -57,7 +57,7 @@ static bool is_excused(const struct ledger *ledger, const struct error *err)
 }
 
 static void check_content(const struct ledger *ledger, struct store_file *file,
-                          struct wal_name name, lsn_t start, uint64_t lost_end)
+                          struct wal_name name, lsn_t start, uint64_t promised)
 {
     static _Alignas(SIM_PAGE) uint8_t chunk[CHUNK_SIZE];
     const struct timeline *truth = &ledger->primary->timeline[name.timeline];
@@ -66,9 +66,9 @@ static void check_content(const struct ledger *ledger, struct store_file *file,
     bool whole = info.finished && name.kind == WAL_SEGMENT;
     uint64_t length = whole ? MIB : info.length;
     struct error err;
-    if (length < lost_end || info.size != MIB)
-        violation("%s has %" PRIu64 " bytes, but %" PRIu64 " are owed", text.text, length,
-                  lost_end);
+    if (length < promised || info.size != MIB)
+        violation("%s has %" PRIu64 " bytes, but %" PRIu64 " are promised", text.text, length,
+                  promised);
     if (start + length > truth->writer.end ||
         (!whole && length > 0 && !timeline_record_ending(truth, start + length)))
         violation("%s stops after %" PRIu64 " bytes, where no record ends", text.text, length);
@@ -94,23 +94,23 @@ static void check_segment(const struct ledger *ledger, struct store *store, uint
 {
     const struct cluster_identity *cluster = &ledger->primary->timeline[1].writer.cluster;
     struct wal_name name = wal_name_at(cluster, timeline, start, WAL_SEGMENT);
-    uint32_t lost_end = ledger_length(ledger, timeline, start);
+    uint32_t promised = ledger_length(ledger, timeline, start);
     AUTO_STORE_FILE struct store_file *file = NULL;
     struct error err;
     if (!store_get(store, name, &file, &err) && err.kind == ERROR_GAP &&
         start < ledger->whole_from) {
         /* Before a gap, the bytes are in a .partial file: this timeline's, or its parent's. */
-        if (start + lost_end <= ledger->primary->timeline[timeline].begin &&
-            lost_end <= ledger_length(ledger, timeline - 1, start))
-            lost_end = 0;
+        if (start + promised <= ledger->primary->timeline[timeline].begin &&
+            promised <= ledger_length(ledger, timeline - 1, start))
+            promised = 0;
         name.kind = WAL_PARTIAL;
         store_get(store, name, &file, &err);
     }
     if (file)
-        check_content(ledger, file, name, start, lost_end);
-    else if (!is_excused(ledger, &err) && (lost_end > 0 || err.kind != ERROR_ABSENT))
-        violation("%s, of which %u bytes are owed, is refused: %s", wal_name_format(name).text,
-                  lost_end, err.message);
+        check_content(ledger, file, name, start, promised);
+    else if (!is_excused(ledger, &err) && (promised > 0 || err.kind != ERROR_ABSENT))
+        violation("%s, of which %u bytes are promised, is refused: %s", wal_name_format(name).text,
+                  promised, err.message);
 }
 
 static void check_text(const struct ledger *ledger, struct store *store, struct wal_name name,

@@ -17,7 +17,8 @@ enum presence {
 
 struct ledger {
     const struct primary *primary;
-    uint32_t length[TIMELINES_MAX + 1][SEGMENTS_MAX]; /* of each segment, the bytes that are owed */
+    uint32_t length[TIMELINES_MAX + 1]
+                   [SEGMENTS_MAX]; /* of each segment, the bytes that are promised */
     bool history[TIMELINES_MAX + 1];
     enum presence foreign;
     struct wal_name label; /* the last backup history file, if any */
@@ -35,13 +36,13 @@ struct ledger {
 
 /* The stream of this timeline has been acknowledged up to here. */
 void ledger_acknowledge(struct ledger *ledger, uint32_t timeline, lsn_t end);
-/* The part of this position's segment that comes before it is owed. */
+/* The part of this position's segment that comes before it is promised. */
 void ledger_promise(struct ledger *ledger, uint32_t timeline, lsn_t end);
 void ledger_promise_history(struct ledger *ledger, uint32_t timeline);
 uint32_t ledger_length(const struct ledger *ledger, uint32_t timeline, lsn_t lsn);
 void ledger_forget_before(struct ledger *ledger, lsn_t lsn);
 
-/* Asks for every file. All that is owed must come back, and whatever comes back must be true.
+/* Asks for every file. All that is promised must come back, and whatever comes back must be true.
  * A request may fail if a fault strikes it, but not by saying that there is no such WAL. */
 void ledger_check(const struct ledger *ledger, struct store *store);
 /* Checks a store through a read-only open, and then again after recovery. */

@@ -25,7 +25,7 @@ struct headers {
 
 struct input {
     struct headers headers;
-    struct catalog_entry catalog[ENTRIES_MAX]; /* its header has an entry's size and seal */
+    struct catalog_entry catalog[ENTRIES_MAX]; /* its header has an entry's size and checksum */
 };
 
 static struct wal_writer writer;

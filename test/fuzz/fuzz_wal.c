@@ -11,7 +11,7 @@
 #define SEED_SIZE (6 * KIB)
 
 struct options {
-    uint8_t mends;    /* how many wrong checksums and links the harness corrects */
+    uint8_t repairs;  /* how many wrong checksums and links the harness corrects */
     uint8_t piece;    /* the size of the pieces, less one */
     uint8_t near_end; /* odd: the input starts two pages before the segment's end */
     uint8_t pad;      /* odd: the scan sees a whole segment */
@@ -39,7 +39,7 @@ static lsn_t field_at(lsn_t record, size_t offset)
 }
 
 /* Corrects the first fault, if it is one that a fuzzer cannot be expected to guess. */
-static bool mend(const struct options *options, uint8_t *wal, size_t size)
+static bool repair(const struct options *options, uint8_t *wal, size_t size)
 {
     struct wal_checker checker = first_checker(options);
     const struct decoder_state *decoder = &checker.decoder;
@@ -78,7 +78,7 @@ static void check_in_any_pieces(const struct options *options, const uint8_t *wa
     assert(last.end >= start && last.end <= start + size && last.end % 8 == 0);
     assert(last.record_start < last.record_end && last.record_end <= last.end);
 
-    /* A restart goes on from the mark alone. */
+    /* A restart goes on from the last record alone. */
     struct wal_checker resumed =
         wal_checker_at(&cluster, TIMELINE, decoder_after_record(&cluster, last));
     bool rest_valid = wal_check(&resumed, wal + (last.end - start), start + size - last.end, &err);
@@ -111,7 +111,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     fuzz_take(&data, &size, &options, sizeof(options));
     AUTO_FREE uint8_t *wal = malloc(size + (size == 0));
     memcpy(wal, data, size);
-    for (int i = 0; i < options.mends % 32 && mend(&options, wal, size);)
+    for (int i = 0; i < options.repairs % 32 && repair(&options, wal, size);)
         i++;
     check_in_any_pieces(&options, wal, size);
     if (options.near_end % 2 == 0)
@@ -125,7 +125,7 @@ static void seed(bool near_end, lsn_t switch_at)
     struct {
         struct options options;
         uint8_t wal[SEED_SIZE];
-    } input = {.options = {.mends = 31, .piece = 99, .near_end = near_end, .pad = true}};
+    } input = {.options = {.repairs = 31, .piece = 99, .near_end = near_end, .pad = true}};
     lsn_t start = writer.end = first_checker(&input.options).decoder.position;
     writer.cluster = cluster;
     writer.last_record = near_end ? SEGMENT : 0;

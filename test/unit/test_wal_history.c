@@ -22,7 +22,7 @@ static void each_position_belongs_to_the_timeline_that_wrote_it(void **state)
     assert_int_equal(wal_history_at(&history, 0x3000FF)->timeline, 1);
     assert_int_equal(wal_history_at(&history, 0x300100)->timeline, 3);
     assert_int_equal(wal_history_at(&history, 0x500000)->timeline, 5);
-    /* A fork inside a segment copies it under the new name. A fork at a boundary does not. */
+    /* A switchpoint inside a segment copies it under the new name. One at a boundary does not. */
     assert_int_equal(wal_history_file_timeline(&history, &cluster, 0x2FFFFF), 1);
     assert_int_equal(wal_history_file_timeline(&history, &cluster, 0x300000), 3);
     assert_int_equal(wal_history_file_timeline(&history, &cluster, 0x4FFFFF), 3);

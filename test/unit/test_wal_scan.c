@@ -4,7 +4,7 @@
 
 #define START (16 * MIB)
 
-/* Judges a file's first bytes, knowing nothing of the file before. */
+/* Scans a file's first bytes, knowing nothing of the file before. */
 static struct wal_scan scan_file(const struct wal_writer *wal, lsn_t segment, size_t size)
 {
     struct wal_scan scan;

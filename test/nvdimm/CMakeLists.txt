@@ -7,3 +7,8 @@ target_link_options(pmwal_on_fake_nvdimm PRIVATE -Wl,--wrap=pmem_map_file,--wrap
 add_executable(pmwal_on_bad_sectors bad_sectors.c ${CMAKE_SOURCE_DIR}/daemon/cli/main.c)
 target_link_libraries(pmwal_on_bad_sectors PRIVATE pmwal_daemon)
 target_link_options(pmwal_on_bad_sectors PRIVATE -Wl,--wrap=pread64,--wrap=pwrite64)
+
+# And for a disk that hangs. integration/test_watchdog.py runs it.
+add_executable(pmwal_on_hung_disk hung_disk.c ${CMAKE_SOURCE_DIR}/daemon/cli/main.c)
+target_link_libraries(pmwal_on_hung_disk PRIVATE pmwal_daemon)
+target_link_options(pmwal_on_hung_disk PRIVATE -Wl,--wrap=pwrite64)

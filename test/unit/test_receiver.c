@@ -1,0 +1,487 @@
+/* The receiver's step function, with a model in place of the store and the server. */
+#include "unit/support.h"
+
+#include "receiver/step.h"
+
+#define START (16 * MIB + 4096)
+#define RECORD 1000 /* every record of the model has this size */
+
+static const char wal[4 * MIB];
+static struct receiver_fsm fsm;
+static struct facts facts;
+static const struct action *const action = &fsm.action;
+
+static struct {
+    lsn_t sent;
+    lsn_t appended;
+    size_t offered;     /* the size of the next message */
+    bool more_coming;   /* what that message says */
+    enum event overlap; /* how fetching the store's last bytes ends */
+    bool overlap_differs;
+    lsn_t replied; /* the last reply's position */
+    unsigned replies, barriers;
+} model;
+
+static struct last_record record_before(lsn_t lsn)
+{
+    lsn_t end = lsn - (lsn + RECORD * MIB - START) % RECORD;
+    return (struct last_record){end, end - RECORD, end};
+}
+
+static void set_history(struct wal_history *history, uint32_t timeline, const char *text)
+{
+    struct error err;
+    wal_history_free(history);
+    assert_succeeds(wal_history_parse(timeline, text, strlen(text), history, &err));
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    wal_history_free(&facts.history);
+    wal_history_free(&facts.server.history);
+    return 0;
+}
+
+/* A store and a primary that both end at START, on timeline 1. */
+static int set_up(void **state)
+{
+    struct cluster_identity cluster = {1, MIB, 8192};
+    tear_down(state);
+    memset(&model, 0, sizeof(model));
+    fsm = (struct receiver_fsm){0};
+    facts = (struct facts){
+        .now = NS_PER_S,
+        .ring = {RING_ACTIVE, record_before(START), START, 4 * MIB, 4 * MIB},
+        .settings = {10 * NS_PER_S, 30 * NS_PER_S, 60 * NS_PER_S, UINT64_MAX, false},
+        .server = {.cluster = cluster, .end = START, .name = "p"},
+        .store.cluster = cluster,
+    };
+    set_history(&facts.history, 1, "");
+    set_history(&facts.server.history, 1, "");
+    receiver_step(&fsm, EVENT_DONE, &facts);
+    return 0;
+}
+
+static void place_ring(lsn_t lsn)
+{
+    facts.ring.last = record_before(lsn);
+    facts.ring.position = model.appended = lsn;
+}
+
+static enum event receive(void)
+{
+    size_t size = model.offered;
+    if (size == 0)
+        return EVENT_NOTHING;
+    facts.message =
+        (struct sent_message){model.sent, model.sent + size + model.more_coming, wal, size, false};
+    model.sent += size;
+    model.offered = 0;
+    return EVENT_DONE;
+}
+
+/* Carries out the action as a sound store and server would. */
+static enum event perform(void)
+{
+    static const char other[MIB] = {1};
+    switch (action->type) {
+    case ACTION_READ_END:
+        facts.end =
+            (struct store_end){1, facts.ring.last, facts.ring.last.end, facts.store.lost_end};
+        break;
+    case ACTION_READ_WAL:
+        facts.stored = (struct bytes){(char *)wal, action->size};
+        break;
+    case ACTION_FETCH_WAL:
+        facts.fetched = (struct bytes){(char *)(model.overlap_differs ? other : wal), action->size};
+        return model.overlap;
+    case ACTION_FETCH_NEXT_HEADER:
+        return EVENT_WAL_REMOVED;
+    case ACTION_PLACE_RING:
+        place_ring(action->lsn);
+        break;
+    case ACTION_START_COPY:
+        model.sent = action->lsn;
+        break;
+    case ACTION_RECEIVE:
+        return receive();
+    case ACTION_APPEND:
+        assert_true(action->size <= facts.ring.room);
+        facts.ring.position = model.appended += action->size;
+        facts.ring.room -= action->size;
+        break;
+    case ACTION_COMMIT:
+        facts.ring.last = record_before(model.appended);
+        model.barriers++;
+        break;
+    case ACTION_REPLY:
+        model.replied = action->lsn;
+        model.replies++;
+        break;
+    case ACTION_BEGIN_BACKLOG:
+        facts.backlog.position = align_down(facts.ring.position, MIB);
+        facts.backlog.archived = 0;
+        break;
+    case ACTION_ADD_TO_BACKLOG:
+        assert_true(facts.backlog.position % MIB + action->size <= MIB);
+        facts.backlog.position += action->size;
+        if (facts.backlog.position % MIB == 0 && facts.backlog.position > facts.ring.position + MIB)
+            facts.backlog.archived = facts.backlog.position - MIB;
+        break;
+    case ACTION_MOVE_RING:
+    case ACTION_END_BACKLOG:
+        place_ring(max_u64(facts.backlog.archived, facts.ring.position));
+        break;
+    case ACTION_HAND_OVER:
+        place_ring(facts.backlog.position);
+        break;
+    case ACTION_SKIP_ARCHIVED:
+        return EVENT_NOTHING;
+    case ACTION_FENCE:
+        facts.store.fenced_timeline = 1;
+        break;
+    default:
+        break;
+    }
+    return EVENT_DONE;
+}
+
+static void tell(enum event event)
+{
+    receiver_step(&fsm, event, &facts);
+}
+
+/* Stops with that action still to be done. No wait may come before it. */
+static void run_until(enum action_type type)
+{
+    while (action->type != type) {
+        assert_true(action->type != ACTION_WAIT && action->type != ACTION_SLEEP);
+        tell(perform());
+    }
+}
+
+static void send_wal(size_t size)
+{
+    assert_int_equal(action->type, ACTION_WAIT);
+    model.offered = size;
+    tell(EVENT_DONE);
+    run_until(ACTION_WAIT);
+}
+
+static void assert_blocks(enum receiver_state reason, const char *text)
+{
+    run_until(ACTION_SLEEP);
+    assert_int_equal(fsm.state, STATE_BLOCKED);
+    assert_int_equal(fsm.shown, reason);
+    assert_non_null(strstr(fsm.err.message, text));
+}
+
+static void a_commit_costs_one_barrier_and_then_one_reply(void **state)
+{
+    (void)state;
+    const enum action_type expected[] = {ACTION_RECEIVE, ACTION_APPEND, ACTION_RECEIVE,
+                                         ACTION_COMMIT,  ACTION_REPLY,  ACTION_PUBLISH,
+                                         ACTION_WAIT};
+    run_until(ACTION_WAIT);
+    assert_int_equal(fsm.shown, RECEIVER_STREAMING);
+    model.offered = RECORD;
+    for (size_t i = 0; i < COUNT_OF(expected); i++) {
+        tell(perform());
+        assert_int_equal(action->type, expected[i]);
+    }
+    assert_int_equal(model.replied, START + RECORD);
+}
+
+static void part_of_a_record_is_not_acknowledged(void **state)
+{
+    (void)state;
+    run_until(ACTION_WAIT);
+    send_wal(RECORD + RECORD / 2);
+    assert_int_equal(model.replied, START + RECORD);
+}
+
+static void a_batch_waits_briefly_for_wal_that_is_on_its_way(void **state)
+{
+    (void)state;
+    run_until(ACTION_WAIT);
+    model.more_coming = true;
+    send_wal(RECORD);
+    send_wal(RECORD);
+    assert_int_equal(model.barriers, 0);
+    facts.now += 5 * NS_PER_MS;
+    send_wal(0);
+    assert_int_equal(model.barriers, 1);
+    assert_int_equal(model.replied, START + 2 * RECORD);
+}
+
+static void wal_that_could_not_be_compared_is_acknowledged_only_after_a_new_record(void **state)
+{
+    (void)state;
+    model.overlap = EVENT_WAL_REMOVED;
+    run_until(ACTION_WAIT);
+    send_wal(RECORD / 2);
+    assert_true(model.replies > 0 && model.replied == 0);
+    send_wal(RECORD / 2);
+    assert_int_equal(model.replied, START + RECORD);
+}
+
+static void nothing_is_acknowledged_until_a_lost_range_is_fetched_again(void **state)
+{
+    (void)state;
+    facts.server.end = facts.store.lost_end = START + 2 * RECORD;
+    run_until(ACTION_WAIT);
+    send_wal(RECORD);
+    assert_true(model.replied == 0 && fsm.shown != RECEIVER_STREAMING);
+    send_wal(RECORD);
+    assert_int_equal(model.replied, START + 2 * RECORD);
+}
+
+static void nothing_is_acknowledged_before_the_ring_has_seen_a_whole_record(void **state)
+{
+    (void)state;
+    run_until(ACTION_START_COPY);
+    facts.ring.last.record_start = 0;
+    run_until(ACTION_WAIT);
+    assert_true(model.replies > 0 && model.replied == 0);
+}
+
+static void an_old_timeline_is_acknowledged_only_up_to_its_switchpoint(void **state)
+{
+    (void)state;
+    set_history(&facts.server.history, 2, "1 0/1180000");
+    facts.server.end = 0x1200000;
+    run_until(ACTION_WAIT);
+    send_wal(2 * MIB);
+    assert_int_equal(model.replied, 0x1180000);
+}
+
+static void a_diverged_server_is_recorded_and_refused(void **state)
+{
+    (void)state;
+    model.overlap_differs = true;
+    run_until(ACTION_RECORD_DIVERGED);
+    assert_blocks(RECEIVER_REFUSED, "has diverged");
+    assert_int_equal(model.replies, 0);
+}
+
+static void a_recorded_divergence_stands_until_a_server_repeats_the_stores_wal(void **state)
+{
+    (void)state;
+    strcpy(facts.store.diverged, "it differed");
+    model.overlap = EVENT_WAL_REMOVED;
+    assert_blocks(RECEIVER_REFUSED, "as was seen earlier, it differed");
+    model.overlap = EVENT_DONE;
+    tell(EVENT_DONE);
+    run_until(ACTION_CLEAR_DIVERGED);
+}
+
+static void a_backlog_is_acknowledged_only_as_far_as_the_ring_has_moved(void **state)
+{
+    (void)state;
+    facts.server.end = START + 24 * MIB;
+    run_until(ACTION_WAIT);
+    while (fsm.state == STATE_CATCH_UP) {
+        assert_int_equal(model.replied, facts.ring.last.end);
+        assert_int_equal(model.replied > START, model.sent > START + 18 * MIB - 8192);
+        send_wal(MIB / 2);
+    }
+    assert_int_equal(fsm.state, STATE_STREAM);
+    assert_int_equal(model.barriers, 0);
+    assert_int_equal(model.replied, record_before(40 * MIB).end);
+}
+
+static void a_backlog_that_archived_nothing_leaves_the_next_try_to_the_ring(void **state)
+{
+    (void)state;
+    facts.server.end = START + 24 * MIB;
+    run_until(ACTION_WAIT);
+    assert_int_equal(fsm.state, STATE_CATCH_UP);
+    tell(EVENT_SERVER_FAILED);
+    run_until(ACTION_SLEEP);
+    tell(EVENT_DONE);
+    run_until(ACTION_WAIT);
+    assert_int_equal(fsm.state, STATE_STREAM);
+}
+
+static void a_silent_server_is_pinged_and_then_given_up(void **state)
+{
+    (void)state;
+    run_until(ACTION_WAIT);
+    facts.now += facts.settings.primary_timeout / 2;
+    do
+        tell(perform());
+    while (action->type != ACTION_WAIT && !(action->type == ACTION_REPLY && action->ping));
+    assert_int_equal(action->type, ACTION_REPLY);
+    /* A slow disk or send of our own is not the server's silence. */
+    facts.now += facts.settings.primary_timeout;
+    run_until(ACTION_WAIT);
+    tell(EVENT_DONE);
+    assert_blocks(RECEIVER_CONNECTING, "silent");
+}
+
+static void a_fence_is_set_after_disconnecting_even_if_that_fails(void **state)
+{
+    (void)state;
+    run_until(ACTION_WAIT);
+    tell(EVENT_FENCE);
+    assert_int_equal(action->type, ACTION_DISCONNECT);
+    tell(EVENT_STORE_FAILED);
+    assert_int_equal(action->type, ACTION_FENCE);
+    run_until(ACTION_ANSWER);
+    assert_true(action->success);
+    assert_blocks(RECEIVER_FENCED, "timeline 1 is fenced");
+    facts.store.fenced_timeline = 0;
+    tell(EVENT_WAKE);
+    run_until(ACTION_WAIT);
+}
+
+/* Fails if the command asks for anything that changes the store. */
+static void find_gap(void)
+{
+    tell(EVENT_FIND_GAP);
+    for (; action->type != ACTION_ANSWER; tell(perform()))
+        assert_true(action->type <= ACTION_READ_WAL || !action_is_on_store(action->type));
+}
+
+static void skip_gap_finds_a_gap_at_the_primary_and_a_dry_run_changes_nothing(void **state)
+{
+    (void)state;
+    set_history(&facts.server.history, 2, "1 0/1180000");
+    facts.server.end = START + 3 * MIB;
+    run_until(ACTION_START_COPY);
+    tell(EVENT_WAL_REMOVED);
+    assert_blocks(RECEIVER_GAP, "gap in the WAL");
+    facts.lsn = 18 * MIB;
+    find_gap();
+    assert_true(action->success && fsm.gap.kind == GAP_AT_PRIMARY && fsm.gap.timeline == 1);
+    assert_true(fsm.gap.from == START && fsm.gap.to == 18 * MIB);
+    tell(EVENT_DONE);
+    tell(EVENT_SKIP_GAP);
+    run_until(ACTION_SKIP_GAP);
+    assert_true(action->timeline == 2 && action->lsn == 18 * MIB);
+}
+
+static void skip_gap_finds_the_rings_lost_range_or_says_that_there_is_no_gap(void **state)
+{
+    (void)state;
+    find_gap();
+    assert_true(!action->success && fsm.err.kind == ERROR_ABSENT);
+    tell(EVENT_DONE);
+    facts.store.lost_end = START + RECORD;
+    find_gap();
+    assert_true(action->success && fsm.gap.kind == GAP_IN_RING);
+    assert_true(fsm.gap.from == START && fsm.gap.to == START + RECORD);
+}
+
+/* Any action may fail, and any command may come in place of its outcome. */
+static enum event perform_or_not(uint64_t *seed)
+{
+    enum action_type type = action->type;
+    uint64_t lot = random_below(seed, 150);
+    if (lot == 0 && fsm.command == EVENT_DONE)
+        return EVENT_FENCE + random_below(seed, EVENT_FIND_GAP - EVENT_FENCE + 1);
+    if (lot > 2 || type >= ACTION_PUBLISH)
+        return perform();
+    if (action_is_on_store(type) || type == ACTION_DISCONNECT)
+        return EVENT_STORE_FAILED;
+    if (type == ACTION_RECEIVE)
+        return lot == 1 ? EVENT_BAD_MESSAGE : EVENT_COPY_ENDED;
+    return lot == 1 ? EVENT_WAL_REMOVED : EVENT_SERVER_FAILED;
+}
+
+static void let_time_pass(uint64_t *seed)
+{
+    facts.now += (int64_t)random_below(seed, random_below(seed, 50) ? NS_PER_MS : 40 * NS_PER_S);
+    facts.ring.room = random_below(seed, 10) ? 4 * MIB : random_below(seed, 2) * RECORD;
+    model.offered =
+        random_below(seed, 2) ? random_below(seed, 3 * RECORD) : random_below(seed, MIB);
+    model.more_coming = random_below(seed, 2);
+    if (action->type != ACTION_SLEEP)
+        return;
+    facts.store.fenced_timeline = 0;
+    facts.store.lost_end = random_below(seed, 8) ? 0 : facts.ring.last.end + 5 * RECORD;
+    model.overlap = random_below(seed, 4) ? EVENT_DONE : EVENT_WAL_REMOVED;
+    model.overlap_differs = random_below(seed, 8) == 0;
+}
+
+static void whatever_happens_only_verified_and_durable_wal_is_acknowledged(void **state)
+{
+    unsigned visited = 0;
+    for (uint64_t story = 1; story <= 200; story++) {
+        uint64_t seed = story * 0x9E3779B97F4A7C15U;
+        bool copying = false, verified = false, differed = false;
+        unsigned busy = 0;
+        set_up(state);
+        for (int steps = 0; steps < 3000; steps++) {
+            enum action_type type = action->type;
+            lsn_t durable = facts.ring.last.end;
+            if (type == ACTION_REPLY)
+                assert_true(copying && !differed && facts.store.fenced_timeline == 0);
+            if (type == ACTION_REPLY && action->lsn != 0)
+                assert_true(verified && action->lsn == durable && durable >= facts.end.lost_end);
+            if (type == ACTION_FENCE || type == ACTION_RETIRE || type == ACTION_SKIP_GAP)
+                assert_false(copying);
+            if (type == ACTION_IDENTIFY) {
+                verified = differed = false;
+                facts.server.end = durable + 5 * RECORD + random_below(&seed, 3) / 2 * 30 * MIB;
+            }
+            busy = type == ACTION_WAIT || type == ACTION_SLEEP ? 0 : busy + 1;
+            assert_true(busy < 200);
+            if (busy == 0)
+                let_time_pass(&seed);
+
+            enum event event = perform_or_not(&seed);
+            if (type == ACTION_FETCH_WAL && event == EVENT_DONE)
+                *(model.overlap_differs ? &differed : &verified) = true;
+            verified |= type != ACTION_PLACE_RING && facts.ring.last.end > durable;
+            copying = type == ACTION_START_COPY ? event == EVENT_DONE
+                                                : copying && type != ACTION_DISCONNECT;
+            tell(event);
+            visited |= 1U << fsm.state;
+        }
+    }
+    assert_int_equal(visited, (1U << STATE_FINISHED) - 1);
+}
+
+static void the_end_position_ends_the_daemon_once_and_commands_still_work(void **state)
+{
+    (void)state;
+    facts.settings.end_position = START + RECORD;
+    run_until(ACTION_WAIT);
+    model.offered = RECORD;
+    tell(EVENT_DONE);
+    run_until(ACTION_EXIT);
+    assert_true(action->success && model.replied == START + RECORD);
+    run_until(ACTION_SLEEP);
+    tell(EVENT_FENCE);
+    run_until(ACTION_ANSWER);
+    for (; action->type != ACTION_SLEEP; tell(perform()))
+        assert_true(action->type != ACTION_EXIT && action->type != ACTION_CONNECT);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(a_commit_costs_one_barrier_and_then_one_reply),
+        TEST(part_of_a_record_is_not_acknowledged),
+        TEST(a_batch_waits_briefly_for_wal_that_is_on_its_way),
+        TEST(wal_that_could_not_be_compared_is_acknowledged_only_after_a_new_record),
+        TEST(nothing_is_acknowledged_until_a_lost_range_is_fetched_again),
+        TEST(nothing_is_acknowledged_before_the_ring_has_seen_a_whole_record),
+        TEST(an_old_timeline_is_acknowledged_only_up_to_its_switchpoint),
+        TEST(a_diverged_server_is_recorded_and_refused),
+        TEST(a_recorded_divergence_stands_until_a_server_repeats_the_stores_wal),
+        TEST(a_backlog_is_acknowledged_only_as_far_as_the_ring_has_moved),
+        TEST(a_backlog_that_archived_nothing_leaves_the_next_try_to_the_ring),
+        TEST(a_silent_server_is_pinged_and_then_given_up),
+        TEST(a_fence_is_set_after_disconnecting_even_if_that_fails),
+        TEST(skip_gap_finds_a_gap_at_the_primary_and_a_dry_run_changes_nothing),
+        TEST(skip_gap_finds_the_rings_lost_range_or_says_that_there_is_no_gap),
+        TEST(whatever_happens_only_verified_and_durable_wal_is_acknowledged),
+        TEST(the_end_position_ends_the_daemon_once_and_commands_still_work),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

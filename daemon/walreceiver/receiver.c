@@ -87,15 +87,15 @@ static enum event perform(struct receiver *receiver, const struct action *action
     COUNT(receiver->heartbeat.beats, 1);
     announce_intent(receiver, action);
     enum event event = dispatch(receiver, action);
-    /* These never wait, and are not worth a reading of the clock. */
+    /* These come between a commit's other steps, and nothing depends on how long they take. */
     if (type != ACTION_RECEIVE && type != ACTION_APPEND && type != ACTION_PUBLISH)
         receiver->facts.now = monotonic_ns();
     announce_outcome(receiver, action, event);
     return event;
 }
 
-/* Replaces the outcome of a wait that was interrupted by the command that is waiting. Without one,
- * it is time to stop. */
+/* After an interrupted wait, the command takes the place of the event. False if there is none,
+ * and it is time to stop. */
 static bool take_command(struct receiver *receiver, enum event *event)
 {
     eventfd_t ignored;

@@ -1,5 +1,5 @@
 /* What the receiver asks its shell to do. "->" names the facts that the shell then sets. Every
- * action on the store also sets facts.ring. */
+ * action on the store, and every wait, also sets facts.ring. */
 #pragma once
 
 #include "wal/position.h"
@@ -7,7 +7,7 @@
 enum action_type {
     ACTION_NONE, /* a state has just been entered; never asked of the shell */
 
-    /* On the store. They end in EVENT_DONE or EVENT_STORE_FAILED. */
+    /* On the store. They end in EVENT_DONE or EVENT_STORE_FAILED, unless noted. */
     ACTION_READ_STATUS,      /* -> store */
     ACTION_READ_END,         /* -> end */
     ACTION_READ_HISTORY,     /* of timeline -> history */
@@ -36,7 +36,8 @@ enum action_type {
     ACTION_FENCE,          /* -> fence */
     ACTION_RETIRE,
 
-    /* On the server. They end in EVENT_DONE, EVENT_WAL_REMOVED or EVENT_SERVER_FAILED. */
+    /* On the server. They end in EVENT_DONE, EVENT_WAL_REMOVED or EVENT_SERVER_FAILED. A
+     * receive may also end in EVENT_NOTHING, EVENT_COPY_ENDED or EVENT_BAD_MESSAGE. */
     ACTION_CONNECT,           /* in place of any connection; with latest, to the newest timeline */
     ACTION_IDENTIFY,          /* -> server */
     ACTION_FETCH_HISTORY,     /* of timeline -> fetched */

@@ -113,7 +113,7 @@ bool step_push_foreign(void)
 }
 
 /* The operator copies a file into the directory with cp, which syncs nothing. It is the store's to
- * keep once a sweep has found it, or a push has. */
+ * keep once a rescan has found it, or a push has. */
 bool step_copy_in(void)
 {
     struct rescan_result rescanned;

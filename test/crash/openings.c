@@ -152,7 +152,7 @@ static const struct opening openings[] = {
     {{RING},
      {FIRST_COMMIT, STEP(tear_first_of_two_records), STEP(step_open), STEP(connect_to_primary),
       STEP(roll_primary_back), STEP(commit_one_record)}},
-    /* The link breaks between an abandoned record's arrival and its barrier. */
+    /* The connection breaks between an abandoned record's arrival and its barrier. */
     {{RING}, {FIRST_COMMIT, STEP(append_abandoned_record), STEP(connect_to_primary)}},
     /* An earlier ring's records follow the new ring's first. */
     {{SIM_DEVICE}, {FIRST_COMMIT, STEP(commit_one_record)}},

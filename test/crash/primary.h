@@ -1,5 +1,5 @@
 /* The WAL that a simulated cluster has written, on every timeline: the truth that a store is held
- * against. Timeline n + 1 forks from timeline n. */
+ * against. Timeline n + 1 branches off timeline n. */
 #pragma once
 
 #include "unit/wal_writer.h"

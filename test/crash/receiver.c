@@ -3,7 +3,7 @@
 #include "crash/shell.h"
 #include "crash/story.h"
 
-/* No batch waits this long for more WAL. */
+/* Longer than a batch waits for more WAL. */
 #define BATCH_TIMEOUT (10 * NS_PER_MS)
 
 static struct primary *const primary = &story.primary;
@@ -48,7 +48,7 @@ bool connect_to_primary(void)
     return false;
 }
 
-/* Leaves the receiver blocked only for a cause that it was given. */
+/* A timeline may end meanwhile, and the next handshake may block. */
 static bool wake(int64_t elapsed, uint64_t size)
 {
     return shell_wake(elapsed, size) || (unblock() && connect_to_primary());
@@ -134,9 +134,9 @@ bool step_take_backlog(void)
     for (int records = 0;
          story.timeline == primary->current && shell_unsent() < 3 * MIB && records < 40; records++)
         primary_write(primary);
-    shell.hurries = true;
+    shell.small_ring = true;
     bool connected = connect_to_primary();
-    shell.hurries = false;
+    shell.small_ring = false;
     return connected;
 }
 

@@ -193,7 +193,7 @@ static enum event perform(const struct action *action)
         note_success(action);
     if (event == EVENT_STORE_FAILED && !machine->faulted && !may_fail(action))
         violation("%s", facts->err.message);
-    if (shell.hurries)
+    if (shell.small_ring)
         facts->ring.capacity =
             shell.fsm.state == STATE_CATCH_UP && draw(4) == 0 ? MIB / 4 : 2 * MIB;
     return event;

@@ -11,7 +11,7 @@ struct shell {
     struct backlog backlog;
     lsn_t sent;
     uint64_t offered; /* the size of the next message, or 0 */
-    bool hurries;     /* the ring is said to be small, so that a short backlog goes round it */
+    bool small_ring;  /* understate its capacity, so that a short backlog bypasses it */
 };
 
 extern struct shell shell;

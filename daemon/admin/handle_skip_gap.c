@@ -22,7 +22,7 @@ static const struct {
 } kinds[] = {
     [SKIP_LOST_RING] = {"lost_ring", "the ring is missing, or its header is damaged"},
     [SKIP_LOST_RANGE] = {"lost_range", "acknowledged WAL was damaged in the ring"},
-    [SKIP_BAD_SECTORS] = {"bad_sectors", "sectors of the ring cannot be read"},
+    [SKIP_BAD_SECTORS] = {"bad_sectors", "sectors of the ring are damaged or cannot be read"},
     [SKIP_END_IN_DOUBT] = {"end_in_doubt", "the ring's device had an unsafe shutdown"},
     [SKIP_PRIMARY_GAP] = {"primary_gap", "the primary has removed WAL that pmwal never received"},
     [SKIP_EARLIER_TIMELINE] = {"earlier_timeline",
@@ -42,13 +42,15 @@ static struct receiver *receiver_of(const struct call *call)
     return call->daemon ? call->daemon->receiver : NULL;
 }
 
+/* One that is still missing comes before one that is filled. */
 static const struct loss *find_lost_range(const struct inventory *inventory, bool in_ring)
 {
+    const struct loss *found = NULL;
     FOR_EACH (loss, &inventory->losses) {
-        if (loss->kind == LOSS_RANGE && loss->in_ring == in_ring)
-            return loss;
+        if (loss->kind == LOSS_RANGE && loss->in_ring == in_ring && (!found || found->filled))
+            found = loss;
     }
-    return NULL;
+    return found;
 }
 
 static bool choose(struct skip *skip, struct skip chosen)
@@ -161,5 +163,6 @@ bool handle_skip_gap(const struct call *call, struct error *err)
     gap.situation = (char *)kinds[skip.kind].situation;
     gap.gives_up = cost;
     gap.dry_run = dry_run;
+    gap.filled = skip.nothing && skip.to != 0;
     return call_reply(call, REPLY(GAP, gap, &gap), err);
 }

@@ -40,7 +40,7 @@ static void show_gap(const Pmwal__Reply *reply)
     }
     if (gap->dry_run)
         puts("Nothing was changed.");
-    else
+    else if (!gap->filled)
         show_result(gap);
 }
 

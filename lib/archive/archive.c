@@ -85,6 +85,7 @@ bool archive_find(const struct archive *archive, const struct listing *listing,
     const struct catalog_entry *entry = listing_find(listing, name);
     if (entry) {
         *file = archive_listed(archive, *entry);
+        notice_growth(file);
         return true;
     }
     for (enum codec codec = 0; codec < CODEC_COUNT; codec++) {
@@ -118,7 +119,7 @@ static bool sync_path(const char *path, struct error *err)
 }
 
 /* 1. name the file       a crash leaves it unlisted; or, if it takes a listed file's path, under
- * that entry, which a longer partial file satisfies and a damaged one had failed
+ * that entry, which had failed if it was damaged; else see has_grown
  * 2. write the catalog   a crash leaves what it replaces, unlisted
  * 3. remove that */
 bool place_file(struct archive *archive, struct archive_file *file,

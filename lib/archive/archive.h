@@ -49,7 +49,7 @@ bool archive_find(const struct archive *archive, const struct listing *listing,
 bool archive_still_lists(struct archive *archive, const struct catalog_entry *entry);
 
 /* Reads a file's content. Opening checks every stored byte, so no damaged byte is ever read.
- * A reader is not disturbed by the file's removal. */
+ * ERROR_MOVED if a longer partial file has taken its place. A later removal does not disturb it. */
 struct archive_reader;
 #define AUTO_ARCHIVE_READER CLEANUP(archive_reader_close)
 bool archive_reader_open(const struct archive_file *file, struct archive_reader **reader,

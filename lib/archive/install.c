@@ -173,7 +173,7 @@ static bool keep(const struct install *install, struct archive_file *stored, str
 {
     uint16_t gained = install->staged->entry.flags & ENTRY_STREAMED & ~stored->entry.flags;
     stored->entry.flags |= gained;
-    if (!stored->listed)
+    if (!archive_still_lists(install->archive, &stored->entry))
         return place_file(install->archive, stored, NULL, err);
     return !gained || catalog_put(install->archive->catalog, &stored->entry, 1, err);
 }

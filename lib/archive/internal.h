@@ -22,6 +22,9 @@ bool place_file(struct archive *archive, struct archive_file *file,
 /* Moves a file to pmwal/set-aside, and sets its path. With listed, it is unlisted first. */
 bool move_aside(struct archive *archive, struct archive_file *file, struct error *err);
 
+/* reader.c: whether a longer partial file has taken a listed one's path. It then describes that. */
+bool notice_growth(struct archive_file *file);
+
 /* rescan.c: examines some of the files, on several threads, and counts the rejected ones. */
 bool examine_files(struct archive *archive, const struct cluster_identity *cluster,
                    struct unlisted_files *files, size_t first, size_t count,

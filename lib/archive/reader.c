@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "archive/archive.h"
+#include "archive/internal.h"
 #include "util/digest.h"
 #include "wal/history.h"
 
@@ -10,8 +10,6 @@ struct archive_reader {
     struct path path;
     int fd;
     struct decompressor *decompressor;
-    uint64_t offset;
-    uint64_t zero_from; /* of a file that has grown; see has_grown */
 };
 
 static bool damaged(const char *path, const char *how, struct error *err)
@@ -27,7 +25,7 @@ static bool open_reader(const struct archive_file *file, struct archive_reader *
     if (!reader)
         return fail_memory(err);
     reader->path = file->path;
-    reader->zero_from = UINT64_MAX;
+
     const char *path = reader->path.text;
     reader->fd = file_open(path, O_RDONLY | O_NONBLOCK, err);
     if (reader->fd < 0 || !file_size(reader->fd, path, size, err))
@@ -43,13 +41,9 @@ static bool open_reader(const struct archive_file *file, struct archive_reader *
 
 bool archive_reader_read(struct archive_reader *reader, void *data, size_t size, struct error *err)
 {
-    size_t held = min_u64(size, reader->zero_from - min_u64(reader->zero_from, reader->offset));
     size_t got;
-    if (!decompressor_read(reader->decompressor, data, held, &got, err))
-        return false;
-    memset((char *)data + held, 0, size - held);
-    reader->offset += size;
-    return got == held || damaged(reader->path.text, "truncated", err);
+    return decompressor_read(reader->decompressor, data, size, &got, err) &&
+           (got == size || damaged(reader->path.text, "truncated", err));
 }
 
 static bool read_as_source(void *reader, void *data, size_t size, struct error *err)
@@ -138,52 +132,67 @@ bool archive_examine(const struct cluster_identity *cluster, struct archive_file
                                            : examine_text(reader, entry, err);
 }
 
-static bool start_over(struct archive_reader *reader, enum codec codec, struct error *err)
+/* A longer partial file takes its predecessor's path before the catalog is written. It is told from
+ * damage by being valid WAL that begins with the listed bytes. */
+static bool has_grown(struct archive_reader *reader, struct archive_file *file)
 {
-    decompressor_free(&reader->decompressor);
-    reader->offset = 0;
-    return decompressor_open(codec, reader->fd, reader->path.text, &reader->decompressor, err);
-}
-
-/* A longer partial file takes its predecessor's path before the catalog is written. Until then it
- * stands in for that one, if it is valid WAL and begins with the same bytes. */
-static bool has_grown(struct archive_reader *reader, const struct catalog_entry *listed)
-{
-    struct byte_source content = archive_reader_source(reader, listed->length);
-    struct catalog_entry found = *listed;
+    const struct catalog_entry *listed = &file->entry;
+    struct archive_file grown = *file;
+    AUTO_ARCHIVE_READER struct archive_reader *again = NULL;
     uint8_t header[WAL_LONG_HEADER_SIZE];
     struct cluster_identity cluster;
     struct error ignored;
+    uint64_t size;
     uint64_t digest;
-    return listed->name.kind == WAL_PARTIAL &&
-           archive_reader_read(reader, header, sizeof(header), &ignored) &&
-           wal_read_identity(header, &cluster, &ignored) &&
-           start_over(reader, listed->codec, &ignored) &&
-           examine_wal(reader, &cluster, &found, &ignored) && found.length > listed->length &&
-           start_over(reader, listed->codec, &ignored) &&
-           source_digest(&content, &digest, &ignored) && digest == listed->content_digest &&
-           start_over(reader, listed->codec, &ignored);
+    if (listed->name.kind != WAL_PARTIAL ||
+        !archive_reader_read(reader, header, sizeof(header), &ignored) ||
+        !wal_read_identity(header, &cluster, &ignored) ||
+        !archive_examine(&cluster, &grown, &ignored) || grown.entry.length <= listed->length ||
+        !open_reader(file, &again, &size, &digest, &ignored) || digest != grown.entry.stored_digest)
+        return false;
+    struct byte_source prefix = archive_reader_source(again, listed->length);
+    if (!source_digest(&prefix, &digest, &ignored) || digest != listed->content_digest)
+        return false;
+    grown.entry.flags &= ENTRY_STREAMED;
+    *file = grown;
+    return true;
 }
 
-bool archive_reader_open(const struct archive_file *file, struct archive_reader **opened,
-                         struct error *err)
+/* ERROR_MOVED if it has grown, and the file then describes the longer one. */
+static bool open_listed(struct archive_file *file, struct archive_reader **opened,
+                        struct error *err)
 {
-    const struct catalog_entry *entry = &file->entry;
     AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
     uint64_t size;
     uint64_t digest;
     if (!open_reader(file, &reader, &size, &digest, err))
         return err->kind == ERROR_ABSENT && damaged(file->path.text, "missing", err);
-    if (size != entry->stored_size || digest != entry->stored_digest) {
-        if (!has_grown(reader, entry))
-            return damaged(file->path.text,
-                           size == entry->stored_size ? "damaged: its checksum is wrong"
-                                                      : "damaged: its size has changed",
-                           err);
-        reader->zero_from = entry->length;
+    if (size == file->entry.stored_size && digest == file->entry.stored_digest) {
+        *opened = TAKE(reader);
+        return true;
     }
-    *opened = TAKE(reader);
-    return true;
+    if (has_grown(reader, file))
+        return fail_as(err, ERROR_MOVED, "\"%s\" is being replaced by a longer one",
+                       file->path.text);
+    return damaged(file->path.text,
+                   size == file->entry.stored_size ? "damaged: its checksum is wrong"
+                                                   : "damaged: its size has changed",
+                   err);
+}
+
+bool archive_reader_open(const struct archive_file *file, struct archive_reader **opened,
+                         struct error *err)
+{
+    struct archive_file copy = *file;
+    return open_listed(&copy, opened, err);
+}
+
+bool notice_growth(struct archive_file *file)
+{
+    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
+    struct error err;
+    return file->entry.name.kind == WAL_PARTIAL && !open_listed(file, &reader, &err) &&
+           err.kind == ERROR_MOVED;
 }
 
 bool archive_prefix_digest(const struct archive_file *file, uint64_t length, uint64_t *digest,

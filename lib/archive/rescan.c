@@ -117,6 +117,19 @@ bool archive_adopt(struct archive *archive, const struct unlisted_file *files, s
     return true;
 }
 
+/* A crash, or damage to the catalog, may have left a partial file under its predecessor's entry. */
+static bool relist_grown(struct archive *archive, const struct listing *listing, struct error *err)
+{
+    FOR_EACH (entry, listing) {
+        if (entry->name.kind != WAL_PARTIAL)
+            continue;
+        struct archive_file file = archive_listed(archive, *entry);
+        if (notice_growth(&file) && !place_file(archive, &file, NULL, err))
+            return false;
+    }
+    return true;
+}
+
 bool archive_rescan(struct archive *archive, const struct cluster_identity *cluster,
                     struct unlisted_files *files, const struct progress *progress,
                     struct rescan_result *result, struct error *err)
@@ -131,5 +144,6 @@ bool archive_rescan(struct archive *archive, const struct cluster_identity *clus
     HOLD(&archive->lock);
     AUTO_LISTING const struct listing *listing = archive_listing(archive);
     result->healed = listing->totals.damaged;
-    return !result->healed || catalog_repair(archive->catalog, err);
+    return relist_grown(archive, listing, err) &&
+           (!result->healed || catalog_repair(archive->catalog, err));
 }

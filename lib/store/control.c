@@ -18,6 +18,16 @@ struct path default_ring_path(const char *directory)
     return path_format("%s/pmwal/ring", directory);
 }
 
+struct ring_paths control_ring_paths(const struct control *control, const char *directory)
+{
+    struct ring_paths paths = {.count = control->ring_copies};
+    for (size_t i = 0; i < paths.count; i++) {
+        const char *path = control->ring_path[i];
+        paths.copy[i] = path[0] ? path_format("%s", path) : default_ring_path(directory);
+    }
+    return paths;
+}
+
 bool control_new(struct control *control, struct error *err)
 {
     *control = (struct control){.version = CONTROL_VERSION};

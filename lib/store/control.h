@@ -58,6 +58,7 @@ _Static_assert(sizeof(struct control) == 4096, "the control file's size is fixed
 struct path control_path(const char *directory);
 /* What an empty ring_path stands for. */
 struct path default_ring_path(const char *directory);
+struct ring_paths control_ring_paths(const struct control *control, const char *directory);
 /* A control with a fresh store identifier. */
 bool control_new(struct control *control, struct error *err);
 /* This timeline's lost range, or NULL. Timeline 0 finds an unused one. */

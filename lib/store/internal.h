@@ -18,6 +18,7 @@ struct store {
     enum persist probed_persist;
     const char *probed_warning;
     atomic_bool cut_short;
+    atomic_bool repaired;
     bool ring_given_up;
     struct error unrecovered; /* why a writable ring is still RING_OPENED */
 

@@ -138,8 +138,8 @@ static bool count_ring(const struct ring_view *view, struct inventory *inventory
 }
 
 /* Without its history, what a timeline holds is still known. */
-static bool note_damaged_history(struct inventory *inventory, uint32_t timeline,
-                                 struct wal_history *history, struct error *err)
+static bool note_unreadable_history(struct inventory *inventory, uint32_t timeline,
+                                    struct wal_history *history, struct error *err)
 {
     struct loss loss = {.kind = LOSS_HISTORY, .timeline = timeline};
     FOR_EACH (range, &inventory->ranges) {
@@ -155,8 +155,8 @@ static bool trace_timeline(struct snapshot *snapshot, struct wal_timeline *timel
 {
     AUTO_HISTORY struct wal_history history = {0};
     if (!snapshot_history(snapshot, timeline->timeline, &history, err) &&
-        (err->kind != ERROR_DAMAGE ||
-         !note_damaged_history(inventory, timeline->timeline, &history, err)))
+        (err->kind == ERROR_MOVED ||
+         !note_unreadable_history(inventory, timeline->timeline, &history, err)))
         return false;
     if (history.count > 1) {
         timeline->parent = history.branches[history.count - 2].timeline;

@@ -52,7 +52,7 @@ void loss_explain(const struct loss *loss, const struct cluster_identity *cluste
         break;
     case LOSS_HISTORY:
         error_set(text, ERROR_DAMAGE,
-                  "\"%s\" is damaged or missing, so the WAL that timeline %u needs is unknown",
+                  "\"%s\" cannot be read, so the WAL that timeline %u needs is unknown",
                   wal_name_format(wal_history_name(loss->timeline)).text, loss->timeline);
         error_set_hint(text, "Give a good copy to \"pmwal archive-push\". A primary on that "
                              "timeline has one in pg_wal.");
@@ -86,9 +86,10 @@ static bool add_gap(const struct snapshot *snapshot, struct inventory *inventory
 
 /* From 0, nothing is stored before it. */
 static bool add_gaps(const struct snapshot *snapshot, struct inventory *inventory,
-                     const struct wal_history *history, lsn_t from, lsn_t to, struct error *err)
+                     const struct wal_history *history, lsn_t from, lsn_t to, bool in_ring,
+                     struct error *err)
 {
-    struct loss gap = {.kind = from == 0 ? LOSS_BEFORE_OLDEST : LOSS_GAP};
+    struct loss gap = {.kind = from == 0 ? LOSS_BEFORE_OLDEST : LOSS_GAP, .in_ring = in_ring};
     for (gap.from = from; gap.from < to; gap.from = gap.to) {
         const struct wal_branch *branch = wal_history_at(history, gap.from);
         gap.timeline = branch->timeline;
@@ -97,6 +98,27 @@ static bool add_gaps(const struct snapshot *snapshot, struct inventory *inventor
             return false;
     }
     return true;
+}
+
+static bool overlaps_gap(const struct inventory *inventory, const struct loss *range)
+{
+    FOR_EACH (gap, &inventory->losses) {
+        if (gap->kind == LOSS_GAP && gap->timeline == range->timeline && gap->from < range->to &&
+            range->from < gap->to)
+            return true;
+    }
+    return false;
+}
+
+/* A history that is whole up to here has the lost ranges on its way, under whichever name. */
+static void note_filled(struct inventory *inventory, const struct wal_history *history,
+                        lsn_t reached)
+{
+    FOR_EACH (loss, &inventory->losses) {
+        const struct wal_branch *branch = wal_history_find(history, loss->timeline);
+        loss->filled |= loss->kind == LOSS_RANGE && branch &&
+                        loss->to <= min_u64(reached, branch->end) && !overlaps_gap(inventory, loss);
+    }
 }
 
 /* Walks the WAL that a restore of this history would replay. A timeline's first file also holds its
@@ -110,22 +132,24 @@ bool find_gaps(const struct snapshot *snapshot, const struct wal_history *histor
         FOR_EACH (range, &inventory->ranges) {
             if (range->timeline != branch->timeline || range->from >= branch->end)
                 continue;
-            if (!add_gaps(snapshot, inventory, history, reached, range->from, err))
+            if (!add_gaps(snapshot, inventory, history, reached, range->from, false, err))
                 return false;
             reached = max_u64(reached, min_u64(range->to, branch->end));
         }
     }
+    note_filled(inventory, history, reached);
     /* Even an empty ring says that WAL reached its end. */
     return snapshot->ring.timeline != wal_history_last(history)->timeline ||
-           add_gaps(snapshot, inventory, history, reached, snapshot->ring.end, err);
+           add_gaps(snapshot, inventory, history, reached, snapshot->ring.end, true, err);
 }
 
 static bool add_lost_range(struct inventory *inventory, struct loss loss, struct error *err)
 {
     loss.kind = LOSS_RANGE;
+    /* Once all before its end is pruned, no restore can reach it. */
+    loss.filled = inventory->ranges.count > 0;
     FOR_EACH (range, &inventory->ranges)
-        loss.filled |=
-            range->timeline == loss.timeline && range->from <= loss.from && loss.to <= range->to;
+        loss.filled &= loss.to <= range->from;
     return array_add(&inventory->losses, loss, err);
 }
 

@@ -9,7 +9,7 @@ enum loss_kind {
     LOSS_GAP,           /* WAL is missing, though stored WAL comes before it and descends from it */
     LOSS_RANGE,         /* acknowledged WAL was found damaged in the ring */
     LOSS_END_IN_DOUBT,  /* acknowledged WAL may follow the end; see store/health.h */
-    LOSS_HISTORY,       /* a history file is damaged, so what its timeline needs is unknown */
+    LOSS_HISTORY,       /* a history file cannot be read, so what its timeline needs is unknown */
     LOSS_CATALOG,       /* the catalog is damaged, so any file may have gone unnoticed */
     LOSS_BEFORE_OLDEST, /* pruned, or from before the store began */
 };
@@ -23,8 +23,8 @@ struct loss {
     lsn_t from;
     lsn_t to;      /* UINT64_MAX if it is unknown */
     bool accepted; /* a gap, by skip-gap */
-    bool in_ring;  /* a lost range of the ring's own timeline, which the primary may send again */
-    bool filled;   /* a lost range that pushed files cover */
+    bool in_ring;  /* the ring is what records it, so the primary may send it again */
+    bool filled;   /* a lost range that other files cover, or that pruning has passed */
 };
 
 /* Whether an operator should be told of it. */

@@ -52,6 +52,7 @@ static bool repair(struct store *store, struct error *err)
         store_notify(store, &scan.cause);
     }
     if (scan.repaired > 0) {
+        store->repaired = true;
         error_set(&scan.cause, ERROR_DAMAGE,
                   "the ring's copies differed within %" PRIu64 " bytes, and were repaired",
                   scan.repaired);

@@ -2,24 +2,44 @@
  * WAL, so either is the answer only if no loss says that there should be more. */
 #include "store/internal.h"
 
-static void explain_gap(struct wal_name name, const struct stored_copy *copy, struct error *reason)
+enum standing {
+    FILE_COMPLETE,
+    FILE_PARTIAL, /* WAL ends inside it */
+    FILE_ABSENT,  /* WAL ends before it, or there never was such a file */
+    FILE_GAP,     /* WAL is known to go on beyond what is stored of it */
+    FILE_LOST,    /* it lacks WAL that was acknowledged, or may have been */
+};
+
+struct resolution {
+    enum standing standing;
+    struct stored_copy copy;
+    struct error reason; /* for the last three */
+};
+
+static void explain_gap(struct wal_name name, const struct stored_copy *copy,
+                        const struct loss *gap, struct error *reason)
 {
     struct wal_name_text text = wal_name_format(name);
+    const char *evidence = gap->in_ring ? "pmwal once had more" : "later WAL follows it";
     if (copy->exists) {
         error_set(reason, ERROR_GAP,
-                  "gap in the store: \"%s\" stops after %" PRIu64
-                  " bytes, but later WAL follows it",
-                  text.text, copy->info.length);
+                  "gap in the store: \"%s\" stops after %" PRIu64 " bytes, but %s", text.text,
+                  copy->info.length, evidence);
         error_set_hint(reason,
                        "Use a base backup from after the gap. To recover up to the gap, fetch "
                        "\"%s.partial\" into pg_wal without that suffix.",
                        text.text);
         return;
     }
-    error_set(reason, ERROR_GAP, "gap in the store: \"%s\" is missing, but later WAL follows it",
-              text.text);
+    error_set(reason, ERROR_GAP, "gap in the store: \"%s\" is missing, but %s", text.text,
+              evidence);
     error_set_hint(reason, "Use a base backup from after the gap, or give the file to \"pmwal "
                            "archive-push\". \"pmwal list\" shows what is stored.");
+}
+
+static bool is_gap(const struct loss *loss)
+{
+    return loss->kind == LOSS_GAP || loss->kind == LOSS_BEFORE_OLDEST;
 }
 
 /* Whether a loss is why this history's segment has WAL only up to here. */
@@ -28,19 +48,12 @@ static bool cuts_short(const struct loss *loss, const struct wal_history *histor
 {
     uint32_t timeline = wal_history_last(history)->timeline;
     const struct wal_branch *branch = wal_history_find(history, loss->timeline);
-    switch (loss->kind) {
-    case LOSS_GAP:
-    case LOSS_BEFORE_OLDEST:
-        return loss->timeline == timeline && loss->from < end && end <= loss->to;
-    case LOSS_RANGE:
-    case LOSS_END_IN_DOUBT:
-        return branch && max_u64(held, loss->from) < min_u64(min_u64(end, branch->end), loss->to);
-    case LOSS_HISTORY:
+    if (loss->kind == LOSS_HISTORY)
         return loss->timeline >= timeline && end < loss->to;
-    case LOSS_CATALOG:
-        break;
-    }
-    return true;
+    /* What only a descendant needs of this segment is asked for under the descendant's name. */
+    if (is_gap(loss) && !loss->in_ring)
+        return loss->timeline == timeline && loss->from < end && end <= loss->to;
+    return branch && max_u64(held, loss->from) < min_u64(min_u64(end, branch->end), loss->to);
 }
 
 /* Without its parent's bytes under its own name, a restore of a timeline would go on to the
@@ -53,27 +66,27 @@ static bool resolve_unfinished(struct snapshot *snapshot, struct wal_name name,
     AUTO_HISTORY struct wal_history history = {0};
     AUTO_INVENTORY struct inventory inventory = {0};
     struct stored_copy *copy = &resolution->copy;
-    if (!snapshot_history(snapshot, name.timeline, &history, err) ||
-        !snapshot_inventory(snapshot, INVENTORY_LISTED, &inventory, err))
+    if (!snapshot_history(snapshot, name.timeline, &history, err))
         return false;
     lsn_t begin = wal_history_last(&history)->begin;
-    if (history.count > 1 && begin >= start && begin < end &&
-        !find_wal(snapshot, &history, end, copy, err))
-        return false;
-    resolution->standing = copy->exists ? FILE_PARTIAL : FILE_ABSENT;
     /* Before its first segment a timeline has no files, and PostgreSQL asks for its parent's. */
     if (begin >= end && !copy->exists)
         return true;
+    if ((history.count > 1 && begin >= start && begin < end &&
+         !find_wal(snapshot, &history, end, copy, err)) ||
+        !snapshot_inventory(snapshot, INVENTORY_LISTED, &inventory, err))
+        return false;
+    resolution->standing = copy->exists ? FILE_PARTIAL : FILE_ABSENT;
     FOR_EACH (loss, &inventory.losses) {
         if (!cuts_short(loss, &history, start + copy->info.length, end))
             continue;
-        if (loss->kind != LOSS_GAP && loss->kind != LOSS_BEFORE_OLDEST) {
+        if (!is_gap(loss)) {
             resolution->standing = FILE_LOST;
             loss_explain(loss, &snapshot->cluster, &resolution->reason);
             return true;
         }
         resolution->standing = FILE_GAP;
-        explain_gap(name, copy, &resolution->reason);
+        explain_gap(name, copy, loss, &resolution->reason);
     }
     return true;
 }
@@ -90,8 +103,8 @@ static bool find_streamed_partial(struct snapshot *snapshot, struct wal_name nam
     return true;
 }
 
-bool resolve(struct snapshot *snapshot, struct wal_name name, struct resolution *resolution,
-             struct error *err)
+static bool resolve(struct snapshot *snapshot, struct wal_name name, struct resolution *resolution,
+                    struct error *err)
 {
     const struct cluster_identity *cluster = &snapshot->cluster;
     resolution->standing = FILE_ABSENT;

@@ -13,13 +13,14 @@ static bool includes(const struct ring_paths *paths, const char *path)
 
 static struct ring_paths recorded_paths(const struct store *store)
 {
-    struct ring_paths paths = {.count = store->control.ring_copies};
-    for (size_t i = 0; i < paths.count; i++) {
-        const char *path = store->control.ring_path[i];
-        paths.copy[i] =
-            path[0] ? path_format("%s", path) : default_ring_path(store->directory.text);
-    }
-    return paths;
+    return control_ring_paths(&store->control, store->directory.text);
+}
+
+/* A writer leaves a copy out only once the settings do, and so does skip-gap's dry run. */
+static bool needs_copy(const struct store *store, const char *path)
+{
+    return (store->options.mode != STORE_READ_ONLY || store->options.salvage) &&
+           includes(&store->wanted_paths, path);
 }
 
 static bool record_paths(struct store *store, const struct ring_paths *paths, uint64_t generation,
@@ -86,7 +87,7 @@ static bool find_copies(struct store *store, struct ring_paths *found, struct er
             found->copy[found->count++] = wanted->copy[i];
         } else {
             missing = path;
-            needed |= store->options.mode != STORE_READ_ONLY && includes(wanted, path);
+            needed |= needs_copy(store, path);
         }
     }
     return (found->count > 0 && !needed) || refuse_missing_ring(missing, found->count > 0, err);
@@ -158,12 +159,11 @@ static const struct path *survivor_of(struct store *store, const struct ring_pat
     return survivor;
 }
 
-/* A writer leaves a copy out only once the settings do. */
 static bool open_survivor(struct store *store, struct ring_paths *paths,
                           const struct path *survivor, struct error *err)
 {
     const struct path *other = &paths->copy[survivor == &paths->copy[0]];
-    if (store->options.mode != STORE_READ_ONLY && includes(&store->wanted_paths, other->text))
+    if (needs_copy(store, other->text))
         return err->kind == ERROR_DAMAGE &&
                with_hint(err,
                          "To go on with \"%s\" alone, make that ring_path, and unset "

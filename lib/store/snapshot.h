@@ -62,25 +62,6 @@ bool find_copy(struct snapshot *snapshot, struct wal_name name, struct stored_co
 bool find_wal(struct snapshot *snapshot, const struct wal_history *history, lsn_t end,
               struct stored_copy *copy, struct error *err);
 
-/* ---- resolve.c ---- */
-
-enum standing {
-    FILE_COMPLETE,
-    FILE_PARTIAL, /* WAL ends inside it */
-    FILE_ABSENT,  /* WAL ends before it, or there never was such a file */
-    FILE_GAP,     /* later WAL descends from what is missing of it */
-    FILE_LOST,    /* it lacks WAL that was acknowledged, or may have been */
-};
-
-struct resolution {
-    enum standing standing;
-    struct stored_copy copy;
-    struct error reason; /* for the last three */
-};
-
-bool resolve(struct snapshot *snapshot, struct wal_name name, struct resolution *resolution,
-             struct error *err);
-
 /* ---- read.c ---- */
 
 /* Checks the copy. ERROR_ABSENT if it does not exist. */

@@ -185,6 +185,7 @@ static bool describe(struct snapshot *snapshot, struct store_status *status, str
     *status = (struct store_status){.control = snapshot->control,
                                     .ring = snapshot->ring,
                                     .end_unknown = snapshot->ring.phase == RING_OPENED,
+                                    .salvaged = store->options.salvage && store->repaired,
                                     .cut_short = store->cut_short,
                                     .ring_given_up = store->ring_given_up,
                                     .persist = store->probed_persist,

@@ -41,7 +41,7 @@ struct store_status {
     enum persist persist; /* PERSIST_AUTO if no medium is open for writing */
     const char *warning;  /* why acknowledged WAL would not survive a power cut, or NULL */
     bool end_unknown;     /* the ring has yet to be recovered, and shows only its recorded end */
-    bool salvaged;        /* a sector that could not be read was given up */
+    bool salvaged;        /* skip-gap's opening has repaired sectors, or given them up */
     bool cut_short;       /* a recovery has ended the ring's WAL at damage */
     bool ring_given_up;   /* the ring was lost, and this opening has gone on without it */
     struct archive_totals archive;

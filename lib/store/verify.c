@@ -82,7 +82,7 @@ static bool check_listed(const struct archive_file *file, struct error *err)
 {
     AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
     if (!archive_reader_open(file, &reader, err))
-        return false;
+        return err->kind == ERROR_MOVED;
     if (file->entry.codec == CODEC_NONE)
         return true;
     struct byte_source content = archive_reader_source(reader, file->entry.length);
@@ -174,12 +174,10 @@ static bool check_archive(struct verifier *verifier, const struct progress *prog
 /* Each copy is opened alone, so that a sound one cannot hide the other's damage. */
 static bool check_ring(struct verifier *verifier, struct error *err)
 {
-    const struct control *control = &verifier->control;
-    for (size_t i = 0; i < control->ring_copies; i++) {
-        struct path path = control->ring_path[i][0] ? path_format("%s", control->ring_path[i])
-                                                    : default_ring_path(verifier->directory.text);
-        if (!ring_verify(&path, &control->owner, err) &&
-            !report_error(verifier, path.text, err, err))
+    struct ring_paths paths = control_ring_paths(&verifier->control, verifier->directory.text);
+    for (size_t i = 0; i < paths.count; i++) {
+        if (!ring_verify(&paths.copy[i], &verifier->control.owner, err) &&
+            !report_error(verifier, paths.copy[i].text, err, err))
             return false;
     }
     return true;
@@ -203,7 +201,9 @@ static bool report_losses(struct verifier *verifier, struct store *store, struct
             wal_name_at(&inventory.cluster, loss->timeline, loss->from, WAL_SEGMENT));
         loss_explain(loss, &inventory.cluster, err);
         if (!report(verifier, loss->kind == LOSS_GAP ? FAULT_GAP : FAULT_DAMAGED,
-                    loss->in_ring ? ring_medium(store->ring, 0)->path.text : first.text,
+                    loss->kind == LOSS_RANGE && loss->in_ring
+                        ? ring_medium(store->ring, 0)->path.text
+                        : first.text,
                     err->message, err))
             return false;
     }

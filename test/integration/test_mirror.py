@@ -143,8 +143,24 @@ def test_a_ruined_copy_can_be_left_out(lab, primary, copies, fault):
 
     refusal = pmwal.command("run", check=False)
     assert refusal.returncode == 1 and "unset mirror_ring_path" in refusal.stderr
-    assert pmwal.command("skip-gap", check=False).returncode == 1
+    for flags in (["--dry-run"], []):
+        refusal = pmwal.command("skip-gap", *flags, check=False)
+        assert refusal.returncode == 1 and "unset mirror_ring_path" in refusal.stderr
     assert restored_notes(backup, pmwal.configure(mirror_ring_path=None).start()) == ["last"]
+
+
+def test_skip_gap_stops_once_its_opening_has_repaired_the_copies(lab, primary, copies):
+    pmwal = mirrored(lab, primary, copies)
+    backup = primary.base_backup()
+    notes = ["first note", "second note", "last"]
+    for note in notes:
+        primary.commit(note)
+    primary.kill()
+    pmwal.stop()
+    for copy, note in zip(copies, notes, strict=False):
+        scribble(copy, offset_of(copy, note))
+    assert "Gave up:       no WAL" in pmwal.command("skip-gap").stdout
+    assert restored_notes(backup, pmwal) == notes
 
 
 def test_one_file_under_two_names_is_no_mirror(lab, primary, copies):

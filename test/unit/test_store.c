@@ -2,6 +2,8 @@
 #include "store/backlog.h"
 #include "store/forward_queue.h"
 #include "store/internal.h"
+#include "store/prune.h"
+#include "store/rescan.h"
 #include "store/verify.h"
 #include "store/wal_reader.h"
 #include "unit/store_rig.h"
@@ -379,10 +381,74 @@ static void replacing_a_partial_file_is_one_catalog_write_that_a_crash_may_miss(
     assert_int_equal(size, 3 * sizeof(struct catalog_entry));
     assert_int_equal(truncate(catalog.text, 2 * sizeof(struct catalog_entry)), 0);
     AUTO_STORE struct store *reader = rig_reader(rig);
-    assert_serves(rig, reader, 1, shorter);
+    assert_serves(rig, reader, 1, longer);
+    store_close(&rig->store);
+    assert_succeeds(store_open(&rig->options, &rig->store, &err));
+    assert_succeeds(store_rescan(rig->store, NULL, &(struct rescan_result){0}, &err));
+    assert_int_equal(count_losses(rig), 0);
     flip_byte(path_format("%s.partial", archived(rig, RIG_START).text).text, longer % MIB - 30);
-    assert_fails(store_get(reader, rig_name(rig, 1, RIG_START), &file, &err), ERROR_DAMAGE,
+    assert_fails(store_get(rig->store, rig_name(rig, 1, RIG_START), &file, &err), ERROR_DAMAGE,
                  "checksum");
+}
+
+static void a_shorter_copy_of_a_damaged_partial_file_does_not_hide_the_rest(void **state)
+{
+    static char content[MIB];
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct wal_name partial = wal_name_as(rig_name(rig, 1, RIG_START), WAL_PARTIAL);
+    struct byte_span span = {content};
+    struct store_file *file = NULL;
+    struct error err;
+    memcpy(content, rig->wal.bytes, write_record(&rig->wal, 100) - RIG_START);
+    grow_partial_file(rig);
+    flip_byte(path_format("%s.partial", archived(rig, RIG_START).text).text, 100);
+    assert_succeeds(
+        store_push(rig->store, partial, &(struct byte_source){span_read, &span, MIB}, 0, &err));
+    assert_fails(store_get(rig->store, rig_name(rig, 1, RIG_START), &file, &err), ERROR_GAP,
+                 "once had more");
+    assert_int_equal(count_losses(rig), 1);
+}
+
+static void a_lost_range_that_the_next_timeline_has_fetched_again_is_no_loss(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct error err;
+    lsn_t kept = lose_a_record(rig);
+    struct path history = path_format("1\t" LSN_FORMAT "\n", LSN_ARGS(rig->wal.end));
+    rig_open(rig);
+    assert_succeeds(store_put_history(rig->store, 2, history.text, strlen(history.text), &err));
+    assert_succeeds(store_resume(rig->store, 2, kept, rig->wal.end, &err));
+    assert_int_equal(count_losses(rig), 2);
+    rig_stream(rig, rig->wal.end);
+    assert_int_equal(count_losses(rig), 0);
+}
+
+static void a_lost_range_is_no_loss_once_pruning_has_passed_it(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct prune_rules rules = {.before = RIG_START + MIB, .consumed = UINT64_MAX};
+    struct error err;
+    lsn_t kept = lose_a_record(rig);
+    rig_open(rig);
+    fail_over_at(rig, kept);
+    fill_segments(rig, 3);
+    assert_succeeds(store_record_end(rig->store, &err));
+    assert_int_equal(count_losses(rig), 1);
+    assert_succeeds(store_prune(rig->store, &rules, &(struct prune_result){0}, &err));
+    assert_int_equal(count_losses(rig), 0);
+}
+
+static void an_unreadable_history_bars_only_what_its_timeline_may_need(void **state)
+{
+    static const char text[] = "1\t0/500028\n";
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct path path = path_format("%s/00000002.history", rig->directory.text);
+    struct error err;
+    rig_stream(rig, write_record(&rig->wal, 100));
+    assert_succeeds(store_fill_history(rig->store, 2, text, strlen(text), &err));
+    assert_succeeds(file_remove(path.text, &err));
+    assert_int_equal(symlink(path.text, path.text), 0);
+    assert_serves(rig, rig->store, 1, rig->wal.end);
 }
 
 int main(void)
@@ -405,6 +471,10 @@ int main(void)
         test_in_directory(forwarding_neither_walks_nor_copies_what_it_has_done),
         test_in_directory(a_listing_stays_as_it_was_taken),
         test_in_directory(replacing_a_partial_file_is_one_catalog_write_that_a_crash_may_miss),
+        test_in_directory(a_shorter_copy_of_a_damaged_partial_file_does_not_hide_the_rest),
+        test_in_directory(a_lost_range_that_the_next_timeline_has_fetched_again_is_no_loss),
+        test_in_directory(a_lost_range_is_no_loss_once_pruning_has_passed_it),
+        test_in_directory(an_unreadable_history_bars_only_what_its_timeline_may_need),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

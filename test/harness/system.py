@@ -103,9 +103,7 @@ def process_directory(parent: Path = DISK) -> Path:
 @functools.cache
 def runnable_copy(program: Path) -> Path:
     """A copy outside the checkout, which the unprivileged user may be unable to enter."""
-    directory = Path(tempfile.mkdtemp(dir=process_directory()))  # two may have one name
-    directory.chmod(0o755)
-    copy = Path(shutil.copyfile(program, directory / program.name))
+    copy = Path(shutil.copyfile(program, process_directory() / program.name))
     copy.chmod(0o755)
     return copy
 

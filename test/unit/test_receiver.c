@@ -99,6 +99,9 @@ static enum event perform(void)
     case ACTION_FETCH_NEXT_HEADER:
         return EVENT_WAL_REMOVED;
     case ACTION_PLACE_RING:
+        /* A lost range goes with the ring, as far as the server's history has it. */
+        assert_int_equal(action->end,
+                         min_u64(facts.end.lost_end, facts.server.history.branches[0].end));
         place_ring(action->lsn);
         break;
     case ACTION_START_COPY:

@@ -1,7 +1,7 @@
 /* pmwal archive-cleanup. */
 #include "base/text.h"
-#include "cli/client/client.h"
 #include "cli/command.h"
+#include "client/client.h"
 
 static bool show(void *context, const Pmwal__Reply *reply, struct error *err)
 {

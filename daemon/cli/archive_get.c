@@ -2,7 +2,7 @@
 #include <poll.h>
 
 #include "cli/ask.h"
-#include "cli/client/fetch.h"
+#include "cli/fetch.h"
 
 #define DEFAULT_RETRY_S 10
 #define RETRY_PAUSE_MS 250

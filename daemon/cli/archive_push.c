@@ -1,8 +1,8 @@
 /* pmwal archive-push. */
 #include <fcntl.h>
 
-#include "cli/client/client.h"
 #include "cli/command.h"
+#include "client/client.h"
 
 struct input {
     int fd;

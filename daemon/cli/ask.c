@@ -3,7 +3,7 @@
 #include <stdarg.h>
 
 #include "base/text.h"
-#include "cli/client/message_json.h"
+#include "cli/message_json.h"
 
 int ask_and_keep(const struct invocation *call, const Pmwal__Request *request,
                  Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply),

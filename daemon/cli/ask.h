@@ -1,8 +1,8 @@
 /* For the commands that make one request. */
 #pragma once
 
-#include "cli/client/client.h"
 #include "cli/command.h"
+#include "client/client.h"
 
 /* Makes the request and shows its reply, which must be of this kind: as JSON under --json, else
  * with the function. Returns the exit code. */

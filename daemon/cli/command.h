@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 #include "base/json.h"
-#include "cli/client/client.h"
+#include "client/client.h"
 #include "config/load.h"
 #include "store/store.h"
 

@@ -1,8 +1,8 @@
 /* pmwal list. */
 #include "base/text.h"
-#include "cli/client/client.h"
-#include "cli/client/message_json.h"
 #include "cli/command.h"
+#include "cli/message_json.h"
+#include "client/client.h"
 
 static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
 {

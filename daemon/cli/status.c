@@ -2,9 +2,9 @@
 #include <stdarg.h>
 
 #include "base/text.h"
-#include "cli/client/message_json.h"
-#include "cli/client/status.h"
 #include "cli/command.h"
+#include "cli/message_json.h"
+#include "client/status.h"
 
 #define WATCH_INTERVAL_S 1
 #define CLEAR_SCREEN "\033[H\033[J"

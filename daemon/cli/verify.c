@@ -1,9 +1,9 @@
 /* pmwal verify. */
 #include "admin/handlers.h"
 #include "base/text.h"
-#include "cli/client/client.h"
-#include "cli/client/message_json.h"
 #include "cli/command.h"
+#include "cli/message_json.h"
+#include "client/client.h"
 
 #define BAR_WIDTH 30
 #define ERASE_LINE "\r\033[K"

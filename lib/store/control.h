@@ -33,6 +33,15 @@ struct prune_holds {
     uint64_t forwarding;
 };
 
+/* The one promotion out of a timeline that the store has agreed to. See quorum/promise.h. */
+struct promise {
+    uint32_t timeline; /* 0 for none */
+    uint32_t fence_before;
+    uint64_t attempt;
+    char candidate[40];
+    char address[72];
+};
+
 /* A stored format. New fields take their room from spare, and zero must mean "as before". */
 struct control {
     char magic[8];
@@ -50,7 +59,8 @@ struct control {
     struct former_end former_end;
     struct prune_holds holds;
     struct lost_range lost_ranges[LOST_RANGES_MAX]; /* at most one for each timeline */
-    uint8_t spare[1176];
+    struct promise promise;
+    uint8_t spare[1048];
     uint64_t checksum;
 };
 _Static_assert(sizeof(struct control) == 4096, "the control file's size is fixed");

@@ -3,9 +3,9 @@
 #include <sys/stat.h>
 
 #include "admin/request.h"
-#include "cli/client/message_json.h"
-#include "cli/failover/quorum.h"
+#include "cli/message_json.h"
 #include "fuzz/harness.h"
+#include "quorum/rule.h"
 #include "server/accounts.h"
 #include "server/wire.h"
 #include "util/digest.h"

@@ -2,7 +2,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 
-#include "cli/failover/quorum.h"
+#include "quorum/rule.h"
 #include "server/accounts.h"
 #include "server/sockets.h"
 #include "unit/support.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/check/findings.h"
-#include "cli/client/status.h"
+#include "client/status.h"
 #include "walreceiver/connection.h"
 
 struct checkup {

@@ -2,7 +2,7 @@
 #include <ctype.h>
 
 #include "cli/check/check.h"
-#include "cli/failover/quorum.h"
+#include "quorum/rule.h"
 
 #define RELOAD "SELECT pg_reload_conf();"
 

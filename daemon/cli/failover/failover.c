@@ -2,8 +2,8 @@
 
 #include <poll.h>
 
-#include "cli/failover/quorum.h"
 #include "config/conninfo.h"
+#include "quorum/rule.h"
 
 /* Visits the daemons that answer. */
 #define FOR_EACH_DAEMON(daemon, failover)                                                          \

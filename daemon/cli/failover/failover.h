@@ -9,8 +9,8 @@
  * Each step finds out whether it is already done, so after an interruption all can run again. */
 #pragma once
 
-#include "cli/client/client.h"
 #include "cli/failover/standby.h"
+#include "client/client.h"
 
 #define FAILOVER_DAEMONS_MAX 16
 

@@ -2,7 +2,7 @@
 
 #include <stdarg.h>
 
-#include "cli/client/channel.h"
+#include "client/channel.h"
 #include "config/conninfo.h"
 
 static const char *const source_settings[STANDBY_SOURCE_SETTINGS] = {"primary_conninfo",

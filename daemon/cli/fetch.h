@@ -1,7 +1,7 @@
 /* Fetches one file for a recovering server. */
 #pragma once
 
-#include "cli/client/client.h"
+#include "client/client.h"
 
 /* The path gets the whole file or stays as it was. ERROR_ABSENT means that PostgreSQL may go on
  * without: the file does not exist, or its own copy beside the path is better. */

@@ -1,7 +1,7 @@
 /* The daemon's status. */
 #pragma once
 
-#include "cli/client/client.h"
+#include "client/client.h"
 
 static inline bool client_status(struct client *client, Pmwal__Reply **reply, struct error *err)
 {

@@ -1,6 +1,7 @@
-#include "cli/failover/quorum.h"
+#include "quorum/rule.h"
 
 #include <ctype.h>
+#include <strings.h>
 
 #define BLANKS " \t\r\n\f\v"
 
@@ -29,13 +30,13 @@ static const char *parse_count(const char *text, struct quorum *quorum)
 }
 
 /* Returns what follows the name, or NULL. */
-static const char *parse_name(const char *text, char name[SETTING_NAME_MAX])
+static const char *parse_name(const char *text, char name[QUORUM_NAME_SIZE])
 {
     size_t length = 0;
     bool quoted = *text == '"';
     for (text += quoted; quoted ? text[0] != '"' || text[1] == '"' : !strchr(BLANKS ",()\"", *text);
          text++) {
-        if (!*text || length + 1 == SETTING_NAME_MAX)
+        if (!*text || length + 1 == QUORUM_NAME_SIZE)
             return NULL;
         text += *text == '"';
         name[length++] = *text;
@@ -65,7 +66,7 @@ void quorum_remove(struct quorum *quorum, const char *name)
 {
     for (size_t i = quorum->count; i-- > 0;)
         if (strcasecmp(quorum->names[i], name) == 0)
-            memmove(quorum->names[i], quorum->names[--quorum->count], SETTING_NAME_MAX);
+            memmove(quorum->names[i], quorum->names[--quorum->count], QUORUM_NAME_SIZE);
 }
 
 size_t quorum_remaining(const struct quorum *quorum, size_t silent_daemons)

@@ -1,10 +1,10 @@
-#include "cli/client/channel.h"
+#include "client/channel.h"
 
 #include <poll.h>
 
 #include "admin/frames.h"
 #include "base/text.h"
-#include "cli/client/client.h"
+#include "client/client.h"
 #include "config/conninfo.h"
 #include "walreceiver/connection.h"
 

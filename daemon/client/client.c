@@ -1,9 +1,9 @@
-#include "cli/client/client.h"
+#include "client/client.h"
 
 #include <sys/stat.h>
 
 #include "base/owner.h"
-#include "cli/client/channel.h"
+#include "client/channel.h"
 #include "config/load.h"
 
 struct client client_for(const char *conninfo, const struct settings *settings)

@@ -1,11 +1,11 @@
-#include "cli/client/fetch.h"
+#include "cli/fetch.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/text.h"
-#include "cli/client/status.h"
+#include "client/status.h"
 #include "wal/scan.h"
 
 struct download {

@@ -1,15 +1,17 @@
 /* PostgreSQL's synchronous_standby_names, and when a primary can no longer satisfy it. Pure. */
 #pragma once
 
-#include "config/settings.h"
+#include "util/base.h"
+#include "util/error.h"
 
 #define QUORUM_NAMES_MAX 64
+#define QUORUM_NAME_SIZE 64 /* PostgreSQL's NAMEDATALEN */
 
 struct quorum {
     bool any; /* FIRST and ANY differ in whom they wait for, not in how many must be silenced */
     size_t needed; /* the acknowledgements that release a commit */
     size_t count;
-    char names[QUORUM_NAMES_MAX][SETTING_NAME_MAX];
+    char names[QUORUM_NAMES_MAX][QUORUM_NAME_SIZE];
 };
 
 /* Empty text gives no names, of which one is needed. */

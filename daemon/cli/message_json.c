@@ -1,4 +1,4 @@
-#include "cli/client/message_json.h"
+#include "cli/message_json.h"
 
 #include "base/json.h"
 

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "cli/client/client.h"
+#include "client/client.h"
 #include "config/conninfo.h"
 
 struct member {

@@ -1,4 +1,4 @@
-#include "cli/client/group.h"
+#include "client/group.h"
 
 #include <semaphore.h>
 #include <stdatomic.h>

@@ -7,8 +7,10 @@
 #include "config/redirect.h"
 #include "jobs/device_watch.h"
 #include "jobs/forwarder.h"
+#include "jobs/primary_watch.h"
 #include "store/forward_queue.h"
 #include "store/inventory.h"
+#include "store/seen_rule.h"
 #include "store/wal_reader.h"
 
 #define NOTES_MAX (TOPIC_COUNT + LOST_RANGES_MAX + 12)
@@ -109,6 +111,8 @@ static bool describe_store(const struct call *call, struct report *report, struc
     status->timeline = end.timeline;
     status->durable_lsn = end.end;
     status->received_lsn = status->durable_lsn;
+    if (!call->daemon || !call->daemon->primary_watch->rule_is_stale)
+        status->synchronous_standby_names = (char *)seen_rule_at(&store->control.seen_rule, end);
     status->drained_lsn =
         ring_is_empty(ring->phase) ? status->durable_lsn : min_u64(ring->base.position, ring->end);
 

@@ -18,6 +18,7 @@ struct admin_env {
     struct live_settings *settings;
     struct receiver *receiver; /* NULL with stream = off */
     struct device_watch *device_watch;
+    struct primary_watch *primary_watch;
     struct forwarder *forwarder;
     struct server *server;
     struct walsender *walsender;

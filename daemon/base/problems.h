@@ -4,9 +4,10 @@
 #include "util/error.h"
 
 enum topic {
-    TOPIC_STREAM,   /* why nothing is being acknowledged */
-    TOPIC_TIMELINE, /* acknowledged WAL that lies after a switchpoint */
-    TOPIC_CLONE,    /* a promoted copy that archives here */
+    TOPIC_STREAM,     /* why nothing is being acknowledged */
+    TOPIC_TIMELINE,   /* acknowledged WAL that lies after a switchpoint */
+    TOPIC_CLONE,      /* a promoted copy that archives here */
+    TOPIC_SUPERSEDED, /* another listed host is a primary on a later timeline */
     TOPIC_DRAIN,
     TOPIC_RESCAN, /* files in the archive that fail their check */
     TOPIC_FORWARD,

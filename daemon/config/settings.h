@@ -31,10 +31,11 @@ struct settings {
     char slot[SETTING_NAME_MAX];
     char application_name[SETTING_NAME_MAX];
     int64_t stall_timeout;
-    int64_t primary_timeout; /* silence from the primary, and the limit for each command */
-    int64_t status_interval; /* 0: report only what has changed */
-    int64_t busy_poll;       /* BUSY_POLL_AUTO, 0 for off, or a time */
-    bool report_apply;       /* report the flush position as applied too */
+    int64_t primary_timeout;        /* silence from the primary, and the limit for each command */
+    int64_t primary_check_interval; /* 0 for never */
+    int64_t status_interval;        /* 0: report only what has changed */
+    int64_t busy_poll;              /* BUSY_POLL_AUTO, 0 for off, or a time */
+    bool report_apply;              /* report the flush position as applied too */
 
     char peers[SETTING_TEXT_MAX]; /* see config/peers.h */
 

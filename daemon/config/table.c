@@ -153,6 +153,15 @@ const struct setting setting_table[] = {
                 "command, before pmwal connects again.",
     },
     {
+        SETTING(primary_check_interval, TIME),
+        .initial = "10s",
+        .unit = "s",
+        .max = 60 * NS_PER_S,
+        .help = "How often pmwal makes a short replication connection to each host of "
+                "`primary_conninfo`, to note the primary's `synchronous_standby_names` for a "
+                "failover and to find a primary on a later timeline; 0 for never.",
+    },
+    {
         SETTING(status_interval, TIME),
         .initial = "1s",
         .unit = "s",

@@ -24,6 +24,11 @@ static void on_file_archived(void *context)
     walsender_wal_arrived(daemon->walsender);
 }
 
+static void set_source(void *context, const struct receiver_source *source)
+{
+    primary_watch_follow(&((struct daemon *)context)->primary_watch, source);
+}
+
 static void wake_drainer(void *context)
 {
     drainer_wake(&((struct daemon *)context)->drainer);
@@ -106,6 +111,7 @@ static bool start_jobs(struct daemon *daemon, const struct settings *settings, s
     return forwarder_start(&daemon->forwarder, &daemon->jobs, err) &&
            rescan_start(&daemon->rescan, &daemon->jobs, err) &&
            retention_start(&daemon->retention, &daemon->jobs, &daemon->rescan, err) &&
+           primary_watch_start(&daemon->primary_watch, &daemon->jobs, err) &&
            drainer_start(&daemon->drainer, &daemon->jobs, err);
 }
 
@@ -119,6 +125,7 @@ static bool start_receiver(struct daemon *daemon, const struct receiver_options 
         .context = daemon,
         .wal_arrived = on_wal_arrived,
         .file_archived = on_file_archived,
+        .set_source = set_source,
         .wake_drainer = wake_drainer,
         .drainer_is_busy = is_draining,
         .exit = request_exit,
@@ -134,6 +141,7 @@ static bool start_serving(struct daemon *daemon, time_t started, struct error *e
         .settings = &daemon->settings,
         .receiver = daemon->receiver,
         .device_watch = &daemon->device_watch,
+        .primary_watch = &daemon->primary_watch,
         .forwarder = &daemon->forwarder,
         .server = daemon->server,
         .walsender = daemon->walsender,
@@ -169,6 +177,7 @@ static void stop_parts(struct daemon *daemon, const struct settings *settings)
     job_stop(&daemon->device_watch.job);
     if (daemon->receiver)
         receiver_stop(&daemon->receiver);
+    primary_watch_stop(&daemon->primary_watch);
     job_stop(&daemon->drainer.job);
     job_stop(&daemon->retention.job);
     job_stop(&daemon->rescan.job);

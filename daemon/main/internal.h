@@ -5,6 +5,7 @@
 #include "jobs/device_watch.h"
 #include "jobs/drainer.h"
 #include "jobs/forwarder.h"
+#include "jobs/primary_watch.h"
 #include "jobs/retention.h"
 #include "main/daemon.h"
 
@@ -25,6 +26,7 @@ struct daemon {
     struct rescan_job rescan;
     struct retention_job retention;
     struct device_watch device_watch;
+    struct primary_watch primary_watch;
 };
 
 /* Fails with interrupted set on SIGINT or SIGTERM. Main thread only. */

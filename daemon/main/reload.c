@@ -13,6 +13,7 @@ static bool tell_parts(struct daemon *daemon, const struct settings *next, struc
         receiver_wake(daemon->receiver);
     rescan_request(&daemon->rescan);
     job_wake(&daemon->retention.job);
+    job_wake(&daemon->primary_watch.job);
     forwarder_reload(&daemon->forwarder);
     return server_reload(daemon->server, err) && redirected;
 }

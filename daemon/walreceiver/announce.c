@@ -45,6 +45,13 @@ static void publish_state(struct receiver *receiver)
         status->live_timeline = server->standby ? 0 : wal_history_last(&server->history)->timeline;
         memcpy(status->server, receiver->conn.server, sizeof(status->server));
     }
+    struct receiver_source source = {0};
+    if (status->state == RECEIVER_STREAMING && receiver->conn.pg) {
+        memcpy(source.server, status->server, sizeof(source.server));
+        source.host = receiver->conn.first_host;
+        source.timeline = status->live_timeline;
+    }
+    receiver->env.set_source(receiver->env.context, &source);
 }
 
 static void announce_streaming(struct receiver *receiver)

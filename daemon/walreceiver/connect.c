@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "walreceiver/connection.h"
 
-#define PARAMETERS_MAX 16
+#define PARAMETERS_MAX 20
 #define DEFAULT_PORT "5432"
 #define WRITABLE "-c default_transaction_read_only=off"
 
@@ -253,6 +253,10 @@ bool connection_open(struct connection *conn, const struct settings *settings,
         return fail_memory(err);
     }
     add(&common, "options", server_options);
+    add(&common, "application_name", conn->application_name);
+    if (conn->only_first_host && *option(options, "target_session_attrs"))
+        add(&common, "target_session_attrs", "any");
+    bool primary_only = !conn->only_first_host && (count_items(hosts) > 1 || count > 1);
     conn->hosts = count;
     conn->timeout = settings->primary_timeout;
     conn->needs_password = false;
@@ -272,12 +276,15 @@ bool connection_open(struct connection *conn, const struct settings *settings,
             add(&parameters, "hostaddr", address.text);
             add(&parameters, "port", *port.text ? port.text : DEFAULT_PORT);
         }
-        if (try_host(conn, &parameters, (int)seconds, count_items(hosts) > 1 || count > 1,
-                     &failures[index])) {
+        if (try_host(conn, &parameters, (int)seconds, primary_only, &failures[index])) {
             conn->first_host = index;
             return true;
         }
         connection_close(conn);
+        if (conn->only_first_host) {
+            *err = failures[index];
+            return false;
+        }
         if (poll(&(struct pollfd){conn->interrupt_fd, POLLIN, 0}, 1, 0) > 0)
             return fail_as(err, ERROR_UNREACHABLE, "interrupted");
     }

@@ -30,6 +30,10 @@ struct connection {
     bool standby;        /* the server is in recovery */
     char sqlstate[6];    /* of the last failed command */
     char server[320];    /* host and port, for messages */
+
+    /* For a connection beside the stream. */
+    bool only_first_host;         /* try no other, and take a standby too */
+    const char *application_name; /* overrides the settings and primary_conninfo, unless NULL */
 };
 
 #define CONNECTION_INIT                                                                            \

@@ -31,6 +31,13 @@ struct receiver_status {
     struct latencies ack;     /* from reading a batch to sending its reply */
 };
 
+/* The server that the receiver streams from. All is zero while there is none. */
+struct receiver_source {
+    char server[320];
+    size_t host;       /* its place in primary_conninfo's list */
+    uint32_t timeline; /* 0 if it is a standby */
+};
+
 struct receiver_options {
     struct conninfo_overrides overrides; /* the strings must outlive the receiver */
     lsn_t end_position;                  /* -E: exit 0 there; 0 for none */
@@ -46,6 +53,7 @@ struct receiver_env {
     void *context;
     void (*wal_arrived)(void *context);   /* after each reply for new durable WAL */
     void (*file_archived)(void *context); /* by the receiver itself, not by the drainer */
+    void (*set_source)(void *context, const struct receiver_source *source);
     void (*wake_drainer)(void *context);
     bool (*drainer_is_busy)(void *context);
     void (*exit)(void *context, int code); /* asks for the daemon to stop */

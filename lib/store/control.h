@@ -42,6 +42,16 @@ struct promise {
     char address[72];
 };
 
+#define SEEN_RULE_SIZE 496
+
+/* The primary's synchronous_standby_names. See store/seen_rule.h. */
+struct seen_rule {
+    uint32_t timeline; /* the primary's; 0 for none */
+    uint32_t unused;
+    lsn_t limit; /* 0 while a daemon keeps looking */
+    char names[SEEN_RULE_SIZE];
+};
+
 /* A stored format. New fields take their room from spare, and zero must mean "as before". */
 struct control {
     char magic[8];
@@ -60,7 +70,8 @@ struct control {
     struct prune_holds holds;
     struct lost_range lost_ranges[LOST_RANGES_MAX]; /* at most one for each timeline */
     struct promise promise;
-    uint8_t spare[1048];
+    uint8_t spare[536];
+    struct seen_rule seen_rule;
     uint64_t checksum;
 };
 _Static_assert(sizeof(struct control) == 4096, "the control file's size is fixed");

@@ -133,11 +133,10 @@ static bool check_identity(struct checkup *checkup)
 static bool connect_primary(struct checkup *checkup, const char *database, struct error *err)
 {
     /* Under pmwal's own name, this connection would be taken for a second daemon. */
-    struct settings settings = checkup->settings;
-    strcpy(settings.application_name, "pmwal check");
+    checkup->primary.application_name = "pmwal check";
     connection_close(&checkup->primary);
-    return connection_open(&checkup->primary, &settings, &(struct conninfo_overrides){0}, database,
-                           err);
+    return connection_open(&checkup->primary, &checkup->settings, &(struct conninfo_overrides){0},
+                           database, err);
 }
 
 static bool connect_for_sql(struct checkup *checkup, struct error *err)

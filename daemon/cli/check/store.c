@@ -8,7 +8,8 @@
 #define AMPLE_SPACE (16 * GIB)
 
 /* Problems that can cost a commit, or a restore. The others are warnings. */
-static const enum topic critical_topics[] = {TOPIC_STREAM, TOPIC_DRAIN, TOPIC_RESCAN, TOPIC_DEVICE};
+static const enum topic critical_topics[] = {TOPIC_STREAM, TOPIC_DRAIN, TOPIC_RESCAN, TOPIC_DEVICE,
+                                             TOPIC_SUPERSEDED};
 
 static void report_problem(struct findings *findings, const Pmwal__Problem *problem)
 {

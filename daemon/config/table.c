@@ -260,7 +260,8 @@ const struct setting setting_table[] = {
         .initial = "200",
         .min = 1,
         .max = 10000,
-        .help = "The most sessions over TCP, and as many again on the Unix socket.",
+        .help = "The most sessions over TCP, and as many again on the Unix socket. Commands with "
+                "the `admin` role get in beyond that.",
     },
     {
         SETTING(max_message_size, SIZE),

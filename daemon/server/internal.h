@@ -20,7 +20,8 @@ struct server {
 
 /* server.c */
 bool server_has_room(struct session *session, int limit, struct error *err);
-bool server_admit(struct session *session, int limit, struct error *err);
+/* An operator gets in beyond the limit. */
+bool server_admit(struct session *session, int limit, bool is_operator, struct error *err);
 /* NULL without certificates. */
 SSL *server_new_tls(struct server *server);
 

@@ -201,9 +201,11 @@ bool session_login(struct session *session, struct error *err)
     set_name(session, session->identity.user, startup.user);
     set_name(session, session->identity.application_name, startup.application_name);
     negotiate_version(wire, &startup);
-    if (!server_has_room(session, settings.max_connections, err) ||
+    /* Any other session may be an operator's, which only authentication shows. */
+    if ((startup.replication && !server_has_room(session, settings.max_connections, err)) ||
         !authenticate(session, &settings, err) ||
-        !server_admit(session, settings.max_connections, err))
+        !server_admit(session, settings.max_connections,
+                      !startup.replication && (session->roles & ROLE_ADMIN), err))
         return false;
     queue_authentication(wire, AUTHENTICATION_OK, NULL, 0);
     wire->deadline = 0;

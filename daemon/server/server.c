@@ -12,6 +12,7 @@
 
 #define SESSION_STACK_SIZE (512 * KIB)
 #define PENDING_MAX 256
+#define RESERVED_MAX 16
 #define ACCEPT_RETRY_MS 100
 
 static void *session_main(void *argument)
@@ -59,25 +60,35 @@ bool server_has_room(struct session *session, int limit, struct error *err)
     return has_room(session, limit, err);
 }
 
-bool server_admit(struct session *session, int limit, struct error *err)
+/* Drops the stage's oldest session if it is full, so that silent clients cannot keep one out. */
+static void make_room(const struct session *session, enum session_stage stage, int limit)
 {
-    HOLD(&session->server->mutex);
-    if (!has_room(session, limit, err))
-        return false;
-    session->stage = SESSION_ADMITTED;
-    return true;
-}
-
-/* Drops the oldest pending session if there are too many, so that silent clients cannot keep a
- * real one from logging in. */
-static void add_session(struct session *session)
-{
-    struct server *server = session->server;
     struct session *oldest = NULL;
-    if (count_peers(session, SESSION_PENDING, &oldest) >= PENDING_MAX && oldest) {
+    if (count_peers(session, stage, &oldest) >= limit && oldest) {
         oldest->stage = SESSION_DROPPED;
         shutdown(oldest->wire.fd, SHUT_RDWR);
     }
+}
+
+bool server_admit(struct session *session, int limit, bool is_operator, struct error *err)
+{
+    HOLD(&session->server->mutex);
+    if (has_room(session, limit, err)) {
+        session->stage = SESSION_ADMITTED;
+        return true;
+    }
+    if (!is_operator || session->stage != SESSION_PENDING)
+        return false;
+    make_room(session, SESSION_RESERVED, RESERVED_MAX);
+    session->stage = SESSION_RESERVED;
+    session->sqlstate = NULL;
+    return true;
+}
+
+static void add_session(struct session *session)
+{
+    struct server *server = session->server;
+    make_room(session, SESSION_PENDING, PENDING_MAX);
     session->next = server->sessions;
     server->sessions = session;
 }

@@ -28,8 +28,9 @@
 enum session_stage {
     SESSION_PENDING, /* not yet authenticated */
     SESSION_ADMITTED,
-    SESSION_DROPPED, /* too many were pending, and it was the oldest */
-    SESSION_ENDED,   /* its thread can be joined */
+    SESSION_RESERVED, /* an operator's, beyond max_connections */
+    SESSION_DROPPED,  /* too many were pending or reserved, and it was the oldest */
+    SESSION_ENDED,    /* its thread can be joined */
 };
 
 struct identity {

@@ -68,6 +68,9 @@ static bool parse_parameters(struct input *input, struct startup *startup, struc
             startup->user = value;
         } else if (strcmp(name, "application_name") == 0) {
             startup->application_name = value;
+        } else if (strcmp(name, "replication") == 0) {
+            startup->replication = strcmp(value, "false") != 0 && strcmp(value, "off") != 0 &&
+                                   strcmp(value, "no") != 0 && strcmp(value, "0") != 0;
         } else if (strncmp(name, "_pq_.", strlen("_pq_.")) == 0) {
             if (startup->extension_count == COUNT_OF(startup->extensions))
                 return fail(err, "too many protocol options in the start-up packet");

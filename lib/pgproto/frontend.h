@@ -30,6 +30,7 @@ struct startup {
     uint32_t version;
     const char *user;
     const char *application_name;
+    bool replication;
     const char *extensions[16]; /* the _pq_ options, none of which is supported */
     size_t extension_count;
 };

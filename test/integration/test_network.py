@@ -10,6 +10,7 @@ import ssl
 import struct
 import subprocess
 
+import psycopg2
 import pytest
 
 from harness import MIB, free_port, system, wait_until
@@ -217,10 +218,35 @@ def test_past_max_connections_a_client_is_refused_and_the_others_go_on(lab):
         wait_until(admitted, "a session")
     with pytest.raises(ServerError, match="53300"):
         Wire(pmwal).login()
-    assert "too many connections" in pmwal.command("status", check=False).stderr
+    assert pmwal.status()["state"] == "archiving"  # the operator is no such client
     remote(pmwal, "status")
     sessions.pop().close()
     wait_until(admitted, "the freed place")
+
+
+def test_the_operator_gets_in_past_idle_sessions(lab, primary):
+    pmwal = listening(lab, primary, max_connections=2)
+    add_user(pmwal, "operator", "--roles", "admin")
+    pmwal.wait_for_streaming()
+    for _ in range(40):  # more than are reserved
+        Wire(pmwal).login(replication="false")
+    with pytest.raises(ServerError, match="53300"):
+        Wire(pmwal).login()
+    pmwal.command("fence")
+
+    idle = []
+
+    def is_full():
+        try:
+            idle.append(psycopg2.connect(address(pmwal, extra="replication=true")))
+        except psycopg2.OperationalError as error:
+            return "too many connections" in str(error) and len(idle) == 2
+        return False
+
+    wait_until(is_full, "idle sessions over TCP")
+    assert "too many connections" in remote(pmwal, "status", check=False).stderr
+    remote(pmwal, "unfence", user="operator")
+    pmwal.wait_for_streaming()
 
 
 def test_silent_clients_keep_nobody_out_and_are_dropped(lab):

@@ -17,7 +17,7 @@ static const struct table_format format = {
     .version = 1,
     .row_size = sizeof(struct redirect),
     .rows_max = 1,
-    .mode = FILE_MODE,
+    .swapped = true,
 };
 
 static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
@@ -69,6 +69,12 @@ static bool load(struct live_settings *live, struct error *err)
     if (digest_of(&settings) != configured)
         memcpy(live->redirected_conninfo, settings.primary_conninfo, SETTING_TEXT_MAX);
     return true;
+}
+
+bool redirect_reserve(const char *directory, struct error *err)
+{
+    HOLD(&changing);
+    return table_reserve(directory, &format, err);
 }
 
 bool redirect_load(struct live_settings *live, struct error *err)

@@ -4,6 +4,7 @@
 #include <sys/random.h>
 
 #include "util/digest.h"
+#include "util/swap.h"
 
 #define CONTROL_MAGIC "pmwalctl"
 #define CONTROL_VERSION 1
@@ -58,13 +59,33 @@ static bool is_sound(const struct control *control)
             (cluster->segment_size == 0 && control->ring_copies == 0));
 }
 
+static bool read_once(const char *path, struct control *control, uint64_t *size, struct error *err)
+{
+    AUTO_CLOSE int fd = file_open(path, O_RDONLY | O_NONBLOCK, err);
+    return fd >= 0 && file_size(fd, path, size, err) &&
+           file_read(fd, path, 0, control, sizeof(*control), err);
+}
+
+/* Beside a writer, the file that was opened may have become the spare, and be half overwritten. */
+static bool read_settled(const char *path, struct control *control, uint64_t *size,
+                         struct error *err)
+{
+    struct control earlier;
+    if (!read_once(path, control, size, err))
+        return false;
+    do {
+        earlier = *control;
+        if (!read_once(path, control, size, err))
+            return false;
+    } while (memcmp(&earlier, control, sizeof(earlier)) != 0);
+    return true;
+}
+
 bool control_read(const char *directory, struct control *control, struct error *err)
 {
     struct path path = control_path(directory);
     uint64_t size;
-    AUTO_CLOSE int fd = file_open(path.text, O_RDONLY | O_NONBLOCK, err);
-    if (fd < 0 || !file_size(fd, path.text, &size, err) ||
-        !file_read(fd, path.text, 0, control, sizeof(*control), err))
+    if (!read_settled(path.text, control, &size, err))
         return false;
     bool intact = size == sizeof(*control) && CHECKSUM_MATCHES(control) &&
                   memcmp(control->magic, CONTROL_MAGIC, sizeof(control->magic)) == 0;
@@ -82,6 +103,11 @@ bool control_read(const char *directory, struct control *control, struct error *
 bool control_write(const char *directory, struct control *control, struct error *err)
 {
     SET_CHECKSUM(control);
-    return file_replace(control_path(directory).text, FILE_MODE,
-                        &(struct iovec){control, sizeof(*control)}, 1, err);
+    return swap_replace(control_path(directory).text, &(struct iovec){control, sizeof(*control)}, 1,
+                        err);
+}
+
+bool control_reserve(const char *directory, struct error *err)
+{
+    return swap_reserve(control_path(directory).text, sizeof(struct control), err);
 }

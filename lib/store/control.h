@@ -86,4 +86,6 @@ bool control_new(struct control *control, struct error *err);
 struct lost_range *control_lost_range(struct control *control, uint32_t timeline);
 /* ERROR_ABSENT if the directory has no control file. */
 bool control_read(const char *directory, struct control *control, struct error *err);
+/* It needs no new space, once it or control_reserve has succeeded. */
 bool control_write(const char *directory, struct control *control, struct error *err);
+bool control_reserve(const char *directory, struct error *err);

@@ -1,6 +1,7 @@
 #include "store/table.h"
 
 #include "util/digest.h"
+#include "util/swap.h"
 
 struct table_header {
     char magic[8];
@@ -68,6 +69,15 @@ bool table_write(const char *directory, const struct table_format *format, const
     uint64_t digest = digest_add(digest_add(0, &header, sizeof(header)), rows, size);
     struct iovec parts[] = {
         {&header, sizeof(header)}, {(void *)rows, size}, {&digest, sizeof(digest)}};
-    return file_replace(table_path(directory, format).text, format->mode, parts, COUNT_OF(parts),
-                        err);
+    struct path path = table_path(directory, format);
+    return format->swapped ? swap_replace(path.text, parts, COUNT_OF(parts), err)
+                           : file_replace(path.text, format->mode, parts, COUNT_OF(parts), err);
+}
+
+/* The file must exist too, or the first write would use the spare up. */
+bool table_reserve(const char *directory, const struct table_format *format, struct error *err)
+{
+    struct path path = table_path(directory, format);
+    return (!path_is_missing(path.text) || table_write(directory, format, "", 0, err)) &&
+           swap_reserve(path.text, OVERHEAD + format->rows_max * format->row_size, err);
 }

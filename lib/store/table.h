@@ -18,6 +18,7 @@ struct table_format {
     size_t row_size;
     size_t rows_max;
     mode_t mode;
+    bool swapped; /* by util/swap.h: it has FILE_MODE, and only its writer reads it */
 };
 
 /* The rows have room for rows_max, and the caller frees them. A missing file has none. */
@@ -26,3 +27,5 @@ bool table_read(const char *directory, const struct table_format *format, void *
 /* A crash leaves the old rows or the new. Callers take turns. */
 bool table_write(const char *directory, const struct table_format *format, const void *rows,
                  size_t count, struct error *err);
+/* Makes sure that writing a swapped table will need no new space. */
+bool table_reserve(const char *directory, const struct table_format *format, struct error *err);

@@ -194,10 +194,18 @@ bool step_prune(void)
     return store_prune(story.store, &rules, &result, err);
 }
 
+/* As a fence does, and often on a disk that has filled since the daemon started. */
 bool step_amend(void)
 {
     uint32_t word = story.steps;
-    if (!is_heard(store_record(story.store, server_version, word, err)))
+    if (draw(2)) {
+        if (!control_reserve(story.options.directory, err))
+            return false;
+        machine->full = true;
+    }
+    bool recorded = store_record(story.store, server_version, word, err);
+    machine->full = false;
+    if (!is_heard(recorded))
         return false;
     ledger->control_word = word;
     return true;

@@ -50,6 +50,8 @@ STAND_IN(int, open64, const char *path, int flags, ...)
         return refuse(EEXIST);
     if ((flags & O_DIRECT) && strncmp(path, SIM_OLD_DISK, strlen(SIM_OLD_DISK)) == 0)
         return refuse(EINVAL);
+    if (!inode && machine->full)
+        return refuse(ENOSPC);
     if (!inode) {
         inode = inode_new(INODE_FILE);
         machine_relink(NULL, path, inode);
@@ -151,6 +153,8 @@ STAND_IN(ssize_t, pwrite64, int fd, const void *data, size_t size, off_t offset)
     ssize_t done = transfer_size(descriptor, CALL_WRITE, data, size, offset);
     if (done < 0)
         return -1;
+    if (machine->full && inode->kind == INODE_FILE && (uint64_t)(offset + done) > inode->size)
+        return refuse(ENOSPC);
     if (splits_bad_page(inode, (uint64_t)offset) ||
         splits_bad_page(inode, (uint64_t)(offset + done)))
         return refuse(EIO);
@@ -229,6 +233,20 @@ STAND_IN(int, rename, const char *from, const char *to)
     if (!machine_find(from) || !has_parent(to))
         return refuse(ENOENT);
     machine_relink(from, to, machine_find(from));
+    return 0;
+}
+
+/* Now and then it acts as a file system that cannot do this. */
+STAND_IN(int, renameat2, int from_fd, const char *from, int to_fd, const char *to, unsigned flags)
+{
+    assert(from_fd == AT_FDCWD && to_fd == AT_FDCWD && flags == RENAME_EXCHANGE);
+    if (call_outcome(CALL_CHANGE) > 0)
+        return -1;
+    if (!machine_find(from) || !machine_find(to))
+        return refuse(ENOENT);
+    if (!machine->full && random_below(&machine->seed, 8) == 0)
+        return refuse(EINVAL);
+    machine_exchange(from, to);
     return 0;
 }
 

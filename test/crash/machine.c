@@ -1,5 +1,6 @@
 /* Directory entries. A power cut keeps or loses each change by itself, in any order. A rename is
- * one change, but syncing one of its two directories makes only that half durable. */
+ * one change, as is an exchange, but syncing one of its two directories makes only that half
+ * durable. */
 #include "crash/machine.h"
 
 #include <assert.h>
@@ -13,6 +14,7 @@ struct name_change {
     const char *from;
     const char *to;
     struct inode *inode;
+    struct inode *exchanged; /* what the first name is left with, if anything */
 };
 
 struct machine *machine;
@@ -44,6 +46,13 @@ static void apply(struct names *names, const char *from, const char *to, struct 
     *(new ? new : &names->name[names->count++]) = (struct name){to, inode};
 }
 
+static void apply_change(struct names *names, const struct name_change *change)
+{
+    apply(names, change->from, change->to, change->inode);
+    if (change->exchanged)
+        apply(names, NULL, change->from, change->exchanged);
+}
+
 struct inode *machine_find(const char *path)
 {
     const struct name *name = find(&machine->visible, path);
@@ -55,14 +64,26 @@ static const char *keep(const char *path)
     return path ? arena_copy(path, strlen(path) + 1) : NULL;
 }
 
-void machine_relink(const char *from, const char *to, struct inode *inode)
+static void make_change(struct name_change change)
 {
-    struct name_change change = {.from = keep(from), .to = keep(to), .inode = inode};
     struct name_change **last = &machine->changes;
     while (*last)
         last = &(*last)->newer;
     *last = arena_copy(&change, sizeof(change));
-    apply(&machine->visible, change.from, change.to, inode);
+    apply_change(&machine->visible, &change);
+}
+
+void machine_relink(const char *from, const char *to, struct inode *inode)
+{
+    make_change((struct name_change){.from = keep(from), .to = keep(to), .inode = inode});
+}
+
+void machine_exchange(const char *from, const char *to)
+{
+    make_change((struct name_change){.from = keep(from),
+                                     .to = keep(to),
+                                     .inode = machine_find(from),
+                                     .exchanged = machine_find(to)});
 }
 
 void machine_sync_directory(const char *directory)
@@ -72,7 +93,8 @@ void machine_sync_directory(const char *directory)
         const char *from =
             change->from && path_is_in(change->from, directory) ? TAKE(change->from) : NULL;
         const char *to = change->to && path_is_in(change->to, directory) ? TAKE(change->to) : NULL;
-        apply(&machine->durable, from, to, change->inode);
+        apply_change(&machine->durable,
+                     &(struct name_change){NULL, from, to, change->inode, change->exchanged});
         if (change->from || change->to)
             link = &change->newer;
         else
@@ -120,7 +142,7 @@ struct machine *machine_after_cut(const struct machine *from, uint64_t seed)
     struct luck luck = luck_draw(seed);
     for (const struct name_change *change = from->changes; change; change = change->newer) {
         if (luck_keeps(&luck))
-            apply(&names, change->from, change->to, change->inode);
+            apply_change(&names, change);
     }
     for (size_t i = 0; i < names.count; i++) {
         luck = luck_draw(luck.seed);

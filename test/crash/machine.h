@@ -67,6 +67,7 @@ struct machine {
     /* The process has been stopped. Its calls fail and change nothing, until it has returned. */
     bool halted;
     bool faulted; /* a call was made to fail */
+    bool full;    /* no file can be created, or grow */
     uint64_t seed;
     int (*watcher)(enum call call); /* asked before each call; may be NULL */
 };
@@ -88,6 +89,7 @@ bool path_is_in(const char *path, const char *directory);
 struct inode *machine_find(const char *path);
 /* Adds a name, removes one, or does both at once. Either path may be NULL. */
 void machine_relink(const char *from, const char *to, struct inode *inode);
+void machine_exchange(const char *from, const char *to);
 void machine_sync_directory(const char *directory);
 
 static inline void machine_resume(struct machine *const *paused)

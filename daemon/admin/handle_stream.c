@@ -65,9 +65,10 @@ bool handle_unfence(const struct call *call, struct error *err)
 bool handle_follow(const struct call *call, struct error *err)
 {
     const Pmwal__Address *address = call->request->follow;
+    size_t place;
     if (!receiver_of(call))
         return fail(err, "with stream = off, pmwal follows no server");
     /* The command cuts short an attempt to reach the old primary, which may be silent. */
-    return redirect_set(call->daemon->settings, address->host, address->port, err) &&
-           receiver_follow(receiver_of(call), err);
+    return redirect_set(call->daemon->settings, address->host, address->port, &place, err) &&
+           receiver_follow(receiver_of(call), place, err);
 }

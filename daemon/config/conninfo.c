@@ -1,7 +1,5 @@
 #include "config/conninfo.h"
 
-#include <libpq-fe.h>
-
 #include <stdio.h>
 
 bool conninfo_may_be_secret(const char *text)
@@ -72,6 +70,71 @@ char *conninfo_without_secrets(const char *text, const struct conninfo_overrides
 char *conninfo_moved(const char *text, const char *host, const char *port)
 {
     return rewrite(text, &(struct conninfo_overrides){.host = host, .port = port}, true);
+}
+
+static size_t count_commas(const char *list)
+{
+    size_t count = 0;
+    for (; *list; list++)
+        count += *list == ',';
+    return count;
+}
+
+const char *conninfo_option(const PQconninfoOption *options, const char *keyword)
+{
+    for (; options->keyword; options++)
+        if (strcmp(options->keyword, keyword) == 0 && options->val)
+            return options->val;
+    return "";
+}
+
+/* Adds a list for this many hosts. One item serves them all. */
+static void write_items(FILE *out, const char *list, size_t hosts)
+{
+    for (size_t i = 0; i < (strchr(list, ',') ? 1 : hosts); i++) {
+        if (i > 0)
+            fputc(',', out);
+        for (const char *c = list; *c; c++)
+            fprintf(out, "%s%c", *c == '\'' || *c == '\\' ? "\\" : "", *c);
+    }
+}
+
+/* Of two values for a keyword, the later counts. */
+static void write_lists(FILE *out, const PQconninfoOption *old, const char *host, const char *port)
+{
+    const char *const added[][2] = {{"host", host}, {"hostaddr", ""}, {"port", port}};
+    size_t old_hosts = 1 + max_u64(count_commas(conninfo_option(old, "host")),
+                                   count_commas(conninfo_option(old, "hostaddr")));
+    for (size_t i = 0; i < COUNT_OF(added); i++) {
+        const char *list = conninfo_option(old, added[i][0]);
+        if (!*added[i][1] && !*list)
+            continue;
+        fprintf(out, " %s='", added[i][0]);
+        write_items(out, added[i][1], 1 + count_commas(host));
+        fputc(',', out);
+        write_items(out, list, old_hosts);
+        fputc('\'', out);
+    }
+}
+
+char *conninfo_with_first_host(const char *text, const char *host, const char *port)
+{
+    /* An invalid sslmode makes libpq stop before it connects. */
+    PGconn *probe = PQconnectStartParams((const char *[]){"dbname", "sslmode", NULL},
+                                         (const char *[]){text, "none of them", NULL}, true);
+    PQconninfoOption *effective = PQconninfo(probe);
+    AUTO_FREE char *keywords = conninfo_moved(text, NULL, NULL);
+    AUTO_FREE char *result = NULL;
+    size_t size;
+    FILE *out = effective && keywords ? open_memstream(&result, &size) : NULL;
+    if (out) {
+        fputs(keywords, out);
+        write_lists(out, effective, host, port);
+        fclose(out);
+    }
+    PQconninfoFree(effective);
+    PQfinish(probe);
+    return result ? conninfo_moved(result, NULL, NULL) : NULL;
 }
 
 char *conninfo_value(const char *text, const char *keyword)

@@ -1,6 +1,8 @@
 /* libpq connection strings, handled so that no password shows. */
 #pragma once
 
+#include <libpq-fe.h>
+
 #include "util/base.h"
 #include "util/error.h"
 
@@ -19,6 +21,10 @@ bool conninfo_may_be_secret(const char *text);
 char *conninfo_without_secrets(const char *text, const struct conninfo_overrides *overrides);
 /* The same with its secrets, and another host or port; either may be NULL. The caller frees it. */
 char *conninfo_moved(const char *text, const char *host, const char *port);
+/* The same with a server put before those that it, its service file or the environment names. */
+char *conninfo_with_first_host(const char *text, const char *host, const char *port);
+/* Empty if it is not set. */
+const char *conninfo_option(const PQconninfoOption *options, const char *keyword);
 /* NULL if the text does not set it. The caller frees it. */
 char *conninfo_value(const char *text, const char *keyword);
 

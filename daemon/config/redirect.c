@@ -31,7 +31,7 @@ static bool apply(struct redirect *redirect, struct settings *settings, struct e
 {
     redirect->host[sizeof(redirect->host) - 1] = redirect->port[sizeof(redirect->port) - 1] = '\0';
     AUTO_FREE char *text =
-        conninfo_moved(settings->primary_conninfo, redirect->host, redirect->port);
+        conninfo_with_first_host(settings->primary_conninfo, redirect->host, redirect->port);
     if (!text)
         return fail_memory(err);
     if (strlen(text) >= sizeof(settings->primary_conninfo))
@@ -84,22 +84,25 @@ bool redirect_load(struct live_settings *live, struct error *err)
 }
 
 /* libpq takes one port for all hosts, or one for each. */
-static bool lists_server(const char *conninfo, const char *host, const char *port)
+static bool lists_server(const char *conninfo, const char *host, const char *port, size_t *place)
 {
     AUTO_FREE char *hosts = conninfo_value(conninfo, "host");
     AUTO_FREE char *ports = conninfo_value(conninfo, "port");
     char *other_hosts = hosts;
     char *other_ports = ports;
     const char *its_port = "";
-    for (const char *its_host; (its_host = strsep(&other_hosts, ","));) {
+    *place = 0;
+    for (const char *its_host; (its_host = strsep(&other_hosts, ",")); ++*place) {
         its_port = other_ports ? strsep(&other_ports, ",") : its_port;
         if (strcmp(its_host, host) == 0 && strcmp(*its_port ? its_port : "5432", port) == 0)
             return true;
     }
+    *place = 0;
     return false;
 }
 
-bool redirect_set(struct live_settings *live, const char *host, const char *port, struct error *err)
+bool redirect_set(struct live_settings *live, const char *host, const char *port, size_t *place,
+                  struct error *err)
 {
     struct settings settings;
     struct redirect redirect = {0};
@@ -115,7 +118,7 @@ bool redirect_set(struct live_settings *live, const char *host, const char *port
     redirect.conninfo_digest = digest_of(&settings);
     memcpy(redirect.host, host, strlen(host));
     memcpy(redirect.port, port, strlen(port));
-    size_t count = lists_server(settings.primary_conninfo, host, port) ? 0 : 1;
+    size_t count = lists_server(settings.primary_conninfo, host, port, place) ? 0 : 1;
     return apply(&redirect, &settings, err) &&
            table_write(settings.archive_dir, &format, &redirect, count, err) && load(live, err);
 }
@@ -126,7 +129,7 @@ bool redirect_is_active(struct live_settings *live, struct error *warning)
     if (!live->redirected_conninfo[0])
         return false;
     error_set(warning, ERROR_OTHER,
-              "pmwal follows the server that was promoted, not the one in primary_conninfo");
+              "pmwal tries the server that was promoted first, and then primary_conninfo");
     error_set_hint(warning, "Put the new primary in primary_conninfo, and reload.");
     return true;
 }

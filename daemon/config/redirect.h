@@ -1,5 +1,5 @@
 /* After a failover, `pmwal promote` redirects the daemon to the new primary: its host and port
- * replace those of primary_conninfo. That lasts across restarts, in DIR/pmwal/redirect, until
+ * come before those of primary_conninfo. That lasts across restarts, in DIR/pmwal/redirect, until
  * primary_conninfo is edited. Any thread may call these. */
 #pragma once
 
@@ -9,7 +9,10 @@
 bool redirect_settings(struct settings *settings, struct error *err);
 /* The same for the live settings. Call it once the store is open, and after each reload. */
 bool redirect_load(struct live_settings *live, struct error *err);
-/* A server that primary_conninfo lists needs no redirect, and ends any other. */
-bool redirect_set(struct live_settings *live, const char *host, const char *port,
+/* A server that primary_conninfo lists needs no redirect, and ends any other. The place is its
+ * index among the hosts that are then in effect. */
+bool redirect_set(struct live_settings *live, const char *host, const char *port, size_t *place,
                   struct error *err);
 bool redirect_is_active(struct live_settings *live, struct error *warning);
+/* Makes sure that redirect_set will work on a full disk. */
+bool redirect_reserve(const char *directory, struct error *err);

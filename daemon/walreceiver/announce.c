@@ -67,6 +67,22 @@ static void announce_streaming(struct receiver *receiver)
     publish_state(receiver);
 }
 
+/* That the old primary is fenced must not hide why the new one is out of reach. */
+static void announce_blocked(struct receiver *receiver)
+{
+    const struct error *passed_over = &receiver->conn.passed_over;
+    struct error problem = receiver->fsm.err;
+    if (*passed_over->message && fsm_turns_server_down(&receiver->fsm)) {
+        error_set(&problem, problem.kind, "%s; %s", passed_over->message,
+                  receiver->fsm.err.message);
+        error_set_hint(&problem, "%s",
+                       *passed_over->hint ? passed_over->hint : receiver->fsm.err.hint);
+    }
+    COUNT(receiver->status.errors, 1);
+    problem_set(receiver->env.problems, TOPIC_STREAM, &problem);
+    publish_state(receiver);
+}
+
 static void announce_copy(struct receiver *receiver, lsn_t start)
 {
     struct receiver_status *status = &receiver->status;
@@ -181,9 +197,7 @@ static void announce_success(struct receiver *receiver, const struct action *act
         announce_streaming(receiver);
         break;
     case ACTION_REPORT:
-        COUNT(status->errors, 1);
-        problem_set(env->problems, TOPIC_STREAM, &receiver->fsm.err);
-        publish_state(receiver);
+        announce_blocked(receiver);
         break;
     default:
         break;

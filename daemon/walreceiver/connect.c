@@ -9,6 +9,7 @@
 
 #define PARAMETERS_MAX 20
 #define DEFAULT_PORT "5432"
+#define RETRY_MIN (25 * NS_PER_MS)
 #define WRITABLE "-c default_transaction_read_only=off"
 
 /* Later ones override earlier ones, and empty ones count for nothing. */
@@ -24,6 +25,16 @@ static void add(struct parameters *parameters, const char *keyword, const char *
     parameters->values[parameters->count++] = value ? value : "";
 }
 
+static void replace_first(struct parameters *parameters, const char *keyword, const char *value)
+{
+    for (size_t i = 0; i < parameters->count; i++) {
+        if (strcmp(parameters->keywords[i], keyword) == 0) {
+            parameters->values[i] = value;
+            return;
+        }
+    }
+}
+
 static atomic_bool any_abandoned;
 
 bool connection_has_abandoned_thread(void)
@@ -34,6 +45,7 @@ bool connection_has_abandoned_thread(void)
 /* Owned by the caller and the thread together; the last to leave frees it. */
 struct attempt {
     struct parameters parameters; /* with its own copies of the values */
+    pthread_t thread;
     PGconn *connection;
     int done_fd;
     atomic_bool done;
@@ -62,11 +74,10 @@ static void *run_attempt(void *argument)
     return NULL;
 }
 
-static bool connect_once(struct connection *conn, const struct parameters *parameters, int seconds,
-                         struct error *err)
+static bool start_attempt(const struct parameters *parameters, struct attempt **started,
+                          struct error *err)
 {
     CLEANUP(leave) struct attempt *attempt = calloc(1, sizeof(*attempt));
-    pthread_t thread;
     if (!attempt)
         return fail_memory(err);
     attempt->owners = 1;
@@ -79,21 +90,104 @@ static bool connect_once(struct connection *conn, const struct parameters *param
         add(&attempt->parameters, parameters->keywords[i], copy);
     }
     attempt->owners = 2;
-    if ((errno = pthread_create(&thread, NULL, run_attempt, attempt)) != 0) {
+    if ((errno = pthread_create(&attempt->thread, NULL, run_attempt, attempt)) != 0) {
         attempt->owners = 1;
         return fail_errno(err, "could not start a thread");
     }
+    *started = TAKE(attempt);
+    return true;
+}
 
-    /* connect_timeout is for each of a host's addresses, and leaves out the look-up. */
-    struct pollfd fds[] = {{attempt->done_fd, POLLIN, 0}, {conn->interrupt_fd, POLLIN, 0}};
-    connection_poll(conn, fds, COUNT_OF(fds), 4 * NS_PER_S * seconds);
-    if (!attempt->done) {
+static void end_attempt(struct attempt **pointer)
+{
+    CLEANUP(leave) struct attempt *attempt = TAKE(*pointer);
+    if (attempt && attempt->done) {
+        pthread_join(attempt->thread, NULL);
+    } else if (attempt) {
         any_abandoned = true;
-        pthread_detach(thread);
-        return fail_as(err, ERROR_UNREACHABLE, "could not connect to the primary: %s",
-                       fds[1].revents ? "interrupted" : "timed out");
+        pthread_detach(attempt->thread);
     }
-    pthread_join(thread, NULL);
+}
+
+/* One call of connection_open. */
+struct search {
+    struct parameters common;
+    const PQconninfoOption *options;
+    char *conninfo; /* with no host and no hostaddr */
+    size_t count;   /* of hosts */
+    int seconds;
+    bool awaits_preferred; /* it has been tried, and was no primary */
+    size_t index;          /* of the host that is being tried, or that answered in its place */
+};
+
+static size_t count_items(const char *list)
+{
+    size_t count = *list != '\0';
+    for (; *list; list++)
+        count += *list == ',';
+    return count;
+}
+
+/* A list of one item serves every host. */
+static struct path item(const struct search *search, const char *keyword, size_t index)
+{
+    const char *list = conninfo_option(search->options, keyword);
+    for (; index > 0 && strchr(list, ','); index--)
+        list = strchr(list, ',') + 1;
+    return path_format("%.*s", (int)strcspn(list, ","), list);
+}
+
+static bool start_host(const struct search *search, size_t index, const char *session_attrs,
+                       struct attempt **attempt, struct error *err)
+{
+    struct parameters parameters = search->common;
+    struct path host = item(search, "host", index);
+    struct path address = item(search, "hostaddr", index);
+    struct path port = item(search, "port", index);
+    if (search->count > 1) {
+        /* An empty item would not override the list that it comes from. */
+        replace_first(&parameters, "dbname", search->conninfo);
+        replace_first(&parameters, "host", "");
+        add(&parameters, "host", host.text);
+        add(&parameters, "hostaddr", address.text);
+        add(&parameters, "port", *port.text ? port.text : DEFAULT_PORT);
+    }
+    add(&parameters, "target_session_attrs", session_attrs);
+    return start_attempt(&parameters, attempt, err);
+}
+
+/* The preferred host may be promoted while another keeps us waiting, so it is tried again
+ * meanwhile, ever less often. */
+static bool connect_once(struct connection *conn, struct search *search, struct error *err)
+{
+    CLEANUP(end_attempt) struct attempt *attempt = NULL;
+    CLEANUP(end_attempt) struct attempt *retry = NULL;
+    int64_t began = monotonic_ns();
+    if (!start_host(search, search->index, NULL, &attempt, err))
+        return false;
+    while (!attempt->done) {
+        struct pollfd fds[] = {{conn->interrupt_fd, POLLIN, 0},
+                               {attempt->done_fd, POLLIN, 0},
+                               {retry ? retry->done_fd : -1, POLLIN, 0}};
+        int64_t waited = monotonic_ns() - began;
+        int64_t pause = (int64_t)min_u64(max_u64(waited / 8, RETRY_MIN), NS_PER_S);
+        /* connect_timeout is for each of a host's addresses, and leaves out the look-up. */
+        bool late = waited > 4 * NS_PER_S * search->seconds;
+        int ready = late ? 0 : connection_poll(conn, fds, COUNT_OF(fds), pause);
+        if (late || fds[0].revents)
+            return fail_as(err, ERROR_UNREACHABLE, "could not connect to the primary: %s",
+                           late ? "timed out" : "interrupted");
+        if (retry && retry->done && PQstatus(retry->connection) == CONNECTION_OK) {
+            end_attempt(&attempt);
+            attempt = TAKE(retry);
+            search->index = conn->preferred_host - 1;
+        } else if (retry && retry->done) {
+            end_attempt(&retry);
+        } else if (ready == 0 && !retry && search->awaits_preferred &&
+                   !start_host(search, conn->preferred_host - 1, "read-write", &retry, err)) {
+            return false;
+        }
+    }
     conn->pg = TAKE(attempt->connection);
     return conn->pg || fail_memory(err);
 }
@@ -140,10 +234,9 @@ bool connection_find_role(struct connection *conn, struct error *err)
     return true;
 }
 
-static bool try_host(struct connection *conn, const struct parameters *parameters, int seconds,
-                     bool primary_only, struct error *err)
+static bool try_host(struct connection *conn, struct search *search, struct error *err)
 {
-    if (!connect_once(conn, parameters, seconds, err))
+    if (!connect_once(conn, search, err))
         return false;
     if (PQstatus(conn->pg) != CONNECTION_OK)
         return explain_refusal(conn, err);
@@ -153,7 +246,7 @@ static bool try_host(struct connection *conn, const struct parameters *parameter
         return connection_lost(conn, err);
     if (!connection_find_role(conn, err))
         return false;
-    return !(primary_only && conn->standby) ||
+    return !(search->count > 1 && !conn->only_first_host && conn->standby) ||
            fail_as(err, ERROR_UNREACHABLE, "%s is a standby", conn->server);
 }
 
@@ -171,43 +264,6 @@ static PQconninfoOption *effective_options(struct parameters parameters)
     PQconninfoOption *options = PQconninfo(connection);
     PQfinish(connection);
     return options;
-}
-
-static const char *option(const PQconninfoOption *options, const char *keyword)
-{
-    for (; options->keyword; options++) {
-        if (strcmp(options->keyword, keyword) == 0 && options->val)
-            return options->val;
-    }
-    return "";
-}
-
-static size_t count_items(const char *list)
-{
-    size_t count = *list != '\0';
-    for (; *list; list++)
-        count += *list == ',';
-    return count;
-}
-
-/* A list of one item serves every host. */
-static struct path item(const char *list, size_t index)
-{
-    for (; index > 0 && strchr(list, ','); index--)
-        list = strchr(list, ',') + 1;
-    return path_format("%.*s", (int)strcspn(list, ","), list);
-}
-
-/* How many hosts to try one by one. An empty item cannot be passed alone, so libpq gets that list
- * whole. */
-static size_t count_hosts(const char *hosts, const char *addresses)
-{
-    size_t count = max_u64(count_items(hosts), count_items(addresses));
-    for (size_t i = 0; i < count; i++) {
-        if ((*hosts && !*item(hosts, i).text) || (*addresses && !*item(addresses, i).text))
-            return 1;
-    }
-    return max_u64(count, 1);
 }
 
 static struct parameters gather(const struct settings *settings,
@@ -230,61 +286,31 @@ static struct parameters gather(const struct settings *settings,
     return parameters;
 }
 
-bool connection_open(struct connection *conn, const struct settings *settings,
-                     const struct conninfo_overrides *overrides, const char *database,
-                     struct error *err)
+static bool try_hosts(struct connection *conn, struct search *search, struct error *err)
 {
-    struct parameters common = gather(settings, overrides, database);
-    CLEANUP(free_options) PQconninfoOption *options = effective_options(common);
-    if (!options)
-        return fail_memory(err);
-    const char *hosts = option(options, "host");
-    const char *addresses = option(options, "hostaddr");
-    size_t count = count_hosts(hosts, addresses);
-    long seconds = strtol(option(options, "connect_timeout"), NULL, 10);
-    if (seconds <= 0)
-        seconds = settings->primary_timeout / NS_PER_S;
-    seconds = (long)min_u64(max_u64((uint64_t)seconds, 2), 3600);
-    struct path timeout = path_format("%ld", seconds);
-    add(&common, "connect_timeout", timeout.text);
-    AUTO_FREE char *server_options = NULL;
-    if (asprintf(&server_options, "%s " WRITABLE, option(options, "options")) < 0) {
-        server_options = NULL;
-        return fail_memory(err);
-    }
-    add(&common, "options", server_options);
-    add(&common, "application_name", conn->application_name);
-    if (conn->only_first_host && *option(options, "target_session_attrs"))
-        add(&common, "target_session_attrs", "any");
-    bool primary_only = !conn->only_first_host && (count_items(hosts) > 1 || count > 1);
-    conn->hosts = count;
-    conn->timeout = settings->primary_timeout;
-    conn->needs_password = false;
-
+    size_t count = search->count;
+    size_t preferred = conn->preferred_host - 1;
     /* Kept in the list's order, so that the same trouble always reads the same. */
     AUTO_FREE struct error *failures = calloc(count, sizeof(*failures));
     if (!failures)
         return fail_memory(err);
-    for (size_t tried = 0; tried < count; tried++) {
-        size_t index = (conn->first_host + tried) % count;
-        struct parameters parameters = common;
-        struct path host = item(hosts, index);
-        struct path address = item(addresses, index);
-        struct path port = item(option(options, "port"), index);
-        if (count > 1) {
-            add(&parameters, "host", host.text);
-            add(&parameters, "hostaddr", address.text);
-            add(&parameters, "port", *port.text ? port.text : DEFAULT_PORT);
-        }
-        if (try_host(conn, &parameters, (int)seconds, primary_only, &failures[index])) {
-            conn->first_host = index;
+    /* Turn 0 is the preferred host's. */
+    for (size_t turn = preferred < count ? 0 : 1; turn <= count; turn++) {
+        search->index = turn == 0 ? preferred : (conn->first_host + turn - 1) % count;
+        if (turn > 0 && search->index == preferred)
+            continue;
+        if (try_host(conn, search, &failures[search->index])) {
+            conn->first_host = search->index;
+            if (preferred < count && search->index != preferred)
+                conn->passed_over = failures[preferred];
             return true;
         }
         connection_close(conn);
         if (conn->only_first_host) {
-            *err = failures[index];
+            *err = failures[search->index];
             return false;
         }
+        search->awaits_preferred = preferred < count;
         if (poll(&(struct pollfd){conn->interrupt_fd, POLLIN, 0}, 1, 0) > 0)
             return fail_as(err, ERROR_UNREACHABLE, "interrupted");
     }
@@ -294,4 +320,46 @@ bool connection_open(struct connection *conn, const struct settings *settings,
         snprintf(err->message + used, sizeof(err->message) - used, "; %s", failures[i].message);
     }
     return false;
+}
+
+/* NULL if memory is short. */
+static char *joined(const char *first, const char *second)
+{
+    char *text;
+    return first && asprintf(&text, "%s %s", first, second) >= 0 ? text : NULL;
+}
+
+bool connection_open(struct connection *conn, const struct settings *settings,
+                     const struct conninfo_overrides *overrides, const char *database,
+                     struct error *err)
+{
+    struct search search = {.common = gather(settings, overrides, database)};
+    CLEANUP(free_options) PQconninfoOption *options = effective_options(search.common);
+    if (!options)
+        return fail_memory(err);
+    AUTO_FREE char *keywords = conninfo_moved(settings->primary_conninfo, NULL, NULL);
+    AUTO_FREE char *hostless = joined(keywords, "host='' hostaddr=''");
+    AUTO_FREE char *server_options = joined(conninfo_option(options, "options"), WRITABLE);
+    if (!hostless || !server_options)
+        return fail_memory(err);
+    long seconds = strtol(conninfo_option(options, "connect_timeout"), NULL, 10);
+    if (seconds <= 0)
+        seconds = settings->primary_timeout / NS_PER_S;
+    search.seconds = (int)min_u64(max_u64((uint64_t)seconds, 2), 3600);
+    search.options = options;
+    search.conninfo = hostless;
+    search.count = max_u64(max_u64(count_items(conninfo_option(options, "host")),
+                                   count_items(conninfo_option(options, "hostaddr"))),
+                           1);
+    struct path timeout = path_format("%d", search.seconds);
+    add(&search.common, "connect_timeout", timeout.text);
+    add(&search.common, "options", server_options);
+    add(&search.common, "application_name", conn->application_name);
+    if (conn->only_first_host && *conninfo_option(options, "target_session_attrs"))
+        add(&search.common, "target_session_attrs", "any");
+    conn->hosts = search.count;
+    conn->timeout = settings->primary_timeout;
+    conn->needs_password = false;
+    conn->passed_over = (struct error){0};
+    return try_hosts(conn, &search, err);
 }

@@ -24,12 +24,15 @@ struct connection {
     int interrupt_fd;            /* a wait fails once this is readable; -1 for none */
     struct heartbeat *heartbeat; /* may be NULL */
     int64_t timeout;
-    size_t hosts;        /* how many the last attempt could choose from */
-    size_t first_host;   /* where the next attempt starts in a list of hosts */
-    bool needs_password; /* the last attempt failed for want of one */
-    bool standby;        /* the server is in recovery */
-    char sqlstate[6];    /* of the last failed command */
-    char server[320];    /* host and port, for messages */
+    size_t hosts;      /* how many the last attempt could choose from */
+    size_t first_host; /* where the next attempt starts in a list of hosts */
+    /* Counted from 1, or 0 for none. It comes first, and is tried again while another is silent. */
+    size_t preferred_host;
+    struct error passed_over; /* why another was taken instead; else its message is empty */
+    bool needs_password;      /* the last attempt failed for want of one */
+    bool standby;             /* the server is in recovery */
+    char sqlstate[6];         /* of the last failed command */
+    char server[320];         /* host and port, for messages */
 
     /* For a connection beside the stream. */
     bool only_first_host;         /* try no other, and take a standby too */

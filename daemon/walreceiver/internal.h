@@ -12,6 +12,7 @@ struct receiver_command {
     enum event event;
     struct fence fence;
     struct receiver_gap gap;
+    size_t host; /* to follow */
     struct error *err;
     bool succeeded;
 };
@@ -30,6 +31,8 @@ struct receiver {
     struct facts facts;
     struct settings settings;
     struct connection conn;
+    size_t named_host; /* by the last failover, counted from 1; 0 for none */
+    bool named_host_is_barred;
     char *message;    /* libpq's buffer, which facts.message points into */
     bool read_failed; /* what came before it is still taken, since it may end with the reason */
     struct feedback relayed;

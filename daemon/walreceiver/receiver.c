@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "base/log.h"
+#include "config/redirect.h"
 #include "walreceiver/internal.h"
 #include "walreceiver/slot.h"
 
@@ -37,6 +38,10 @@ static void answer(struct receiver *receiver, bool succeeded)
 {
     HOLD(&receiver->mutex);
     struct receiver_command *command = TAKE(receiver->command);
+    if (command->event == EVENT_FOLLOW) {
+        receiver->named_host = command->host + 1;
+        receiver->named_host_is_barred = false;
+    }
     command->succeeded = succeeded;
     command->fence = receiver->facts.fence;
     command->gap = receiver->fsm.gap;
@@ -153,6 +158,7 @@ bool receiver_start(const struct receiver_env *env, const struct receiver_option
         .facts.settings = {.end_position =
                                options->end_position ? options->end_position : UINT64_MAX,
                            .no_loop = options->no_loop},
+        .named_host = redirect_is_active(env->settings, &(struct error){0}) ? 1 : 0,
         .poller = POLLER_INIT,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .answered = PTHREAD_COND_INITIALIZER,
@@ -224,9 +230,10 @@ bool receiver_fence(struct receiver *receiver, struct fence *fence, struct error
     return fenced;
 }
 
-bool receiver_follow(struct receiver *receiver, struct error *err)
+bool receiver_follow(struct receiver *receiver, size_t host, struct error *err)
 {
-    return run_command(receiver, &(struct receiver_command){.event = EVENT_FOLLOW, .err = err});
+    return run_command(receiver,
+                       &(struct receiver_command){.event = EVENT_FOLLOW, .host = host, .err = err});
 }
 
 bool receiver_skip_gap(struct receiver *receiver, bool dry_run, struct receiver_gap *gap,

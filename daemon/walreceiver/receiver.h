@@ -79,8 +79,9 @@ void receiver_set_feedback(struct receiver *receiver, struct feedback feedback);
  * and returns once the thread has carried it out. Callers take turns. */
 
 bool receiver_fence(struct receiver *receiver, struct fence *fence, struct error *err);
-/* Has it connect again at once, with the settings as they are now. */
-bool receiver_follow(struct receiver *receiver, struct error *err);
+/* Has it connect again at once, with the settings as they are now, and from then on prefer the host
+ * at this index. That may still be a standby. */
+bool receiver_follow(struct receiver *receiver, size_t host, struct error *err);
 /* Says which missing WAL blocks the receiver and, unless dry_run is set, gives it up.
  * ERROR_ABSENT if there is none. */
 bool receiver_skip_gap(struct receiver *receiver, bool dry_run, struct receiver_gap *gap,

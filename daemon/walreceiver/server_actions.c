@@ -5,10 +5,14 @@
 
 void server_disconnect(struct receiver *receiver)
 {
+    struct connection *conn = &receiver->conn;
     connection_free_data(&receiver->message);
+    /* A primary that pmwal cannot follow must not keep it from the others. */
+    if (conn->pg && conn->first_host + 1 == receiver->named_host)
+        receiver->named_host_is_barred = fsm_turns_server_down(&receiver->fsm);
     /* In a list of hosts, the next one gets its turn. */
-    receiver->conn.first_host += receiver->conn.pg != NULL;
-    connection_close(&receiver->conn);
+    conn->first_host += conn->pg != NULL;
+    connection_close(conn);
 }
 
 static bool connect_to_server(struct receiver *receiver, bool latest, struct error *err)
@@ -17,6 +21,8 @@ static bool connect_to_server(struct receiver *receiver, bool latest, struct err
     uint32_t timeline;
     server_disconnect(receiver);
     receiver_take_news(receiver);
+    receiver->conn.preferred_host =
+        latest || receiver->named_host_is_barred ? 0 : receiver->named_host;
     return latest ? query_latest_host(&receiver->conn, store_cluster(receiver->env.store),
                                       &receiver->settings, overrides, &timeline, err)
                   : connection_open(&receiver->conn, &receiver->settings, overrides, NULL, err);

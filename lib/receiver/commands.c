@@ -60,6 +60,7 @@ static struct action carry_out(struct receiver_fsm *fsm)
     case EVENT_RETIRE:
         return ACT(RETIRE);
     case EVENT_FOLLOW:
+        fsm->followed_at = fsm->facts->now;
         return command_answer(fsm, true);
     default:
         return ACT(READ_END);

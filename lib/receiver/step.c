@@ -81,6 +81,12 @@ struct action fsm_refuse(struct receiver_fsm *fsm)
     return fsm_block(fsm, RECEIVER_REFUSED);
 }
 
+bool fsm_turns_server_down(const struct receiver_fsm *fsm)
+{
+    return fsm->state == STATE_BLOCKED && fsm->reason != RECEIVER_CONNECTING &&
+           fsm->reason != RECEIVER_STALLED;
+}
+
 struct action fsm_ring_is_full(struct receiver_fsm *fsm)
 {
     fail(&fsm->err, "the ring is full, so commits are waiting");
@@ -135,6 +141,10 @@ static struct action report(struct receiver_fsm *fsm, bool knows_status)
         fsm->shown == RECEIVER_STREAMING
             ? RETRY_MIN
             : (int64_t)min_u64(doubled, needs_operator ? RETRY_MAX_REFUSED : RETRY_MAX);
+    /* The new primary may be about to be promoted, and its first commit will wait for us. */
+    if (fsm->followed_at != 0)
+        fsm->retry_delay = (int64_t)min_u64(
+            fsm->retry_delay, max_u64((fsm->facts->now - fsm->followed_at) / 8, RETRY_MIN));
     fsm->shown = fsm->reason;
     /* Damage matters more than whatever keeps it from being repaired, so it comes first. */
     if (knows_status && store->lost_end != 0)

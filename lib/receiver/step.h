@@ -70,6 +70,7 @@ struct receiver_fsm {
     enum receiver_state shown;
     enum receiver_state reason; /* for being blocked */
     int64_t retry_delay;
+    int64_t followed_at; /* when it was last told of a new primary; 0 for never */
     bool met_gap;        /* since it last streamed */
     bool backlog_failed; /* the last one archived nothing, so the next goes through the ring */
     bool exiting;
@@ -82,5 +83,7 @@ struct receiver_fsm {
 /* The action lives in the fsm, until the next step. */
 const struct action *receiver_step(struct receiver_fsm *fsm, enum event event,
                                    const struct facts *facts);
+/* Whether it is giving the connection up because of what the server is, not for a passing fault. */
+bool fsm_turns_server_down(const struct receiver_fsm *fsm);
 /* Where the backlog ends: how far this timeline's WAL is known to go, or is wanted. */
 lsn_t backlog_target(const struct receiver_fsm *fsm);

@@ -100,6 +100,13 @@ class Wire:
             rest = rest[4 + max(size, 0) :]
         return values
 
+    def follow(self, host: str, port: int, more: bytes = b"") -> None:
+        """Sends promote's last request alone. More fields of Address may follow, encoded."""
+        address = b"\x0a%c%s\x12%c%d" % (len(host), host.encode(), len(str(port)), port) + more
+        self.send(b"Q", b"PMWAL 1\0").until(b"W")
+        outcome = self.send(b"d", b"Q\x7a%c%s" % (len(address), address)).receive()
+        assert outcome == (b"d", b"Z"), outcome
+
     def start(self, arguments: str) -> Self:
         self.send(b"Q", f"START_REPLICATION {arguments}\0".encode()).until(b"W")
         return self

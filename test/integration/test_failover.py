@@ -282,7 +282,7 @@ def test_promote_tells_two_promotions_onto_one_timeline_apart(primary, pmwal):
     assert result.returncode == 1 and "another server" in result.stderr
 
     first.kill()
-    pmwal.wait_for_state("connecting")
+    pmwal.wait_for_state("fenced")
     behind.wait_for_replay(second.write_wal(MIB))
     result = promote(pmwal, second, check=False)
     assert result.returncode == 1 and "does not have the WAL" in result.stderr

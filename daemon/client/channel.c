@@ -112,14 +112,62 @@ bool channel_open_local(const struct local_socket *local, const struct patience 
                         patience, connection, err);
 }
 
+/* To libpq a comma separates hosts, so it would look the rest of a path up as a host's name. */
+static bool check_host_list(const char *list, struct error *err)
+{
+    bool broken = false;
+    for (const char *host = list; host && !broken;) {
+        struct path name = path_format("%.*s", (int)strcspn(host, ","), host);
+        const char *comma = strchr(host, ',');
+        if (*host == '/')
+            broken = comma && comma[1] != '/' && path_is_missing(name.text);
+        else
+            broken = *host != '@' && strchr(name.text, '/');
+        host = comma ? comma + 1 : NULL;
+    }
+    if (!broken)
+        return true;
+    fail_as(err, ERROR_UNREACHABLE,
+            "\"%.300s\" is neither a socket's directory nor a list of hosts", list);
+    return with_hint(err, "Give the absolute path of the daemon's socket_dir.");
+}
+
+static bool is_socket_directory(const char *host)
+{
+    return *host == '/' && strlen(host) < DIRECTORY_MAX &&
+           (!strchr(host, ',') || !path_is_missing(host));
+}
+
+static bool open_by_socket(const char *directory, const char *port, const char *conninfo,
+                           const struct patience *patience, PGconn **connection, struct error *err)
+{
+    AUTO_LOCAL_SOCKET struct local_socket local =
+        local_socket_at(directory, (int)strtol(port, NULL, 10));
+    if (local.directory_fd < 0 && strcmp(local.directory.text, directory) != 0) {
+        error_set_errno(err, "could not connect to pmwal in \"%.300s\"", directory);
+        err->kind = ERROR_UNREACHABLE;
+        return false;
+    }
+    AUTO_FREE char *renamed = conninfo_moved(conninfo, local.directory.text, NULL);
+    return renamed ? open_channel(NULL, NULL, renamed, patience, connection, err)
+                   : fail_memory(err);
+}
+
 bool channel_open_remote(const char *server, const struct patience *patience, PGconn **connection,
                          struct error *err)
 {
     if (!conninfo_is_bare_host(server) && !conninfo_check(server, err))
         return with_context(err, "invalid --server");
     AUTO_FREE char *conninfo = conninfo_of_daemon(server);
-    return conninfo ? open_channel(NULL, NULL, conninfo, patience, connection, err)
-                    : fail_memory(err);
+    if (!conninfo)
+        return fail_memory(err);
+    AUTO_FREE char *host = conninfo_value(conninfo, "host");
+    AUTO_FREE char *port = conninfo_value(conninfo, "port");
+    AUTO_FREE char *address = conninfo_value(conninfo, "hostaddr");
+    if (host && port && !address && is_socket_directory(host))
+        return open_by_socket(host, port, conninfo, patience, connection, err);
+    return check_host_list(host, err) &&
+           open_channel(NULL, NULL, conninfo, patience, connection, err);
 }
 
 static bool send_frame(PGconn *connection, const struct patience *patience, const char *frame,

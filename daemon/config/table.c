@@ -231,7 +231,9 @@ const struct setting setting_table[] = {
         .section = "Clients",
         SETTING(socket_dir, PATH),
         .change = CHANGE_ON_RESTART,
-        .help = "The directory of the Unix socket, `.s.PGSQL.<port>`. Empty means `archive_dir`.",
+        .help = "The directory of the Unix socket, `.s.PGSQL.<port>`. Empty means `archive_dir`. "
+                "pmwal's commands take any path, but a standby on this host needs one with no "
+                "comma and at most 92 bytes.",
     },
     {
         SETTING(port, INTEGER),

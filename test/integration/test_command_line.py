@@ -191,6 +191,23 @@ def test_an_odd_path_stays_text(lab):
     assert r'a "b"\x1b[2J\n%s' in pmwal.log
 
 
+@pytest.mark.parametrize("name", ["a,b", "x" * 200], ids=["a comma", "very long"])
+def test_commands_reach_a_daemon_whose_path_libpq_cannot_take(lab, name):
+    pmwal = lab.pmwal(archive_dir=lab.root / name)
+    for way in (
+        ["-D", pmwal.directory],
+        ["--server", pmwal.directory],
+        ["--server", pmwal.conninfo],
+    ):
+        assert json.loads(pmwal.run("status", "--json", *way).stdout)["state"] == "archiving"
+
+
+@pytest.mark.parametrize("path", ["{}/a,b/store", "{}/a,127.0.0.1", "relative/store"])
+def test_no_part_of_a_missing_path_is_taken_for_a_host(lab, tool, path):
+    result = tool.run("fence", "--server", path.format(lab.root), check=False)
+    assert result.returncode == 1 and "neither a socket's directory nor" in result.stderr
+
+
 def test_watch_shows_rates_and_outlives_the_daemon(lab, primary, pmwal):
     lab.spawn("watch", pmwal.program, "status", "-c", pmwal.config_path, "--watch")
 

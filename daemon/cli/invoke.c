@@ -6,7 +6,7 @@
 #include "cli/commands.h"
 #include "cli/password.h"
 #include "config/conninfo.h"
-#include "main/socket_link.h"
+#include "server/socket_link.h"
 
 /* getopt's code for an option without a letter is this plus the option's index. */
 #define LONG_ONLY 256

@@ -1,10 +1,16 @@
 #include "client/client.h"
 
+#include <poll.h>
 #include <sys/stat.h>
 
+#include "base/log.h"
 #include "base/owner.h"
 #include "client/channel.h"
 #include "config/load.h"
+#include "server/socket_link.h"
+
+#define LOCK_RETRY_MS 20
+#define LOCK_NOTICE_TRIES 50
 
 struct client client_for(const char *conninfo, const struct settings *settings)
 {
@@ -75,13 +81,14 @@ static bool reaches_another_store(struct client *client)
 static bool call_locally(struct client *client, const struct patience *patience,
                          const struct request_type *type, struct call call, struct error *err)
 {
-    const struct settings *settings = client->settings;
+    const struct settings *settings = call.settings;
     AUTO_LOCAL_SOCKET struct local_socket local =
         local_socket_at(settings->socket_dir, settings->port);
+    int64_t began = monotonic_ns();
     bool connected = channel_open_local(&local, patience, &client->connection, err);
     bool dead = !connected && local_socket_is_dead(&local);
     /* The daemon may have begun to listen just after the refusal. A timeout is not tried again. */
-    if (!connected && !dead && monotonic_ns() - patience->began < NS_PER_S) {
+    if (!connected && !dead && monotonic_ns() - began < NS_PER_S) {
         channel_close(&client->connection);
         connected = channel_open_local(&local, patience, &client->connection, err);
     }
@@ -101,6 +108,29 @@ static bool call_locally(struct client *client, const struct patience *patience,
     return with_hint(err, "This command needs the daemon. Start it with \"pmwal run\".");
 }
 
+/* A daemon that is starting or stopping has the store's lock, and does not listen. Soon it either
+ * listens, perhaps somewhere new, or lets go. */
+static bool call_in_turn(struct client *client, const struct patience *patience,
+                         const struct request_type *type, struct call call, struct error *err)
+{
+    struct settings settings = *client->settings;
+    int64_t deadline = patience->began + (patience->timeout ? patience->timeout : STORE_WAIT_MAX);
+    call.settings = &settings;
+    for (int tries = 1; !call_locally(client, patience, type, call, err); tries++) {
+        if (err->kind != ERROR_BUSY)
+            return false;
+        if (tries == LOCK_NOTICE_TRIES)
+            log_message(LEVEL_WARNING, "%s; waiting for it", err->message);
+        if (monotonic_ns() > deadline ||
+            poll(&(struct pollfd){patience->cancel_fd, POLLIN, 0}, 1, LOCK_RETRY_MS) > 0) {
+            err->kind = ERROR_UNREACHABLE;
+            return false;
+        }
+        socket_link_follow(&settings);
+    }
+    return true;
+}
+
 bool client_call(struct client *client, const Pmwal__Request *request,
                  const struct exchange *exchange, struct error *err)
 {
@@ -113,7 +143,7 @@ bool client_call(struct client *client, const Pmwal__Request *request,
     if (!request_type_of(request, &type, err))
         return false;
     if (!client->connection && !client->conninfo)
-        return call_locally(client, &patience, type, call, err);
+        return call_in_turn(client, &patience, type, call, err);
     return (client->connection ||
             channel_open_remote(client->conninfo, &patience, &client->connection, err)) &&
            channel_call(&client->connection, &patience, request, call.exchange, err);

@@ -7,9 +7,9 @@
 #include "base/owner.h"
 #include "base/text.h"
 #include "config/redirect.h"
-#include "main/socket_link.h"
 #include "main/supervisor.h"
 #include "server/server.h"
+#include "server/socket_link.h"
 #include "walsender/walsender.h"
 
 static void on_wal_arrived(void *context)
@@ -62,11 +62,23 @@ static void on_session_ended(void *context, struct session *session)
     walsender_session_ended(((struct daemon *)context)->walsender, session);
 }
 
-static bool open_store(struct daemon *daemon, const struct settings *settings, struct error *err)
+/* A store that was made by an earlier release, or copied, may lack the spare files. */
+static void reserve_for_failover(const char *directory)
 {
-    struct store_options options = settings_store_options(settings, STORE_CREATE);
+    struct error err;
+    if (control_reserve(directory, &err) && redirect_reserve(directory, &err))
+        return;
+    error_add_context(&err, "a failover will need free space");
+    error_set_hint(&err, "Remove the cause, and restart pmwal.");
+    log_report(LEVEL_WARNING, &err);
+}
+
+static bool open_store(struct daemon *daemon, const struct settings *settings, bool *interrupted,
+                       struct error *err)
+{
     struct store_status status;
-    if (!owner_check(settings->archive_dir, err) || !store_open(&options, &daemon->store, err) ||
+    if (!owner_check(settings->archive_dir, err) ||
+        !open_store_in_turn(settings, &daemon->store, interrupted, err) ||
         !store_status(daemon->store, &status, err))
         return false;
     log_message(LEVEL_INFO, "pmwal " PMWAL_VERSION " opened the store \"%s\"",
@@ -77,6 +89,7 @@ static bool open_store(struct daemon *daemon, const struct settings *settings, s
     if (status.warning)
         log_message(LEVEL_WARNING, "acknowledged WAL does not survive a power cut: %s",
                     status.warning);
+    reserve_for_failover(settings->archive_dir);
     return true;
 }
 
@@ -161,7 +174,8 @@ static bool start_parts(struct daemon *daemon, const struct settings *settings,
     time_t started = time(NULL);
     if (!(daemon->problems = problems_new()))
         return fail_memory(err);
-    return open_store(daemon, settings, err) && import_archive(daemon->store, interrupted, err) &&
+    return open_store(daemon, settings, interrupted, err) &&
+           import_archive(daemon->store, interrupted, err) &&
            redirect_load(&daemon->settings, err) && open_listeners(daemon, settings, err) &&
            start_jobs(daemon, settings, err) &&
            (!settings->stream || start_receiver(daemon, options, err)) &&

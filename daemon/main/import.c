@@ -1,6 +1,4 @@
 /* The part of the rescan that must come before the receiver starts. */
-#include <signal.h>
-
 #include "base/text.h"
 #include "main/supervisor.h"
 
@@ -11,13 +9,10 @@ struct import {
     bool interrupted;
 };
 
-/* The main loop is not running yet, so the signals that it will take are still pending. */
 static bool on_progress(void *context, uint64_t done, uint64_t total, struct error *err)
 {
     struct import *import = context;
-    sigset_t pending;
-    sigpending(&pending);
-    import->interrupted = sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM);
+    import->interrupted = supervisor_stop_is_pending();
     if (monotonic_ns() - import->last_logged >= PROGRESS_LOG_INTERVAL) {
         struct short_text line;
         snprintf(line.text, sizeof(line.text), "checked %" PRIu64 " of %" PRIu64 " files", done,

@@ -29,7 +29,9 @@ struct daemon {
     struct primary_watch primary_watch;
 };
 
-/* Fails with interrupted set on SIGINT or SIGTERM. Main thread only. */
+/* These two fail with interrupted set on SIGINT or SIGTERM. Main thread only. */
+bool open_store_in_turn(const struct settings *settings, struct store **store, bool *interrupted,
+                        struct error *err);
 bool import_archive(struct store *store, bool *interrupted, struct error *err);
 /* Applies what it can of the source's settings, or after an error none. Main thread only. */
 void daemon_reload(struct daemon *daemon, const struct settings_source *source);

@@ -150,6 +150,13 @@ void supervisor_exit(struct supervisor *supervisor, int code)
     ev_async_send(supervisor->loop, &supervisor->exit_request);
 }
 
+bool supervisor_stop_is_pending(void)
+{
+    sigset_t pending;
+    sigpending(&pending);
+    return sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM);
+}
+
 void supervisor_report_progress(const char *text)
 {
     sd_notifyf(0, "EXTEND_TIMEOUT_USEC=%d\nSTATUS=%s", 90 * 1000 * 1000, text);

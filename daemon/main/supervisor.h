@@ -12,6 +12,8 @@ bool supervisor_open(struct daemon *daemon, const struct settings_source *source
 int supervisor_run(struct supervisor *supervisor);
 /* Any thread may call this. The first code counts. */
 void supervisor_exit(struct supervisor *supervisor, int code);
+/* Whether SIGINT or SIGTERM has come, for a start that has yet to reach supervisor_run. */
+bool supervisor_stop_is_pending(void);
 /* Tells systemd that a long start is under way, so that it keeps waiting. */
 void supervisor_report_progress(const char *text);
 /* Tells systemd why the daemon could not start. */

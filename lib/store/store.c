@@ -106,8 +106,12 @@ static bool lock_and_load(struct store *store, struct error *err)
         return true;
 
     store->lock_fd = file_open(path_format("%s/pmwal/lock", directory).text, O_RDWR | O_CREAT, err);
-    if (store->lock_fd < 0 || !file_lock(store->lock_fd, "store", directory, err))
+    if (store->lock_fd < 0)
         return false;
+    if (!file_lock(store->lock_fd, "store", directory, err)) {
+        err->kind = errno == EWOULDBLOCK ? ERROR_BUSY : err->kind;
+        return false;
+    }
     if (!control_read(directory, &store->control, err))
         return create && err->kind == ERROR_ABSENT && create_store(store, err);
     /* A killed process may have renamed it and not synced that. */

@@ -12,6 +12,9 @@
 #include "store/control.h"
 #include "wal/history.h"
 
+/* How long to keep trying while store_open fails with ERROR_BUSY. */
+#define STORE_WAIT_MAX (300 * NS_PER_S)
+
 enum store_mode {
     STORE_CREATE,    /* the daemon: creates what is missing, and moves the ring as configured */
     STORE_MODIFY,    /* an offline command: takes the lock, and leaves the ring where it is */

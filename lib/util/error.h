@@ -13,6 +13,7 @@ enum error_kind {
     ERROR_CONFLICT, /* valid WAL, but of another history */
     ERROR_MOVED,    /* the bytes moved during a read; look them up again */
     ERROR_UNREACHABLE,
+    ERROR_BUSY, /* another process has the store's lock */
 };
 
 struct error {

@@ -219,7 +219,9 @@ bool file_lock(int fd, const char *what, const char *path, struct error *err)
     if (errno != EWOULDBLOCK)
         return fail_errno(err, "could not lock %s \"%s\"", what, path);
     fail(err, "%s \"%s\" is in use by another pmwal process", what, path);
-    return with_hint(err, "Stop that process, or give this one its own %s.", what);
+    error_set_hint(err, "Stop that process, or give this one its own %s.", what);
+    errno = EWOULDBLOCK;
+    return false;
 }
 
 bool path_is_volatile(const char *path)

@@ -53,7 +53,8 @@ bool file_replace(const char *path, mode_t mode, const struct iovec *parts, size
                   struct error *err);
 /* A file that is already gone is no error. Not durable until the directory is synced. */
 bool file_remove(const char *path, struct error *err);
-/* Takes an exclusive lock that lasts while the descriptor is open. */
+/* Takes an exclusive lock that lasts while the descriptor is open. If another has it, errno is
+ * EWOULDBLOCK. */
 bool file_lock(int fd, const char *what, const char *path, struct error *err);
 /* False if that cannot be told. */
 bool path_is_missing(const char *path);

@@ -1,7 +1,10 @@
 """Assertions and steps that many stories share."""
 
+import contextlib
 import json
+import os
 import re
+from pathlib import Path
 
 from .pmwal import Pmwal
 from .postgres import Postgres
@@ -66,6 +69,15 @@ def assert_restore_stops(backup: Postgres, pmwal: Pmwal) -> str:
     assert "selected new timeline" not in server.log
     assert "exit code 200" in server.log
     return server.log
+
+
+def fill(volume: Path) -> Path:
+    """Takes all the free space, and returns the file that has it."""
+    with contextlib.suppress(OSError), (volume / "ballast").open("wb", buffering=0) as ballast:
+        while ballast.write(bytes(4096)):
+            pass
+    assert os.statvfs(volume).f_bavail == 0
+    return volume / "ballast"
 
 
 def flip_bit(content: bytes, offset: int) -> bytes:

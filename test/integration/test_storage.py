@@ -1,6 +1,5 @@
 """The ring through long records, reuse, damage and a full disk."""
 
-import contextlib
 import os
 import re
 
@@ -14,6 +13,7 @@ from harness.checks import (
     assert_same_wal,
     assert_waits,
     catch_up,
+    fill,
     restored_notes,
 )
 
@@ -33,14 +33,6 @@ def write_into_ring(pmwal, offset, content):
     with pmwal.ring_path.open("r+b") as ring:
         os.pwrite(ring.fileno(), content, offset)
         os.fsync(ring.fileno())
-
-
-def fill(volume):
-    with contextlib.suppress(OSError), (volume / "ballast").open("wb", buffering=0) as ballast:
-        while ballast.write(bytes(4096)):
-            pass
-    assert os.statvfs(volume).f_bavail == 0
-    return volume / "ballast"
 
 
 @long_records

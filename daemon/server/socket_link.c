@@ -1,4 +1,4 @@
-#include "main/socket_link.h"
+#include "server/socket_link.h"
 
 #include <stdio.h>
 
@@ -31,11 +31,12 @@ void socket_link_remove(const struct settings *settings)
 
 bool socket_link_follow(struct settings *settings)
 {
-    char target[DIRECTORY_MAX] = "";
+    char target[sizeof(struct path)] = "";
     if (readlink(link_path(settings).text, target, sizeof(target) - 1) < 0)
         return false;
     char *name = strrchr(target, '/');
-    if (!name || strncmp(name, SOCKET_PREFIX, strlen(SOCKET_PREFIX)) != 0)
+    if (!name || name - target >= DIRECTORY_MAX ||
+        strncmp(name, SOCKET_PREFIX, strlen(SOCKET_PREFIX)) != 0)
         return false;
     settings->port = (int)strtol(name + strlen(SOCKET_PREFIX), NULL, 10);
     *name = '\0';

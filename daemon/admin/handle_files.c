@@ -68,29 +68,39 @@ bool handle_push(const struct call *call, struct error *err)
     return true;
 }
 
+static bool send_part(const struct call *call, struct store_file *file, uint64_t from, uint64_t to,
+                      struct error *err)
+{
+    AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
+    if (!chunk)
+        return fail_memory(err);
+    if (!store_file_skip(file, from, err))
+        return false;
+    for (uint64_t offset = from; offset < to; offset += CHUNK_SIZE) {
+        size_t size = min_u64(CHUNK_SIZE, to - offset);
+        if (!store_file_read(file, chunk, size, err) || !call_send(call, chunk, size, err))
+            return false;
+    }
+    return true;
+}
+
 static bool send_file(const struct call *call, struct store_file *file, struct error *err)
 {
+    const Pmwal__FileName *wanted = call->request->get;
     struct store_file_info info = store_file_info(file);
     Pmwal__File header = PMWAL__FILE__INIT;
     header.size = info.size;
     header.length = store_file_held(&info);
     header.finished = info.finished;
-    AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
-    if (!chunk)
-        return fail_memory(err);
-    if (!call_reply(call, REPLY(FILE, file, &header), err))
-        return false;
-    for (uint64_t offset = 0; offset < header.length; offset += CHUNK_SIZE) {
-        size_t size = min_u64(CHUNK_SIZE, header.length - offset);
-        if (!store_file_read(file, chunk, size, err)) {
-            /* Once it has been found, nothing may make the file look absent. */
-            err->kind = err->kind == ERROR_ABSENT ? ERROR_DAMAGE : err->kind;
-            return false;
-        }
-        if (!call_send(call, chunk, size, err))
-            return false;
-    }
-    return true;
+    header.offset = min_u64(wanted->offset, header.length);
+    uint64_t rest = header.length - header.offset;
+    uint64_t to = header.offset + (wanted->length ? min_u64(wanted->length, rest) : rest);
+    if (call_reply(call, REPLY(FILE, file, &header), err) &&
+        send_part(call, file, header.offset, to, err))
+        return true;
+    /* Once it has been found, nothing may make the file look absent. */
+    err->kind = err->kind == ERROR_ABSENT ? ERROR_DAMAGE : err->kind;
+    return false;
 }
 
 bool handle_get(const struct call *call, struct error *err)

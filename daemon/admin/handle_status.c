@@ -8,10 +8,12 @@
 #include "jobs/device_watch.h"
 #include "jobs/forwarder.h"
 #include "jobs/primary_watch.h"
+#include "quorum/promise.h"
 #include "store/forward_queue.h"
 #include "store/inventory.h"
 #include "store/seen_rule.h"
 #include "store/wal_reader.h"
+#include "store/writer.h"
 
 #define NOTES_MAX (TOPIC_COUNT + LOST_RANGES_MAX + 12)
 
@@ -37,6 +39,7 @@ struct report {
     Pmwal__Counters counters;
     Pmwal__Latencies latencies[2];
     Pmwal__Forwarding forwarding;
+    Pmwal__Promise promise;
     struct device_report devices;
     struct slot_report slots;
     struct consumer *listed;
@@ -92,6 +95,22 @@ static bool describe_settings(const struct call *call, struct report *report, st
     return report->primary_conninfo || fail_memory(err);
 }
 
+static void describe_fence(const struct call *call, struct report *report)
+{
+    struct control *control = &report->store.control;
+    Pmwal__Status *status = &report->status;
+    status->fenced_timeline = control->fenced_timeline;
+    status->joined_timeline = max_u64(status->timeline, store_primary_timeline(call->store));
+    status->still_new = call->settings->stream &&
+                        (store_is_new(&report->store) || status->durable_lsn < control->first_end);
+    if (!promise_in_force(control))
+        return;
+    pmwal__promise__init(status->promise = &report->promise);
+    report->promise.timeline = control->promise.timeline;
+    report->promise.candidate = control->promise.candidate;
+    report->promise.address = control->promise.address;
+}
+
 static bool describe_store(const struct call *call, struct report *report, struct error *err)
 {
     const struct store_status *store = &report->store;
@@ -107,9 +126,9 @@ static bool describe_store(const struct call *call, struct report *report, struc
     status->system_id = report->system_id.text;
     status->segment_size = store->control.owner.cluster.segment_size;
     status->end_unknown = store->end_unknown;
-    status->fenced_timeline = store->control.fenced_timeline;
     status->timeline = end.timeline;
     status->durable_lsn = end.end;
+    describe_fence(call, report);
     status->received_lsn = status->durable_lsn;
     if (!call->daemon || !call->daemon->primary_watch->rule_is_stale)
         status->synchronous_standby_names = (char *)seen_rule_at(&store->control.seen_rule, end);

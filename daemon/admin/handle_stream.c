@@ -2,6 +2,7 @@
 #include "admin/handlers.h"
 #include "base/owner.h"
 #include "config/redirect.h"
+#include "quorum/promise.h"
 #include "walreceiver/slot.h"
 #include "walreceiver/store_actions.h"
 
@@ -34,10 +35,22 @@ bool handle_retire(const struct call *call, struct error *err)
     return call_reply(call, REPLY(RETIREMENT, retirement, &retirement), err);
 }
 
+static struct promise promise_of(const Pmwal__FenceOrder *order)
+{
+    struct promise promise = {.timeline = *order->candidate ? order->timeline : 0,
+                              .attempt = order->attempt};
+    snprintf(promise.candidate, sizeof(promise.candidate), "%s", order->candidate);
+    snprintf(promise.address, sizeof(promise.address), "%s", order->address);
+    return promise;
+}
+
 bool handle_fence(const struct call *call, struct error *err)
 {
+    const Pmwal__FenceOrder *order = call->request->fence;
     struct receiver *receiver = receiver_of(call);
-    struct fence fence = {.requested_timeline = call->request->fence->timeline};
+    struct fence fence = {.requested_timeline = order->timeline,
+                          .promise = promise_of(order),
+                          .promoted = order->promoted};
     if (!(receiver ? receiver_fence(receiver, &fence, err) : fence_store(call->store, &fence, err)))
         return false;
     log_message(call->daemon ? LEVEL_INFO : LEVEL_DEBUG,
@@ -49,13 +62,27 @@ bool handle_fence(const struct call *call, struct error *err)
     reply.timeline = fence.final_timeline;
     reply.final_lsn = fence.final_lsn;
     reply.end_in_doubt = fence.end_in_doubt;
+    reply.promised = fence.promise.timeline != 0;
     return call_reply(call, REPLY(FENCE, fence, &reply), err);
 }
 
+static bool lower_fence(struct control *control, void *context, struct error *err)
+{
+    const Pmwal__Withdrawal *withdrawal = context;
+    (void)err;
+    if (withdrawal)
+        promise_withdraw(control, withdrawal->attempt);
+    else
+        fence_lift(control);
+    return true;
+}
+
+/* A withdrawal too. */
 bool handle_unfence(const struct call *call, struct error *err)
 {
-    uint32_t none = 0;
-    if (!store_record(call->store, fenced_timeline, none, err))
+    const Pmwal__Request *request = call->request;
+    bool withdraws = request->kind_case == PMWAL__REQUEST__KIND_WITHDRAW;
+    if (!store_change_control(call->store, lower_fence, withdraws ? request->withdraw : NULL, err))
         return false;
     if (receiver_of(call))
         receiver_wake(receiver_of(call));

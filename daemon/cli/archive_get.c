@@ -1,8 +1,11 @@
 /* pmwal archive-get. */
 #include <poll.h>
 
+#include "base/log.h"
 #include "cli/ask.h"
 #include "cli/fetch.h"
+#include "client/status.h"
+#include "quorum/agreement.h"
 
 #define DEFAULT_RETRY_S 10
 #define RETRY_PAUSE_MS 250
@@ -19,12 +22,29 @@ static int failure_code(const struct invocation *call)
     return misses_on_error(call) ? EXIT_ABSENT : EXIT_STOP_RESTORE;
 }
 
-static bool fetch_with_retries(const struct invocation *call, int seconds, struct error *err)
+static bool fetch(const struct invocation *call, struct error *err)
 {
     AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
+    const char *name = call->operands[0];
+    bool unfinished = !option_given(call, "no-partial");
+    struct error why;
+    if (call->daemons.count > 1)
+        return fetch_from_quorum(&call->daemons, &call->settings, option_value(call, "quorum"),
+                                 name, call->operands[1], unfinished, err);
+    if (fetch_file(&client, name, call->operands[1], unfinished, err))
+        return true;
+    /* Recovery looks for a later timeline as it begins, and before it promotes. */
+    if (err->kind == ERROR_ABSENT && strstr(name, ".history") && !misses_on_error(call) &&
+        client_status(&client, &reply, &why) && !daemon_suffices(reply->status, &why))
+        log_message(LEVEL_WARNING, "%s. Give --server for each daemon.", why.message);
+    return false;
+}
+
+static bool fetch_with_retries(const struct invocation *call, int seconds, struct error *err)
+{
     int64_t deadline = monotonic_ns() + seconds * NS_PER_S;
-    while (!fetch_file(&client, call->operands[0], call->operands[1],
-                       !option_given(call, "no-partial"), err)) {
+    while (!fetch(call, err)) {
         if (err->kind != ERROR_UNREACHABLE || monotonic_ns() >= deadline)
             return false;
         poll(NULL, 0, RETRY_PAUSE_MS);
@@ -60,13 +80,16 @@ const struct command archive_get_command = {
         "which has the newest commits, is given under its plain name and padded to full size. "
         "With `-D` or `-c` it also works while the daemon is down, and changes nothing in the "
         "store.\n"
+        "With several daemons, it goes by the one that has every acknowledged commit, and takes "
+        "from the others what that one lacks. If they disagree, or too few answer, that is an "
+        "error.\n"
         "It exits 0 with the file, and 1 if the file is known not to exist or the server's own "
         "copy, NAME beside PATH, has more. Anything else, such as damage, a gap, a lost daemon or "
         "a mistake in this command, exits 200. That stops recovery, where 1 would end it early "
         "and promote the server.",
     .example = "pmwal archive-get 000000010000000000000003 /tmp/segment\n"
                "pmwal archive-get --server 'host=wal1 user=db2' 00000002.history /tmp/history",
-    .takes = TAKES_STORE | TAKES_SERVER,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS,
     .options =
         (const struct command_option[]){
             {"no-partial", 0, NULL, "Treat an unfinished segment as absent.", NULL},
@@ -74,6 +97,7 @@ const struct command archive_get_command = {
              "Exit 200 or 1 after an error. The default is `miss` if the working directory has "
              "`standby.signal`, and else `stop`.",
              NULL},
+            QUORUM_OPTION,
             {"retry", 0, "SECONDS",
              "How long to keep trying a daemon that cannot be reached: by default 10, or 0 under "
              "`miss`.",

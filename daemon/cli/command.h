@@ -40,6 +40,13 @@ enum command_takes {
     TAKES_PEERS = 64,    /* without --server, the local daemon's peers too */
 };
 
+#define QUORUM_OPTION                                                                              \
+    {                                                                                              \
+        "quorum", 0, "NAMES",                                                                      \
+            "The old primary's `synchronous_standby_names`, in place of what is known of it.",     \
+            NULL                                                                                   \
+    }
+
 struct invocation;
 
 struct command {

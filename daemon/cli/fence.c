@@ -1,5 +1,50 @@
 /* pmwal fence and unfence. */
+#include <glob.h>
+
+#include "base/log.h"
+#include "base/text.h"
 #include "cli/ask.h"
+#include "cli/message_json.h"
+#include "client/status.h"
+#include "quorum/agreement.h"
+
+#define DEFAULT_TIMEOUT_S 60
+
+static void say_cluster(FILE *file, const char *lead, const Pmwal__Status *status)
+{
+    print_escaped(file, path_format("%s cluster %s, whose store is \"%s\".", lead,
+                                    *status->system_id ? status->system_id : "(not known yet)",
+                                    status->archive_dir)
+                            .text);
+    fputc('\n', file);
+}
+
+static bool host_has_several_clusters(void)
+{
+    glob_t found;
+    bool several = glob(path_format("%s/*.conf", path_parent(PMWAL_SETTINGS_FILE).text).text, 0,
+                        NULL, &found) == 0 &&
+                   found.gl_pathc > 1;
+    globfree(&found);
+    return several;
+}
+
+/* A fence stops every commit, so a person who has named no cluster may mean another. */
+static bool confirm_default_cluster(const struct invocation *call, struct error *err)
+{
+    char answer[8] = "";
+    if (call->server || option_given(call, "config") || option_given(call, "directory") ||
+        !isatty(STDIN_FILENO) || !host_has_several_clusters())
+        return true;
+    print_escaped(stderr, path_format("This host has several clusters. Stop the commits of that "
+                                      "in \"%s\", whose store is \"%s\"? [y/N] ",
+                                      call->source.file, call->settings.archive_dir)
+                              .text);
+    if (fgets(answer, sizeof(answer), stdin) && rpmatch(answer) == 1)
+        return true;
+    fail(err, "nothing was fenced");
+    return with_hint(err, "Name the cluster's settings file with -c.");
+}
 
 static void show_fence(const Pmwal__Reply *reply)
 {
@@ -8,24 +53,149 @@ static void show_fence(const Pmwal__Reply *reply)
            fence->fenced_timeline, LSN_ARGS(fence->final_lsn), fence->timeline);
 }
 
-static int run_fence(const struct invocation *call)
+/* The fence holds whether or not this works. */
+static void describe_lone_daemon(const struct invocation *call)
 {
-    Pmwal__FenceOrder order = PMWAL__FENCE_ORDER__INIT;
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     AUTO_REPLY Pmwal__Reply *reply = NULL;
     struct error err;
-    int timeline = 0;
-    if (!option_number(call, "timeline", &timeline, &err))
-        return command_usage_error(call, "%s", err.message);
-    order.timeline = (uint32_t)timeline;
-    int code = ask_and_keep(call, REQUEST(FENCE, fence, &order), PMWAL__REPLY__KIND_FENCE,
+    client.timeout = 10 * NS_PER_S;
+    if (!client_status(&client, &reply, &err))
+        return;
+    if (!call->json)
+        say_cluster(stdout, "That is", reply->status);
+    if (!daemon_suffices(reply->status, &err))
+        log_message(LEVEL_WARNING,
+                    "%s. The primary may go on without it, or be on a timeline that "
+                    "it has not met. Give --server for each daemon.",
+                    err.message);
+}
+
+static int fence_one(const struct invocation *call, Pmwal__FenceOrder *order)
+{
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
+    struct error err;
+    int code = ask_and_keep(call, REQUEST(FENCE, fence, order), PMWAL__REPLY__KIND_FENCE,
                             show_fence, &reply);
-    if (code != EXIT_OK || !reply->fence->end_in_doubt)
+    if (code != EXIT_OK)
         return code;
+    describe_lone_daemon(call);
+    if (!reply->fence->end_in_doubt)
+        return EXIT_OK;
     error_set(&err, ERROR_DAMAGE,
               "the fence holds, but after an unsafe shutdown acknowledged commits may lie beyond "
               "that position");
     error_set_hint(&err, "Go by another daemon, or accept that with \"pmwal skip-gap\".");
     return command_fail(call, &err);
+}
+
+/* ---- A quorum ---- */
+
+static bool is_fenced(const struct holder *holder)
+{
+    return holder->status && holder->member->answered;
+}
+
+/* Returns the newest timeline that a fenced daemon has met. */
+static uint32_t fence_all(struct agreement *agreement, Pmwal__FenceOrder *order)
+{
+    uint32_t newest = 0;
+    FOR_EACH_HOLDER (holder, agreement)
+        holder->member->left_out = !holder->status;
+    group_ask(&agreement->group, REQUEST(FENCE, fence, order), PMWAL__REPLY__KIND_FENCE,
+              agreement_has_enough, agreement);
+    FOR_EACH_HOLDER (holder, agreement)
+        if (is_fenced(holder))
+            newest = max_u64(newest, holder->member->reply->fence->joined_timeline);
+    return newest;
+}
+
+static json_t *describe_daemon(const struct holder *holder, bool fenced)
+{
+    json_t *object = fenced ? message_to_json(&holder->member->reply->fence->base) : json_object();
+    json_object_set_new(object, "server", json_text(holder->member->label.text));
+    json_object_set_new(object, "application_name",
+                        json_text(holder->status ? holder->status->application_name : NULL));
+    json_object_set_new(object, "fenced", json_boolean(fenced));
+    return object;
+}
+
+/* Takes the final positions, and reports each daemon. */
+static void take_fences(const struct invocation *call, struct agreement *agreement, json_t *daemons)
+{
+    FOR_EACH_HOLDER (holder, agreement) {
+        const struct member *member = holder->member;
+        bool fenced = is_fenced(holder);
+        json_array_append_new(daemons, describe_daemon(holder, fenced));
+        if (!fenced) {
+            holder_leave_out(holder, holder->status ? &member->error : &holder->reason);
+            log_message(LEVEL_WARNING, "%s (%s) is not fenced: %s", holder->label,
+                        member->label.text, holder->reason.message);
+            continue;
+        }
+        holder_take_fence(holder, member->reply->fence);
+        holder->member->left_out = !holder->holding->counts;
+        if (!call->json)
+            say("Fenced timeline %u on %s, which ends at " LSN_FORMAT " on timeline %u.",
+                member->reply->fence->fenced_timeline, holder->label,
+                LSN_ARGS(holder->holding->end), holder->holding->timeline);
+    }
+}
+
+static bool fence_quorum(const struct invocation *call, Pmwal__FenceOrder *order, int timeout,
+                         struct error *err)
+{
+    AUTO_AGREEMENT struct agreement agreement = {.rule = option_value(call, "quorum")};
+    json_auto_t *daemons = json_array();
+    bool chosen = order->timeline != 0;
+    agreement_init(&agreement, &call->daemons, &call->settings, timeout * NS_PER_S);
+    if (!agreement_reach(&agreement, NULL, err)) {
+        struct error cause = *err;
+        error_add_context(err, "nothing was fenced");
+        return with_hint(err,
+                         "%s To fence regardless, take one daemon at a time, with --server and "
+                         "--timeline.",
+                         cause.hint);
+    }
+    FOR_EACH_HOLDER (holder, &agreement)
+        order->timeline = max_u64(order->timeline, chosen ? 0 : holder_newest_timeline(holder));
+    /* One may have met a later timeline since it gave its status. */
+    for (uint32_t newest; (newest = fence_all(&agreement, order)) > order->timeline && !chosen;)
+        order->timeline = newest;
+    take_fences(call, &agreement, daemons);
+    agreement_compare(&agreement);
+    if (!agreement_choose(&agreement, err))
+        return with_context(err,
+                            "the primary may not be fenced, and the final position is unknown");
+
+    const struct holder *source = agreement.source;
+    if (call->json) {
+        json_t *result = describe_daemon(source, true);
+        json_object_set(result, "daemons", daemons);
+        print_json(result);
+        return true;
+    }
+    show_fence(source->member->reply);
+    say("Every acknowledged commit is on %s.", source->label);
+    say_cluster(stdout, "That is", source->status);
+    return true;
+}
+
+static int run_fence(const struct invocation *call)
+{
+    Pmwal__FenceOrder order = PMWAL__FENCE_ORDER__INIT;
+    struct error err;
+    int timeline = 0;
+    int timeout = DEFAULT_TIMEOUT_S;
+    if (!option_number(call, "timeline", &timeline, &err) ||
+        !option_number(call, "timeout", &timeout, &err))
+        return command_usage_error(call, "%s", err.message);
+    order.timeline = (uint32_t)timeline;
+    if (!confirm_default_cluster(call, &err))
+        return command_fail(call, &err);
+    if (call->daemons.count == 1)
+        return fence_one(call, &order);
+    return fence_quorum(call, &order, timeout, &err) ? EXIT_OK : command_fail(call, &err);
 }
 
 const struct command fence_command = {
@@ -37,14 +207,20 @@ const struct command fence_command = {
         "commit lies beyond it. Restores and standbys are still served, and a primary on a later "
         "timeline is acknowledged as usual. If an unsafe shutdown has put that position in doubt, "
         "it fences and then exits 1.\n"
+        "With several daemons, it fences on each the newest timeline that any has met, and names "
+        "the one that has every acknowledged commit. If they disagree, or too few answer, it "
+        "refuses.\n"
         "Fence before you restore or promote, unless the old primary is certainly dead. `pmwal "
         "promote` does so itself. With `-D` or `-c` it also works while the daemon is down.",
     .example = "pmwal fence\n"
-               "pmwal fence --server 'host=wal1 user=operator' --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+               "pmwal fence --server wal1 --server wal2 --server wal3 --json",
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON | TAKES_SEVERAL | TAKES_PEERS,
     .options =
         (const struct command_option[]){
             {"timeline", 0, "N", "Fence up to this timeline in place of the current one.", NULL},
+            QUORUM_OPTION,
+            {"timeout", 0, "SECONDS",
+             "How long each of several daemons may take. The default is 60.", NULL},
             {0},
         },
     .run = run_fence,
@@ -52,16 +228,32 @@ const struct command fence_command = {
 
 static int run_unfence(const struct invocation *call)
 {
-    return ask_and_confirm(call, EMPTY_REQUEST(UNFENCE, unfence), "No timeline is fenced.");
+    AUTO_GROUP struct group group;
+    int code = EXIT_OK;
+    group_init(&group, &call->daemons, &call->settings,
+               call->daemons.count > 1 ? DEFAULT_TIMEOUT_S * NS_PER_S : 0);
+    group_ask(&group, EMPTY_REQUEST(UNFENCE, unfence), PMWAL__REPLY__KIND__NOT_SET, NULL, NULL);
+    FOR_EACH_MEMBER (member, &group) {
+        if (member->answered)
+            continue;
+        if (group.count > 1)
+            error_add_context(&member->error, "%s may still be fenced", member->label.text);
+        code = command_fail(call, &member->error);
+    }
+    if (code == EXIT_OK)
+        say("No timeline is fenced now.");
+    return code;
 }
 
 const struct command unfence_command = {
     .name = "unfence",
     .summary = "Lift the fence",
-    .description = "Lets the fenced primary be acknowledged again, to call off a failover. Use it "
-                   "only if no server was promoted or restored since the fence: that server would "
+    .description = "Lets the fenced primary be acknowledged again, and any standby be promoted, to "
+                   "call off a failover. Use it "
+                   "only if no promotion is under way, and no server was promoted or restored "
+                   "since the fence: that server would "
                    "lack the commits that follow.",
     .example = "pmwal unfence",
-    .takes = TAKES_STORE | TAKES_SERVER,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS,
     .run = run_unfence,
 };

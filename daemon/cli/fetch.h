@@ -7,3 +7,8 @@
  * without: the file does not exist, or its own copy beside the path is better. */
 bool fetch_file(struct client *client, const char *name, const char *path, bool take_unfinished,
                 struct error *err);
+
+/* The same from several daemons, of which enough must answer and agree. The rule may be NULL. */
+bool fetch_from_quorum(const struct daemon_list *daemons, const struct settings *settings,
+                       const char *rule, const char *name, const char *path, bool take_unfinished,
+                       struct error *err);

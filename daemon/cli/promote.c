@@ -5,26 +5,18 @@
 
 #define DEFAULT_TIMEOUT_S 60
 
-static bool read_options(const struct invocation *call, struct failover *failover,
+static bool read_options(const struct invocation *call, struct failover_options *failover,
                          struct error *err)
 {
     size_t sources = 0;
     int timeout = DEFAULT_TIMEOUT_S;
-    for (size_t i = 0; i < call->option_count; i++) {
-        const struct given_option *given = &call->options[i];
-        bool server = strcmp(given->option->name, "server") == 0;
-        if (!server && strcmp(given->option->name, "source") != 0)
-            continue;
-        size_t index = server ? failover->count++ : sources++;
-        if (index == FAILOVER_DAEMONS_MAX)
-            return fail(err, "at most %d daemons can be named", FAILOVER_DAEMONS_MAX);
-        *(server ? &failover->daemons[index].conninfo : &failover->daemons[index].source) =
-            given->value;
-    }
-    failover->count = max_u64(failover->count, 1);
-    if (sources != 0 && sources != failover->count)
-        return fail(err, "give --source once for each daemon, in the order of --server");
-    if (!failover->standby_conninfo || !*failover->standby_conninfo)
+    for (size_t i = 0; i < call->option_count; i++)
+        if (strcmp(call->options[i].option->name, "source") == 0 && sources++ < DAEMONS_MAX)
+            failover->sources[sources - 1] = call->options[i].value;
+    if (sources != 0 && sources != call->daemons.count)
+        return fail(err, "give --source once for each daemon, in the order of --server, or for the "
+                         "local daemon and then its peers");
+    if (!failover->standby || !*failover->standby)
         return fail(err, "--standby is required");
     if (failover->follow && !conninfo_check(failover->follow, err))
         return with_context(err, "invalid --follow");
@@ -36,10 +28,12 @@ static bool read_options(const struct invocation *call, struct failover *failove
 
 static int run_promote(const struct invocation *call)
 {
-    struct failover failover = {.settings = &call->settings,
-                                .standby_conninfo = option_value(call, "standby"),
-                                .quorum = option_value(call, "quorum"),
-                                .follow = option_value(call, "follow")};
+    struct failover_options failover = {.settings = &call->settings,
+                                        .daemons = &call->daemons,
+                                        .standby = option_value(call, "standby"),
+                                        .quorum = option_value(call, "quorum"),
+                                        .follow = option_value(call, "follow"),
+                                        .no_promote = option_given(call, "no-promote")};
     struct error err;
     if (!read_options(call, &failover, &err))
         return command_usage_error(call, "%s", err.message);
@@ -50,21 +44,23 @@ const struct command promote_command = {
     .name = "promote",
     .summary = "Fail over to a standby, losing no acknowledged commit",
     .description =
-        "Fences the old primary, waits until the standby has replayed all that pmwal holds, "
-        "promotes it, and has pmwal acknowledge for it from then on. A standby that is receiving "
-        "nothing is pointed at pmwal meanwhile. It refuses, with the reason, if a commit could be "
-        "lost. After an interruption or a failure, run it again.\n"
-        "With several daemons, give `--server` for each. Some may be down, as long as the rest "
-        "are enough to deny the old primary its quorum.",
+        "Has the standby catch up, fences the old primary, waits until the standby has replayed "
+        "all that pmwal holds, promotes it, and has pmwal acknowledge for it from then on. A "
+        "standby that is receiving nothing is pointed at pmwal meanwhile. It refuses, with the "
+        "reason, unless it can show that the standby has every commit that the primary's "
+        "synchronous standbys acknowledged. A failure before the promotion undoes what it did. "
+        "After an interruption or a failure, run it again.\n"
+        "In a quorum, give `--server` for each daemon, or set `peers`. Some may be down, as long "
+        "as the rest agree, and are enough to deny the old primary its quorum.",
     .example = "pmwal promote --standby 'host=db2 user=postgres'\n"
                "pmwal promote --standby 'host=db2 user=postgres' --server wal1 --server wal2 "
                "--server wal3",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS,
     .options =
         (const struct command_option[]){
             {"standby", 0, "CONNINFO", "The standby, as a superuser. Required.", NULL},
-            {"quorum", 0, "NAMES",
-             "The old primary's `synchronous_standby_names`, if the standby's differs.", NULL},
+            {"no-promote", 0, NULL, "Do all but the promotion, as a cluster manager's hook.", NULL},
+            QUORUM_OPTION,
             {"source", 0, "CONNINFO",
              "How the standby reaches a daemon, if not as this command does. Give one for each "
              "daemon.",

@@ -2,12 +2,13 @@
 
 #include <semaphore.h>
 #include <stdatomic.h>
-#include <sys/eventfd.h>
+#include <sys/timerfd.h>
 
 void group_init(struct group *group, const struct daemon_list *daemons,
                 const struct settings *settings, int64_t timeout)
 {
     group->count = daemons->count;
+    group->grace = 0;
     for (size_t i = 0; i < daemons->count; i++) {
         const char *conninfo = daemons->conninfos[i];
         group->members[i] = (struct member){.client = client_for(conninfo, settings),
@@ -48,7 +49,7 @@ static void *run_job(void *argument)
     return NULL;
 }
 
-static void collect_one(struct round *round, struct job *jobs)
+static struct member *collect_one(struct round *round, struct job *jobs)
 {
     while (sem_wait(&round->finishes) != 0)
         continue;
@@ -59,6 +60,7 @@ static void collect_one(struct round *round, struct job *jobs)
         pthread_join(job->thread, NULL);
     job->member->pending = false;
     job->member->client.cancel_fd = -1;
+    return job->member;
 }
 
 /* Without a thread or a descriptor to spare, the round only takes longer. */
@@ -67,7 +69,10 @@ void group_run(struct group *group, group_task *task, group_enough *enough, void
     struct round round = {.task = task, .context = context};
     struct job jobs[DAEMONS_MAX] = {0};
     size_t count = 0;
-    AUTO_CLOSE int cancel_fd = enough && group->count > 1 ? eventfd(0, EFD_CLOEXEC) : -1;
+    AUTO_CLOSE int cancel_fd =
+        enough && group->count > 1 ? timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC) : -1;
+    int64_t grace = max_u64(group->grace, 1); /* 0 would stop the timer */
+    struct itimerspec timer = {.it_value = {grace / NS_PER_S, grace % NS_PER_S}};
     sem_init(&round.finishes, 0, 0);
     FOR_EACH_MEMBER (member, group) {
         if (member->left_out)
@@ -84,9 +89,10 @@ void group_run(struct group *group, group_task *task, group_enough *enough, void
             run_job(job);
     }
     for (bool cancelled = false; count > 0; count--) {
-        collect_one(&round, jobs);
+        struct member *member = collect_one(&round, jobs);
+        member->cut_short = cancelled && !member->answered;
         if (enough && !cancelled && enough(group, context))
-            cancelled = eventfd_write(cancel_fd, 1) == 0;
+            cancelled = timerfd_settime(cancel_fd, 0, &timer, NULL) == 0;
     }
     sem_destroy(&round.finishes);
 }

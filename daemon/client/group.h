@@ -19,12 +19,14 @@ struct member {
     /* The outcome of the last round. */
     bool pending; /* only `enough` sees this set, and must then read nothing else of the member */
     bool answered;
+    bool cut_short; /* it failed after enough had finished, perhaps only for that reason */
     Pmwal__Reply *reply;
     struct error error; /* unless it answered */
 };
 
 struct group {
     size_t count;
+    int64_t grace; /* the caller's: how long the rest get, once enough have finished */
     struct member members[DAEMONS_MAX];
 };
 
@@ -38,8 +40,9 @@ void group_init(struct group *group, const struct daemon_list *daemons,
                 const struct settings *settings, int64_t timeout);
 void group_close(struct group *group);
 
-/* Called in the caller's thread whenever a member has finished. Once it is true, the requests that
- * are still under way fail as ERROR_UNREACHABLE. They may or may not have been carried out. */
+/* Called in the caller's thread whenever a member has finished. Once it is true and the grace is
+ * over, the requests that are still under way fail as ERROR_UNREACHABLE. They may or may not have
+ * been carried out. */
 typedef bool group_enough(const struct group *group, void *context);
 /* Runs in a thread of its own, and may change only that member. */
 typedef bool group_task(struct member *member, void *context, struct error *err);

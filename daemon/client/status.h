@@ -7,3 +7,9 @@ static inline bool client_status(struct client *client, Pmwal__Reply **reply, st
 {
     return client_ask(client, EMPTY_REQUEST(STATUS, status), PMWAL__REPLY__KIND_STATUS, reply, err);
 }
+
+/* The status may be NULL. */
+static inline bool status_is_streaming(const Pmwal__Status *status, uint32_t timeline)
+{
+    return status && status->timeline == timeline && strcmp(status->state, "streaming") == 0;
+}

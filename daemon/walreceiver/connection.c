@@ -82,8 +82,8 @@ static bool connection_wait(struct connection *conn, struct error *err)
         if (ready < 0)
             return fail_errno(err, "could not wait for %s", conn->server);
         if (ready == 0)
-            return fail_as(err, ERROR_UNREACHABLE, "%s did not answer within primary_timeout",
-                           conn->server);
+            return fail_as(err, ERROR_UNREACHABLE, "%s did not answer within %s", conn->server,
+                           conn->timeout_name ? conn->timeout_name : "primary_timeout");
         if (fds[1].revents)
             return fail_as(err, ERROR_UNREACHABLE, "interrupted");
     }

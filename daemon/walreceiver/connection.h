@@ -24,8 +24,9 @@ struct connection {
     int interrupt_fd;            /* a wait fails once this is readable; -1 for none */
     struct heartbeat *heartbeat; /* may be NULL */
     int64_t timeout;
-    size_t hosts;      /* how many the last attempt could choose from */
-    size_t first_host; /* where the next attempt starts in a list of hosts */
+    const char *timeout_name; /* for messages; NULL for primary_timeout */
+    size_t hosts;             /* how many the last attempt could choose from */
+    size_t first_host;        /* where the next attempt starts in a list of hosts */
     /* Counted from 1, or 0 for none. It comes first, and is tried again while another is silent. */
     size_t preferred_host;
     struct error passed_over; /* why another was taken instead; else its message is empty */

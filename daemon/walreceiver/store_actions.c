@@ -1,5 +1,7 @@
 #include "walreceiver/store_actions.h"
 
+#include "quorum/promise.h"
+
 #include <stdio.h>
 
 bool bytes_allocate(struct bytes *bytes, size_t size, struct error *err)
@@ -62,24 +64,42 @@ static bool record_diverged(struct store *store, const char *evidence, struct er
     return store_record(store, diverged, record.diverged, err);
 }
 
-bool fence_store(struct store *store, struct fence *fence, struct error *err)
+/* A new store may have replaced one that had acknowledged all of the server's WAL. */
+static bool record_first_end(struct store *store, lsn_t server_end, struct error *err)
 {
     struct store_status status;
-    struct store_end end;
-    if (!store_status(store, &status, err) || !store_end(store, &end, err))
-        return false;
-    fence->followed_timeline = max_u64(end.timeline, store_primary_timeline(store));
+    return store_status(store, &status, err) &&
+           (!store_is_new(&status) || store_record(store, first_end, server_end, err));
+}
+
+static bool set_fence(struct control *control, void *context, struct error *err)
+{
+    struct fence *fence = context;
     uint32_t timeline =
         fence->requested_timeline ? fence->requested_timeline : fence->followed_timeline;
     if (timeline == 0) {
         fail(err, "the store has no WAL, so it has no timeline to fence");
         return with_hint(err, "Name the primary's timeline with --timeline.");
     }
-    fence->fenced_timeline = max_u64(timeline, status.control.fenced_timeline);
+    if (fence->promise.timeline == 0)
+        fence_raise(control, timeline);
+    else if (!promise_make(control, &fence->promise, fence->followed_timeline, fence->promoted,
+                           err))
+        return false;
+    fence->fenced_timeline = control->fenced_timeline;
+    fence->end_in_doubt = control->end_in_doubt != 0;
+    return true;
+}
+
+bool fence_store(struct store *store, struct fence *fence, struct error *err)
+{
+    struct store_end end;
+    if (!store_end(store, &end, err))
+        return false;
+    fence->followed_timeline = max_u64(end.timeline, store_primary_timeline(store));
     fence->final_timeline = end.timeline;
     fence->final_lsn = max_u64(end.last.end, end.lost_end);
-    fence->end_in_doubt = status.control.end_in_doubt != 0;
-    return store_record(store, fenced_timeline, fence->fenced_timeline, err);
+    return store_change_control(store, set_fence, fence, err);
 }
 
 /* A ring that needs recovery stays where it is, and what was archived lies ahead of it. */
@@ -154,7 +174,8 @@ static bool perform(struct store *store, struct backlog *backlog, const struct a
         return store_attach(store, &facts->server.cluster, err) &&
                store_record(store, server_version, facts->server.version, err);
     case ACTION_PLACE_RING:
-        return store_resume(store, timeline, action->lsn, action->end, err);
+        return record_first_end(store, facts->server.end, err) &&
+               store_resume(store, timeline, action->lsn, action->end, err);
     case ACTION_SKIP_ARCHIVED:
         return store_skip_archived(store, &facts->server.history, found, err);
 

@@ -1,6 +1,7 @@
 /* What the receiver tells an operator. */
 #pragma once
 
+#include "store/control.h"
 #include "wal/position.h"
 
 /* As status and the metrics show it. Except for streaming, it is why the receiver last blocked. */
@@ -19,6 +20,8 @@ extern const char *const receiver_state_names[];
 
 struct fence {
     uint32_t requested_timeline; /* 0 for the newest that the store has followed */
+    struct promise promise;      /* to make with it, unless its timeline is 0 */
+    bool promoted;               /* see promise_make */
     uint32_t fenced_timeline;
     uint32_t followed_timeline;
     uint32_t final_timeline;

@@ -53,7 +53,10 @@ static bool is_sound(const struct control *control)
         if (control->ring_path[i][DIRECTORY_MAX - 1] != '\0')
             return false;
     }
-    return control->ring_copies <= RING_COPIES_MAX &&
+    const struct promise *promise = &control->promise;
+    return promise->candidate[sizeof(promise->candidate) - 1] == '\0' &&
+           promise->address[sizeof(promise->address) - 1] == '\0' &&
+           control->ring_copies <= RING_COPIES_MAX &&
            control->diverged[sizeof(control->diverged) - 1] == '\0' &&
            (cluster_identity_is_valid(cluster) ||
             (cluster->segment_size == 0 && control->ring_copies == 0));

@@ -36,9 +36,10 @@ struct prune_holds {
 /* The one promotion out of a timeline that the store has agreed to. See quorum/promise.h. */
 struct promise {
     uint32_t timeline; /* 0 for none */
-    uint32_t fence_before;
+    uint32_t fenced_before;
     uint64_t attempt;
-    char candidate[40];
+    uint32_t promised_before;
+    char candidate[36];
     char address[72];
 };
 
@@ -70,7 +71,8 @@ struct control {
     struct prune_holds holds;
     struct lost_range lost_ranges[LOST_RANGES_MAX]; /* at most one for each timeline */
     struct promise promise;
-    uint8_t spare[536];
+    lsn_t first_end; /* of the primary's WAL, when a new store first connected */
+    uint8_t spare[528];
     struct seen_rule seen_rule;
     uint64_t checksum;
 };

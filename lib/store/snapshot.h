@@ -67,7 +67,6 @@ bool find_wal(struct snapshot *snapshot, const struct wal_history *history, lsn_
 /* Checks the copy. ERROR_ABSENT if it does not exist. */
 bool open_copy(struct store *store, const struct stored_copy *copy, struct store_file **file,
                struct error *err);
-bool store_file_skip(struct store_file *file, uint64_t size, struct error *err);
 /* Whether the shorter of two copies of a segment is a prefix of the other. */
 bool copies_agree(struct store *store, const struct stored_copy *a, const struct stored_copy *b,
                   bool *agree, struct error *err);

@@ -56,6 +56,14 @@ bool store_amend(struct store *store, size_t offset, const void *value, size_t s
     return store_replace_control(store, &control, err);
 }
 
+bool store_change_control(struct store *store, control_change *change, void *context,
+                          struct error *err)
+{
+    HOLD(&store->amending);
+    struct control control = store_control(store);
+    return change(&control, context, err) && store_replace_control(store, &control, err);
+}
+
 bool store_bind(struct store *store, const struct cluster_identity *cluster, struct error *err)
 {
     HOLD(&store->amending);

@@ -50,6 +50,12 @@ struct store_status {
     struct archive_totals archive;
 };
 
+/* Whether no ring of the store has held WAL. */
+static inline bool store_is_new(const struct store_status *status)
+{
+    return status->ring.timeline == 0 && status->control.former_end.timeline == 0;
+}
+
 struct store;
 #define AUTO_STORE CLEANUP(store_close)
 
@@ -69,6 +75,10 @@ void store_set_compression(struct store *store, struct compression compression);
                 sizeof(((struct control *)NULL)->field), err)
 bool store_amend(struct store *store, size_t offset, const void *value, size_t size,
                  struct error *err);
+/* The same for a change that depends on what is there. If it fails, nothing is stored. */
+typedef bool control_change(struct control *control, void *context, struct error *err);
+bool store_change_control(struct store *store, control_change *change, void *context,
+                          struct error *err);
 
 /* The newest timeline with WAL, and where that ends. Pushed segments count, even beyond a gap,
  * unless their timeline leaves out WAL that was streamed. */
@@ -136,6 +146,7 @@ bool store_get(struct store *store, struct wal_name name, struct store_file **fi
 struct store_file_info store_file_info(const struct store_file *file);
 /* Reads the next bytes, and follows a segment that moves from the ring to the archive. */
 bool store_file_read(struct store_file *file, void *data, size_t size, struct error *err);
+bool store_file_skip(struct store_file *file, uint64_t size, struct error *err);
 /* A source of the next bytes. */
 struct byte_source store_file_source(struct store_file *file, uint64_t size);
 void store_file_close(struct store_file **file);

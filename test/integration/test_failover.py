@@ -7,31 +7,19 @@ import pytest
 from harness import MIB, parse_lsn, wait_until
 from harness.checks import assert_waits, catch_up, restored_notes
 from harness.durability import Counters
-
-QUORUM = "ANY 2 (a, b, c)"
-
-
-def promote(pmwal, standby, *flags, **options):
-    return pmwal.command("promote", "--standby", standby.conninfo, *flags, **options)
-
-
-def promote_with(daemons, standby, *flags, **options):
-    servers = [word for daemon in daemons for word in ("--server", daemon.conninfo)]
-    return daemons[0].run("promote", "--standby", standby.conninfo, *servers, *flags, **options)
-
-
-def assert_refused(result, reason, standby):
-    assert result.returncode == 1 and reason in result.stderr, result.stdout + result.stderr
-    assert standby.value("SELECT pg_is_in_recovery()")
+from harness.failover import (
+    QUORUM,
+    assert_refused,
+    assert_unchanged,
+    promote,
+    promote_with,
+    start_quorum,
+)
 
 
 @pytest.fixture
 def trio(lab, primary):
-    daemons = [lab.pmwal(primary, name, slot=name, application_name=name) for name in "abc"]
-    primary.require_standby(QUORUM)
-    for name in "abc":
-        primary.wait_for_synchronous(name)
-    return daemons
+    return start_quorum(lab, primary)
 
 
 def test_no_acknowledgement_passes_a_fence_until_it_is_lifted(primary, pmwal):
@@ -130,7 +118,7 @@ def test_promote_gives_up_on_a_standby_that_cannot_catch_up_and_can_run_again(la
     nowhere = f"host={lab.directory('empty')}"
     result = promote(pmwal, standby, "--source", nowhere, "--timeout", "2", check=False)
     assert_refused(result, "would lose commits", standby)
-    assert pmwal.status()["fenced_timeline"] == 1
+    assert_unchanged([pmwal], standby)
 
     promote(pmwal, standby)
     assert standby.notes() == ["only in pmwal"]
@@ -310,7 +298,7 @@ def test_promote_waits_out_a_segment_that_the_standby_is_replacing(lab, primary,
     pmwal.wait_for_state("connecting")
     standby.wait_for_replay(pmwal.lsn("durable"))
     proxy = lab.proxy(standby)
-    proxy.stall_before(b"pg_ls_waldir", skip=1)
+    proxy.stall_before(b"pg_ls_waldir", skip=2)
     away = segment.rename(segment.with_name("away"))
     arguments = ["promote", "-c", pmwal.config_path, "--standby", proxy.conninfo]
     command = lab.spawn("promote", pmwal.program, *arguments)

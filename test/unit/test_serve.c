@@ -2,7 +2,6 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 
-#include "quorum/rule.h"
 #include "server/accounts.h"
 #include "server/sockets.h"
 #include "unit/support.h"
@@ -89,35 +88,6 @@ static void scram_accepts_the_right_proof_and_no_change_to_it(void **state)
     }
 }
 
-static bool can_commit(const char *names, const char *fenced, size_t silent)
-{
-    struct quorum quorum;
-    struct error err;
-    assert_succeeds(quorum_parse(names, &quorum, &err));
-    for (; *fenced; fenced++)
-        quorum_remove(&quorum, (char[]){*fenced, '\0'});
-    return quorum_remaining(&quorum, silent) >= quorum.needed;
-}
-
-static void a_quorum_of_k_in_n_is_denied_by_n_minus_k_plus_one(void **state)
-{
-    struct quorum quorum;
-    struct error err;
-    (void)state;
-    assert_true(can_commit("ANY 2 (a, b, c)", "a", 0));
-    assert_true(can_commit("ANY 2 (a, b, c)", "aax", 0));
-    assert_false(can_commit("any 2(A,\"b\",c)", "ab", 1));
-    assert_true(can_commit("FIRST 1 (a, b)", "a", 0));
-    assert_false(can_commit("2 (a, b)", "b", 1));
-    assert_true(can_commit("a, b", "a", 0));
-    assert_false(can_commit("ANY 2 (*)", "ab", 1));
-    assert_true(can_commit("ANY 2 (*)", "a", 2));
-    assert_true(can_commit("", "a", 1));
-    assert_false(can_commit("", "a", 0));
-    assert_fails(quorum_parse("ANY 2 (a, b", &quorum, &err), ERROR_OTHER, "invalid");
-    assert_fails(quorum_parse("ANY 0 (a)", &quorum, &err), ERROR_OTHER, "invalid");
-}
-
 static bool is_loopback(const char *text)
 {
     struct sockaddr_storage address = {.ss_family = strchr(text, ':') ? AF_INET6 : AF_INET};
@@ -185,7 +155,6 @@ int main(void)
         cmocka_unit_test(commands_parse_in_every_spelling_that_clients_use),
         cmocka_unit_test(malformed_commands_are_syntax_errors),
         cmocka_unit_test(scram_accepts_the_right_proof_and_no_change_to_it),
-        cmocka_unit_test(a_quorum_of_k_in_n_is_denied_by_n_minus_k_plus_one),
         cmocka_unit_test(only_loopback_addresses_are_spared_tls),
         test_in_directory(any_changed_bit_in_the_slots_file_is_damage),
         test_in_directory(a_change_of_slots_that_cannot_be_saved_is_undone),

@@ -1,96 +1,169 @@
-/* Waits for the standby's replay, and points it at pmwal if its own source sends nothing. */
-#include <poll.h>
-
-#include "cli/failover/failover.h"
+/* Waits for the standby's replay. While it receives nothing, it is pointed in turn at each daemon
+ * that has the WAL that it needs next, and then at its own source again. */
+#include "cli/failover/internal.h"
 #include "config/conninfo.h"
 
-/* How long the standby's own source gets, and then pmwal as its source, to deliver something. */
-#define OWN_SOURCE_TIMEOUT NS_PER_S
-#define PMWAL_SOURCE_TIMEOUT (15 * NS_PER_S)
+#define FIRST_PATIENCE NS_PER_S
+/* Longer than the default wal_retrieve_retry_interval. */
+#define TURN_PATIENCE (7 * NS_PER_S)
 #define REPORT_INTERVAL NS_PER_S
 
 /* The caller frees it. */
-static char *source_of(const struct failover *failover, const struct failover_daemon *daemon)
+static char *source_of(const struct failover *failover, const struct holder *holder)
 {
-    const struct settings *settings = failover->settings;
-    const char *given = daemon->source ? daemon->source : daemon->conninfo;
+    const struct settings *settings = failover->options->settings;
+    const char *given = failover->options->sources[holder - failover->agreement.holders];
+    given = given ? given : holder->member->client.conninfo;
     if (!given)
         return conninfo_moved("", settings->socket_dir, format_number(settings->port).text);
     return conninfo_of_daemon(given);
 }
 
-static bool point_at_pmwal(struct failover *failover, const struct failover_daemon *best,
-                           struct error *err)
+static lsn_t next_needed(const struct failover *failover)
 {
-    AUTO_FREE char *source = source_of(failover, best);
+    const struct standby *standby = &failover->standby;
+    const struct holding *final = final_position(failover);
+    /* What it has received of an older timeline may lie beyond the switchpoint. */
+    lsn_t held = standby->timeline < final->timeline
+                     ? standby->replayed
+                     : max_u64(standby->received, standby->replayed);
+    return min_u64(held, final->end - 1);
+}
+
+static bool has_next_wal(struct failover *failover, const struct holder *holder)
+{
+    AUTO_FREE struct wal_sample *probe = malloc(sizeof(*probe));
+    struct error ignored;
+    if (!probe || !holder_backs_source(&failover->agreement, holder) ||
+        holder->holding->end <= next_needed(failover))
+        return false;
+    probe->lsn = next_needed(failover);
+    probe->size = 1;
+    holder->member->client.timeout = min_u64(TURN_PATIENCE, failover->options->timeout);
+    client_close(&holder->member->client);
+    bool has = remote_wal_read(&holder->wal, probe, &ignored);
+    holder->member->client.timeout = failover->options->timeout;
+    return has;
+}
+
+/* The source comes first. NULL after the last. */
+static const struct holder *next_supplier(struct failover *failover, const struct holder *after)
+{
+    const struct agreement *agreement = &failover->agreement;
+    size_t count = agreement->group.count;
+    size_t first = (size_t)(agreement->source - agreement->holders);
+    size_t turn = after ? ((size_t)(after - agreement->holders) + count - first) % count + 1 : 0;
+    for (; turn < count; turn++)
+        if (has_next_wal(failover, &agreement->holders[(first + turn) % count]))
+            return &agreement->holders[(first + turn) % count];
+    return NULL;
+}
+
+static bool point_at(struct failover *failover, const struct holder *supplier, struct error *err)
+{
+    failover->supplier = supplier;
+    if (!supplier)
+        return standby_restore_source(&failover->standby, err);
+    AUTO_FREE char *source = source_of(failover, supplier);
     if (!source)
         return fail_memory(err);
-    say("The standby is receiving nothing. Pointing it at %s until it has caught up.", best->label);
+    say("The standby is receiving nothing. Pointing it at %s until it has caught up.",
+        supplier->label);
     return standby_override_source(&failover->standby, source, err);
 }
 
-static bool give_up(const struct failover *failover, const struct failover_daemon *best,
-                    struct error *err)
+static bool lacks_wal(const struct failover *failover)
 {
     const struct standby *standby = &failover->standby;
+    const struct holding *final = final_position(failover);
+    return standby->received < final->end || standby->timeline < final->timeline;
+}
+
+static bool give_up(struct failover *failover, struct error *err)
+{
+    const struct standby *standby = &failover->standby;
+    const struct holder *source = failover->agreement.source;
     fail(err,
          "promotion would lose commits: the standby has stopped at " LSN_FORMAT
          " on timeline %u, and pmwal has " LSN_FORMAT " on timeline %u",
-         LSN_ARGS(standby->replayed), standby->timeline, LSN_ARGS(best->end), best->timeline);
-    return with_hint(err,
-                     "%s The old primary stays fenced. Run this again, or call it off with \"pmwal "
-                     "unfence\".",
-                     standby->received < best->end
-                         ? "See the standby's log. If it cannot reach pmwal, give --source."
-                         : "See the standby's log, and its recovery_min_apply_delay.");
+         LSN_ARGS(standby->replayed), standby->timeline, LSN_ARGS(source->holding->end),
+         source->holding->timeline);
+    if (!lacks_wal(failover))
+        return with_hint(err, "See the standby's log, and its recovery_min_apply_delay.");
+    if (next_supplier(failover, NULL))
+        return with_hint(err, "See the standby's log. If it cannot reach pmwal, give --source.");
+    return with_hint(
+        err,
+        "No daemon has a sound \"%s\". Give the standby a restore_command that has it, "
+        "promote another standby, or restore a base backup.",
+        wal_name_format(remote_wal_name(&source->wal, next_needed(failover))).text);
 }
 
-static bool wait_for_replay(struct failover *failover, const struct failover_daemon *best,
-                            struct error *err)
+struct progress {
+    int64_t moved;  /* when the standby last received or replayed something */
+    int64_t turned; /* when it was last pointed elsewhere; 0 if it has moved since */
+    int64_t reported;
+};
+
+/* A supplier that has run out of WAL loses its turn at once. */
+static bool find_supply(struct failover *failover, struct progress *progress, struct error *err)
+{
+    int64_t now = monotonic_ns();
+    const struct holder *current = failover->supplier;
+    if (progress->turned ? now - progress->turned < TURN_PATIENCE
+                         : now - progress->moved < FIRST_PATIENCE)
+        return true;
+    bool first_look = progress->turned == 0;
+    progress->turned = now;
+    if (first_look && current && has_next_wal(failover, current))
+        return true;
+    return point_at(failover, next_supplier(failover, first_look ? NULL : current), err);
+}
+
+static void report(const struct failover *failover, struct progress *progress)
+{
+    lsn_t replayed = failover->standby.replayed;
+    lsn_t end = final_position(failover)->end;
+    if (monotonic_ns() - progress->reported < REPORT_INTERVAL ||
+        progress->moved <= progress->reported)
+        return;
+    progress->reported = monotonic_ns();
+    say("The standby has replayed " LSN_FORMAT ", with %s to go.", LSN_ARGS(replayed),
+        format_size(end - min_u64(end, replayed)).text);
+}
+
+static bool has_replayed(const struct failover *failover)
+{
+    const struct standby *standby = &failover->standby;
+    const struct holding *final = final_position(failover);
+    return standby->timeline > final->timeline ||
+           (standby->timeline == final->timeline && standby->replayed >= final->end);
+}
+
+bool failover_catch_up(struct failover *failover, struct error *err)
 {
     struct standby *standby = &failover->standby;
-    struct standby before = *standby;
-    int64_t moved = monotonic_ns();
-    int64_t reported = moved;
-    bool redirected = false;
-    for (; standby_refresh(standby, err); poll(NULL, 0, FAILOVER_POLL_MS)) {
-        int64_t now = monotonic_ns();
-        if (standby->timeline > best->timeline)
-            return standby_descends(standby, best->timeline, best->end, err);
-        if (standby->timeline == best->timeline && standby->replayed >= best->end)
-            return true;
-        if (standby->received != before.received || standby->replayed != before.replayed)
-            moved = now;
-        before = *standby;
-        if (now - moved > failover->timeout)
-            return give_up(failover, best, err);
-
-        bool lacks_wal = standby->received < best->end || standby->timeline < best->timeline;
-        if (!redirected && lacks_wal && now - moved > OWN_SOURCE_TIMEOUT) {
-            redirected = true;
-            if (!point_at_pmwal(failover, best, err))
-                return false;
-        }
-        /* Its own source may only have been slow, and it may have no way to reach ours. */
-        if (lacks_wal && now - moved > PMWAL_SOURCE_TIMEOUT &&
-            !standby_restore_source(standby, err))
+    const struct holding *final = final_position(failover);
+    int64_t began = monotonic_ns();
+    struct progress progress = {.moved = began, .reported = began};
+    if (!has_replayed(failover))
+        say("Waiting for the standby to replay " LSN_FORMAT " on timeline %u.",
+            LSN_ARGS(final->end), final->timeline);
+    while (!has_replayed(failover)) {
+        struct standby before = *standby;
+        if (!failover_pause(began, err) || !standby_refresh(standby, err))
             return false;
-        if (now - reported > REPORT_INTERVAL && moved > reported) {
-            reported = now;
-            say("The standby has replayed " LSN_FORMAT ", with %s to go.",
-                LSN_ARGS(standby->replayed),
-                format_size(best->end - min_u64(best->end, standby->replayed)).text);
-        }
+        if (standby->received > before.received || standby->replayed != before.replayed)
+            progress = (struct progress){.moved = monotonic_ns(), .reported = progress.reported};
+        else if (monotonic_ns() - progress.moved > failover->options->timeout)
+            return give_up(failover, err);
+        else if (lacks_wal(failover) && !find_supply(failover, &progress, err))
+            return false;
+        report(failover, &progress);
     }
-    return false;
-}
-
-bool failover_catch_up(struct failover *failover, const struct failover_daemon *best,
-                       struct error *err)
-{
-    struct error later;
-    say("Waiting for the standby to replay " LSN_FORMAT " on timeline %u.", LSN_ARGS(best->end),
-        best->timeline);
-    bool caught_up = wait_for_replay(failover, best, err);
-    return standby_restore_source(&failover->standby, caught_up ? err : &later) && caught_up;
+    /* A daemon ends a session that has been idle for long. */
+    if (monotonic_ns() - began > FIRST_PATIENCE)
+        FOR_EACH_MEMBER (member, &failover->agreement.group)
+            client_close(&member->client);
+    return standby_descends(standby, final->timeline, final->end, err);
 }

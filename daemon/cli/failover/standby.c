@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 
-#include "client/channel.h"
 #include "config/conninfo.h"
 
 static const char *const source_settings[STANDBY_SOURCE_SETTINGS] = {"primary_conninfo",
@@ -21,13 +20,9 @@ static PRINTF_LIKE(4) bool run(struct standby *standby, PGresult **result, struc
         query = NULL;
         return fail_memory(err);
     }
-    AUTO_RESULT PGresult *answer = PQexec(standby->connection, query);
-    if (PQresultStatus(answer) != PGRES_TUPLES_OK && PQresultStatus(answer) != PGRES_COMMAND_OK) {
-        /* The whole message may quote the statement, and so a password. */
-        const char *cause = PQresultErrorField(answer, PG_DIAG_MESSAGE_PRIMARY);
-        return fail_libpq(err, "a command failed on the standby",
-                          cause ? cause : PQerrorMessage(standby->connection));
-    }
+    AUTO_RESULT PGresult *answer = NULL;
+    if (!connection_run(&standby->connection, &answer, err, "%s", query))
+        return false;
     if (result && PQntuples(answer) == 0)
         return fail(err, "the standby gave no answer to \"%s\"", query);
     if (result)
@@ -37,12 +32,27 @@ static PRINTF_LIKE(4) bool run(struct standby *standby, PGresult **result, struc
 
 static bool quote(struct standby *standby, const char *text, char **literal, struct error *err)
 {
-    *literal = PQescapeLiteral(standby->connection, text, strlen(text));
+    *literal = PQescapeLiteral(standby->connection.pg, text, strlen(text));
     return *literal ||
-           fail_libpq(err, "could not quote a value", PQerrorMessage(standby->connection));
+           fail_libpq(err, "could not quote a value", PQerrorMessage(standby->connection.pg));
 }
 
-bool standby_open(const char *conninfo, struct standby *standby, struct error *err)
+/* The same by whatever address the server is reached, and across its restarts. */
+static bool read_identity(struct standby *standby, struct error *err)
+{
+    AUTO_RESULT PGresult *result = NULL;
+    if (!run(standby, &result, err,
+             "SELECT left(encode(sha256(textsend(concat_ws(' ', current_setting('data_directory'),"
+             " current_setting('port'), extract(epoch FROM modification),"
+             " pg_read_binary_file('/proc/sys/kernel/hostname', 0, 256, true)))), 'hex'), 32)"
+             " FROM pg_stat_file('PG_VERSION')"))
+        return false;
+    snprintf(standby->identity.text, sizeof(standby->identity.text), "%s",
+             PQgetvalue(result, 0, 0));
+    return true;
+}
+
+bool standby_open(const char *conninfo, int64_t timeout, struct standby *standby, struct error *err)
 {
     /* A logical replication connection takes both SQL and IDENTIFY_SYSTEM, which alone tells the
      * timeline that is being replayed. pg_hba.conf treats it as an ordinary one. */
@@ -52,26 +62,42 @@ bool standby_open(const char *conninfo, struct standby *standby, struct error *e
     bool named = database || service || getenv("PGDATABASE") || getenv("PGSERVICE");
     const char *keys[] = {"connect_timeout", "keepalives_idle", "tcp_user_timeout", "dbname",
                           "dbname",          "replication",     "application_name", NULL};
-    const char *values[] = {
-        "10", "10", "30000", conninfo, named ? NULL : "postgres", "database", "pmwal promote",
-        NULL};
+    struct short_text connect_timeout = format_number(min_u64(10, timeout / NS_PER_S));
+    const char *values[] = {connect_timeout.text,      "10",       "30000",         conninfo,
+                            named ? NULL : "postgres", "database", "pmwal promote", NULL};
     if (!conninfo_check(conninfo, err))
         return with_context(err, "invalid --standby");
-    standby->connection = PQconnectdbParams(keys, values, true);
-    if (PQstatus(standby->connection) != CONNECTION_OK)
+    standby->connection = (struct connection){.pg = PQconnectdbParams(keys, values, true),
+                                              .interrupt_fd = -1,
+                                              .timeout = timeout,
+                                              .timeout_name = "--timeout",
+                                              .server = "the standby"};
+    if (PQstatus(standby->connection.pg) != CONNECTION_OK)
         return fail_libpq(err, "could not connect to the standby",
-                          PQerrorMessage(standby->connection));
-    if (PQparameterStatus(standby->connection, "pmwal_version"))
+                          PQerrorMessage(standby->connection.pg));
+    if (PQparameterStatus(standby->connection.pg, "pmwal_version"))
         return fail(err, "--standby names a pmwal daemon, not a PostgreSQL server");
-    return run(standby, NULL, err, "SET search_path = pg_catalog") &&
+    /* The keepalives free the lock of a run whose host has died. */
+    return run(standby, NULL, err,
+               "SET search_path = pg_catalog; SET bytea_output = hex; SET tcp_keepalives_idle = 10;"
+               " SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5") &&
            standby_setting(standby, "is_superuser", &superuser, err) &&
            (strcmp(superuser, "on") == 0 || fail(err, "--standby must connect as a superuser")) &&
-           standby_refresh(standby, err);
+           read_identity(standby, err);
+}
+
+bool standby_try_lock(struct standby *standby, bool *locked, struct error *err)
+{
+    AUTO_RESULT PGresult *result = NULL;
+    if (!run(standby, &result, err, "SELECT pg_try_advisory_lock(hashtext('pmwal promote'), 0)"))
+        return false;
+    *locked = *PQgetvalue(result, 0, 0) == 't';
+    return true;
 }
 
 void standby_close(struct standby *standby)
 {
-    PQfinish(TAKE(standby->connection));
+    connection_close(&standby->connection);
     for (size_t i = 0; i < STANDBY_SOURCE_SETTINGS; i++)
         free(TAKE(standby->undo[i]));
 }
@@ -169,7 +195,8 @@ bool standby_differs(struct standby *standby, struct wal_name name, uint64_t off
 {
     AUTO_RESULT PGresult *result = NULL;
     size_t length;
-    AUTO_FREE unsigned char *literal = PQescapeByteaConn(standby->connection, wal, size, &length);
+    AUTO_FREE unsigned char *literal =
+        PQescapeByteaConn(standby->connection.pg, wal, size, &length);
     if (!literal)
         return fail_memory(err);
     if (!run(standby, &result, err,
@@ -204,14 +231,15 @@ static bool change_setting(struct standby *standby, size_t index, const char *va
     const char *name = source_settings[index];
     AUTO_RESULT PGresult *undo = NULL;
     AUTO_FREE char *literal = NULL;
-    if (!run(standby, &undo, err,
-             "SELECT CASE WHEN sourcefile LIKE '%%/postgresql.auto.conf'"
-             " THEN format('ALTER SYSTEM SET %%I = %%L', name, setting)"
-             " ELSE format('ALTER SYSTEM RESET %%I', name) END"
-             " FROM pg_settings WHERE name = '%s'",
-             name))
+    if (!standby->undo[index] && !run(standby, &undo, err,
+                                      "SELECT CASE WHEN sourcefile LIKE '%%/postgresql.auto.conf'"
+                                      " THEN format('ALTER SYSTEM SET %%I = %%L', name, setting)"
+                                      " ELSE format('ALTER SYSTEM RESET %%I', name) END"
+                                      " FROM pg_settings WHERE name = '%s'",
+                                      name))
         return false;
-    standby->undo[index] = strdup(PQgetvalue(undo, 0, 0));
+    if (undo)
+        standby->undo[index] = strdup(PQgetvalue(undo, 0, 0));
     return (standby->undo[index] || fail_memory(err)) && quote(standby, value, &literal, err) &&
            run(standby, NULL, err, "ALTER SYSTEM SET %s = %s", name, literal);
 }
@@ -234,14 +262,44 @@ bool standby_restore_source(struct standby *standby, struct error *err)
     return run(standby, NULL, err, "SELECT pg_reload_conf()");
 }
 
-bool standby_reserve_slot(struct standby *standby, const char *slot, struct error *err)
+bool standby_reserve_slot(struct standby *standby, const char *slot, bool *created,
+                          struct error *err)
+{
+    AUTO_FREE char *literal = NULL;
+    AUTO_RESULT PGresult *result = NULL;
+    if (!quote(standby, slot, &literal, err) ||
+        !run(standby, &result, err,
+             "SELECT count(pg_create_physical_replication_slot(%s, true)) WHERE NOT EXISTS"
+             " (SELECT FROM pg_replication_slots WHERE slot_name = %s)",
+             literal, literal))
+        return false;
+    *created = *PQgetvalue(result, 0, 0) != '0';
+    return true;
+}
+
+bool standby_drop_slot(struct standby *standby, const char *slot, struct error *err)
 {
     AUTO_FREE char *literal = NULL;
     return quote(standby, slot, &literal, err) &&
-           run(standby, NULL, err,
-               "SELECT pg_create_physical_replication_slot(%s, true) WHERE NOT EXISTS"
-               " (SELECT FROM pg_replication_slots WHERE slot_name = %s)",
-               literal, literal);
+           run(standby, NULL, err, "SELECT pg_drop_replication_slot(%s)", literal);
+}
+
+/* A slot that is synchronized from the primary stays temporary until it is ready. An invalidated
+ * one has lost its WAL or, from 17 on, has a reason. */
+bool standby_logical_slots(struct standby *standby, char **kept, char **lost, struct error *err)
+{
+    AUTO_RESULT PGresult *result = NULL;
+    if (!run(standby, &result, err,
+             "SELECT string_agg(name, ', ') FILTER (WHERE NOT lost),"
+             " string_agg(name, ', ') FILTER (WHERE lost)"
+             " FROM (SELECT slot_name::text AS name, temporary OR wal_status IS NOT DISTINCT FROM "
+             "'lost'"
+             " OR to_json(slot) ->> 'invalidation_reason' IS NOT NULL AS lost"
+             " FROM pg_replication_slots slot WHERE slot_type = 'logical' ORDER BY 1) slots"))
+        return false;
+    *kept = strdup(PQgetvalue(result, 0, 0));
+    *lost = strdup(PQgetvalue(result, 0, 1));
+    return (*kept && *lost) || fail_memory(err);
 }
 
 bool standby_promote(struct standby *standby, struct error *err)

@@ -9,7 +9,8 @@
 #define STANDBY_SOURCE_SETTINGS 2
 
 struct standby {
-    PGconn *connection;
+    struct connection connection;
+    struct short_text identity; /* tells it from every other copy of the cluster */
     /* The statements that undo standby_override_source, or NULL. */
     char *undo[STANDBY_SOURCE_SETTINGS];
 
@@ -23,9 +24,12 @@ struct standby {
     lsn_t flushed;
 };
 
-/* Connects, and reads its state. */
-bool standby_open(const char *conninfo, struct standby *standby, struct error *err);
+/* Connects. The timeout is for each answer. */
+bool standby_open(const char *conninfo, int64_t timeout, struct standby *standby,
+                  struct error *err);
 void standby_close(struct standby *standby);
+/* An advisory lock, which lasts as long as the connection. */
+bool standby_try_lock(struct standby *standby, bool *locked, struct error *err);
 bool standby_refresh(struct standby *standby, struct error *err);
 /* The caller frees the value. */
 bool standby_setting(struct standby *standby, const char *name, char **value, struct error *err);
@@ -45,6 +49,10 @@ bool standby_slot_is_active(struct standby *standby, const char *slot, bool *act
 bool standby_override_source(struct standby *standby, const char *conninfo, struct error *err);
 bool standby_restore_source(struct standby *standby, struct error *err);
 /* Creates a slot that reserves WAL, unless it exists. */
-bool standby_reserve_slot(struct standby *standby, const char *slot, struct error *err);
+bool standby_reserve_slot(struct standby *standby, const char *slot, bool *created,
+                          struct error *err);
+bool standby_drop_slot(struct standby *standby, const char *slot, struct error *err);
+/* Lists those that will outlive a promotion, and those that will not. The caller frees both. */
+bool standby_logical_slots(struct standby *standby, char **kept, char **lost, struct error *err);
 /* Asks for promotion, and does not wait. */
 bool standby_promote(struct standby *standby, struct error *err);

@@ -1,0 +1,354 @@
+#include "quorum/agreement.h"
+
+#include "client/status.h"
+
+#define GRACE NS_PER_S
+
+static uint32_t bit_of(const struct agreement *agreement, const struct holder *holder)
+{
+    return 1U << (holder - agreement->holders);
+}
+
+void agreement_init(struct agreement *agreement, const struct daemon_list *daemons,
+                    const struct settings *settings, int64_t timeout)
+{
+    group_init(&agreement->group, daemons, settings, timeout);
+    agreement->group.grace = GRACE;
+    for (size_t i = 0; i < daemons->count; i++)
+        agreement->holders[i] = (struct holder){.member = &agreement->group.members[i],
+                                                .holding = &agreement->holdings[i]};
+}
+
+static void forget_wal(struct holder *holder)
+{
+    remote_wal_close(&holder->wal);
+    free(TAKE(holder->last));
+}
+
+void agreement_close(struct agreement *agreement)
+{
+    FOR_EACH_HOLDER (holder, agreement) {
+        forget_wal(holder);
+        client_free_reply(&holder->reply);
+    }
+    group_close(&agreement->group);
+}
+
+struct holder *holder_of(struct agreement *agreement, const struct member *member)
+{
+    return &agreement->holders[member - agreement->group.members];
+}
+
+void holder_leave_out(struct holder *holder, const struct error *reason)
+{
+    holder->reason = *reason;
+    holder->holding->counts = false;
+    holder->member->left_out = true;
+}
+
+bool holder_backs_source(const struct agreement *agreement, const struct holder *holder)
+{
+    return agreement->backers & bit_of(agreement, holder);
+}
+
+uint32_t holder_newest_timeline(const struct holder *holder)
+{
+    return holder->status ? max_u64(holder->holding->timeline, holder->status->joined_timeline) : 0;
+}
+
+void holder_take_fence(struct holder *holder, const Pmwal__Fence *fence)
+{
+    holder->holding->timeline = fence->timeline;
+    holder->holding->end = fence->final_lsn;
+}
+
+/* ---- The rules ---- */
+
+static bool check_rule(const struct agreement *agreement, const char *text, uint32_t backers,
+                       struct error *err)
+{
+    struct quorum rule;
+    if (!quorum_parse(text, &rule, err))
+        return false;
+    size_t unaccounted = count_unaccounted(&rule, agreement->holdings, agreement->group.count,
+                                           backers, agreement->candidate);
+    if (unaccounted < rule.needed && backers != 0)
+        return true;
+    fail_as(err, ERROR_CONFLICT,
+            "%zu of the old primary's synchronous standbys cannot be fenced, have no WAL or have "
+            "other WAL, and a commit needs only %zu",
+            unaccounted, rule.needed);
+    if (agreement->rule)
+        return with_hint(err, "Name every daemon with --server, and start those that are down.");
+    return with_hint(err,
+                     "Name every daemon with --server, and start those that are down. If the old "
+                     "primary's synchronous_standby_names is not '%.200s', give it with --quorum.",
+                     text);
+}
+
+/* The primary cannot be asked, so every rule that it may have had must hold. A daemon that is on
+ * an older timeline knows only an older primary's. With no rule, every daemon is needed. */
+static bool check_rules(const struct agreement *agreement, uint32_t backers, struct error *err)
+{
+    const char *also = agreement->also_rule ? agreement->also_rule : "";
+    uint32_t newest = 0;
+    bool seen = false;
+    if (agreement->rule)
+        return check_rule(agreement, agreement->rule, backers, err);
+    FOR_EACH_HOLDER (holder, agreement)
+        if (backers & bit_of(agreement, holder))
+            newest = max_u64(newest, holder->holding->timeline);
+    FOR_EACH_HOLDER (holder, agreement) {
+        if (!(backers & bit_of(agreement, holder)) || holder->holding->timeline != newest ||
+            !*holder->status->synchronous_standby_names)
+            continue;
+        seen = true;
+        if (!check_rule(agreement, holder->status->synchronous_standby_names, backers, err))
+            return false;
+    }
+    return (seen && !*also) || check_rule(agreement, also, backers, err);
+}
+
+bool daemon_suffices(const Pmwal__Status *status, struct error *why)
+{
+    struct holding holding = {.name = status->application_name};
+    struct quorum rule;
+    return !quorum_parse(status->synchronous_standby_names, &rule, why) ||
+           count_unaccounted(&rule, &holding, 1, 1, NULL) < rule.needed ||
+           fail(why, "under '%s', daemon \"%s\" alone may lack acknowledged commits",
+                status->synchronous_standby_names, status->application_name);
+}
+
+bool agreement_would_do(const struct agreement *agreement, uint32_t daemons)
+{
+    struct error ignored;
+    return check_rules(agreement, daemons, &ignored);
+}
+
+bool agreement_has_enough(const struct group *group, void *context)
+{
+    const struct agreement *agreement = context;
+    uint32_t answered = 0;
+    for (size_t i = 0; i < group->count; i++)
+        if (!group->members[i].pending && group->members[i].answered &&
+            agreement->holdings[i].counts)
+            answered |= 1U << i;
+    return !agreement->patient && agreement_would_do(agreement, answered);
+}
+
+/* ---- Asking ---- */
+
+/* Whether its end covers all that was ever acknowledged under its name. */
+static bool vouches_for_end(const Pmwal__Status *status, bool alone, struct error *why)
+{
+    if (status->end_unknown) {
+        fail(why, "its ring is not recovered, so its end is unknown");
+        return with_hint(why, "\"pmwal status\" says why.");
+    }
+    if (status->end_in_doubt) {
+        fail(why, "it may lack acknowledged commits, after an unsafe shutdown");
+        return with_hint(why, "Go by other daemons, or accept that with \"pmwal skip-gap\".");
+    }
+    if (status->timeline == 0)
+        return fail(why, "it has no WAL, so it has acknowledged nothing");
+    if (alone)
+        return true;
+    for (size_t i = 0; i < status->n_losses; i++)
+        if (strcmp(status->losses[i]->kind, "lost_range") == 0 &&
+            status->losses[i]->timeline == status->timeline)
+            return fail(why, "its last WAL is damaged");
+    return !status->still_new || fail(why, "its store is new, and has never caught up");
+}
+
+static bool fetch_status(struct member *member, void *context, struct error *err)
+{
+    struct agreement *agreement = context;
+    struct holder *holder = holder_of(agreement, member);
+    if (!client_status(&member->client, &holder->reply, err))
+        return false;
+    const Pmwal__Status *status = holder->status = holder->reply->status;
+    if (*status->application_name)
+        snprintf(holder->label, sizeof(holder->label), "daemon \"%s\"", status->application_name);
+    *holder->holding = (struct holding){
+        .counts = vouches_for_end(status, agreement->group.count == 1, &holder->reason),
+        .name = status->application_name,
+        .timeline = status->timeline,
+        .end = status->durable_lsn};
+    return true;
+}
+
+static bool check_one_cluster(const struct agreement *agreement, struct error *err)
+{
+    const struct holder *first = NULL;
+    FOR_EACH_HOLDER (holder, agreement) {
+        if (!holder->status || !*holder->status->system_id)
+            continue;
+        first = first ? first : holder;
+        if (strcmp(first->status->system_id, holder->status->system_id) == 0)
+            continue;
+        fail_as(err, ERROR_CONFLICT, "%s is of cluster %s, and %s of cluster %s", first->label,
+                first->status->system_id, holder->label, holder->status->system_id);
+        return with_hint(err, "Name only the daemons of one cluster.");
+    }
+    return true;
+}
+
+static bool poll_daemons(struct agreement *agreement, struct error *err)
+{
+    FOR_EACH_HOLDER (holder, agreement) {
+        if (holder->member->client.conninfo)
+            snprintf(holder->label, sizeof(holder->label), "server %td",
+                     holder - agreement->holders + 1);
+        else
+            strcpy(holder->label, "pmwal");
+        holder->status = NULL;
+        holder->member->left_out = false;
+        *holder->holding = (struct holding){0};
+    }
+    group_run(&agreement->group, fetch_status, agreement_has_enough, agreement);
+    FOR_EACH_HOLDER (holder, agreement)
+        if (!holder->holding->counts)
+            holder_leave_out(holder, holder->status ? &holder->reason : &holder->member->error);
+    return check_one_cluster(agreement, err);
+}
+
+/* ---- Comparing ---- */
+
+static bool read_last_wal(struct member *member, void *context, struct error *err)
+{
+    struct agreement *agreement = context;
+    struct holder *holder = holder_of(agreement, member);
+    forget_wal(holder);
+    if (!remote_wal_open(&member->client, holder->status->segment_size, holder->holding->timeline,
+                         &holder->wal, err))
+        return false;
+    if (agreement->group.count == 1)
+        return true;
+    AUTO_FREE struct wal_sample *last = malloc(sizeof(*last));
+    if (!last)
+        return fail_memory(err);
+    if (!remote_wal_last(&holder->wal, holder->holding->end, last, err))
+        return with_context(err, "could not read its last WAL");
+    holder->last = TAKE(last);
+    return true;
+}
+
+/* Fails if that is unknown, as when the other's end has been pruned here. */
+static bool has_last_wal_of(const struct holder *holder, const struct holder *other, bool *has,
+                            struct error *err)
+{
+    const struct wal_sample *ours = holder->last;
+    const struct wal_sample *theirs = other->last;
+    *has = history_contains(&holder->wal.history, &other->wal.history, other->holding->end);
+    if (!*has)
+        return true;
+    if (ours->lsn != theirs->lsn || ours->size != theirs->size)
+        return remote_wal_matches(&holder->wal, theirs, has, err);
+    *has = memcmp(ours->bytes, theirs->bytes, ours->size) == 0;
+    return true;
+}
+
+static bool find_contained(struct member *member, void *context, struct error *err)
+{
+    struct agreement *agreement = context;
+    struct holder *holder = holder_of(agreement, member);
+    holder->holding->contains = holder->differs = 0;
+    FOR_EACH_HOLDER (other, agreement) {
+        bool has;
+        if (other == holder || !other->holding->counts ||
+            other->holding->end > holder->holding->end)
+            continue;
+        if (has_last_wal_of(holder, other, &has, err))
+            *(has ? &holder->holding->contains : &holder->differs) |= bit_of(agreement, other);
+        else if (err->kind == ERROR_UNREACHABLE)
+            return false;
+    }
+    return true;
+}
+
+static void run_round(struct agreement *agreement, group_task *task)
+{
+    group_run(&agreement->group, task, agreement_has_enough, agreement);
+    FOR_EACH_HOLDER (holder, agreement)
+        if (holder->holding->counts && !holder->member->answered)
+            holder_leave_out(holder, &holder->member->error);
+}
+
+void agreement_compare(struct agreement *agreement)
+{
+    run_round(agreement, read_last_wal);
+    run_round(agreement, find_contained);
+}
+
+/* ---- Choosing ---- */
+
+const char *holder_standing(const struct agreement *agreement, const struct holder *holder)
+{
+    const struct holder *source = agreement->source;
+    if (!holder->holding->counts)
+        return holder->reason.message;
+    if (!source || holder_backs_source(agreement, holder))
+        return "";
+    return holder->holding->end > source->holding->end ||
+                   source->differs & bit_of(agreement, holder)
+               ? "it has another history"
+               : "it is too far behind to be compared";
+}
+
+bool with_holders(const struct agreement *agreement, struct error *err)
+{
+    /* Each gets an equal share of the message. */
+    int room = (int)((sizeof(err->message) - strlen(err->message)) / agreement->group.count);
+    FOR_EACH_HOLDER (holder, agreement) {
+        const char *standing = holder_standing(agreement, holder);
+        struct path place =
+            holder->status ? path_format("is at " LSN_FORMAT " on timeline %u",
+                                         LSN_ARGS(holder->holding->end), holder->holding->timeline)
+                           : path_format("(%s) does not answer", holder->member->label.text);
+        snprintf(err->message + strlen(err->message), (size_t)room, "; %s %s%s%s", holder->label,
+                 place.text, *standing ? ": " : "", standing);
+    }
+    return false;
+}
+
+bool agreement_choose(struct agreement *agreement, struct error *err)
+{
+    size_t count = agreement->group.count;
+    const struct holding *source = choose_source(agreement->holdings, count);
+    agreement->source = source ? &agreement->holders[source - agreement->holdings] : NULL;
+    agreement->backers = source_backers(agreement->holdings, count, source);
+    if (check_rules(agreement, agreement->backers, err))
+        return true;
+    if (err->kind != ERROR_CONFLICT)
+        return false;
+    if (count == 1 && !source) {
+        *err = agreement->holders->reason;
+        return with_context(err, "%s", agreement->holders->label);
+    }
+    FOR_EACH_HOLDER (holder, agreement) {
+        if (holder->holding->counts && !holder_backs_source(agreement, holder))
+            error_set_hint(err, "The daemons disagree, and either side may have acknowledged "
+                                "commits. Start those that are down. Else restore from each side "
+                                "alone, and see what it holds.");
+        else if (!holder->holding->counts && holder->reason.kind == ERROR_UNREACHABLE)
+            err->kind = ERROR_UNREACHABLE;
+    }
+    return with_holders(agreement, err);
+}
+
+static bool try_to_reach(struct agreement *agreement, agreement_screen *screen, struct error *err)
+{
+    if (!poll_daemons(agreement, err) || (screen && !screen(agreement, err)))
+        return false;
+    agreement_compare(agreement);
+    return agreement_choose(agreement, err);
+}
+
+bool agreement_reach(struct agreement *agreement, agreement_screen *screen, struct error *err)
+{
+    if (try_to_reach(agreement, screen, err))
+        return true;
+    FOR_EACH_HOLDER (holder, agreement)
+        agreement->patient |= holder->member->cut_short;
+    return agreement->patient && try_to_reach(agreement, screen, err);
+}

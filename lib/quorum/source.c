@@ -1,0 +1,49 @@
+#include "quorum/source.h"
+
+bool history_contains(const struct wal_history *history, const struct wal_history *other, lsn_t end)
+{
+    const struct wal_branch *branch =
+        wal_history_find(history, wal_history_at(other, end - 1)->timeline);
+    return branch && branch->begin < end && end <= branch->end;
+}
+
+uint32_t source_backers(const struct holding *holdings, size_t count, const struct holding *source)
+{
+    uint32_t backers = 0;
+    for (size_t i = 0; source && i < count; i++)
+        if (holdings[i].counts && (source == &holdings[i] || source->contains >> i & 1))
+            backers |= 1U << i;
+    return backers;
+}
+
+static bool is_later(const struct holding *a, const struct holding *b)
+{
+    return a->timeline != b->timeline ? a->timeline > b->timeline : a->end > b->end;
+}
+
+const struct holding *choose_source(const struct holding *holdings, size_t count)
+{
+    const struct holding *best = NULL;
+    int most = 0;
+    for (const struct holding *holding = holdings; holding < holdings + count; holding++) {
+        int backers = __builtin_popcount(source_backers(holdings, count, holding));
+        if (holding->counts &&
+            (!best || backers > most || (backers == most && is_later(holding, best)))) {
+            best = holding;
+            most = backers;
+        }
+    }
+    return best;
+}
+
+size_t count_unaccounted(const struct quorum *rule, const struct holding *holdings, size_t count,
+                         uint32_t backers, const char *candidate)
+{
+    struct quorum left = *rule;
+    if (candidate)
+        quorum_remove(&left, candidate);
+    for (size_t i = 0; i < count; i++)
+        if (backers >> i & 1)
+            quorum_remove(&left, holdings[i].name);
+    return quorum_remaining(&left, count - (size_t)__builtin_popcount(backers));
+}

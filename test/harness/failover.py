@@ -1,0 +1,50 @@
+"""Steps that the stories of a failover share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .lab import Lab
+from .pmwal import Pmwal, Result
+from .postgres import Postgres
+
+QUORUM = "ANY 2 (a, b, c)"
+
+
+def start_quorum(
+    lab: Lab, primary: Postgres, names: str = "abc", rule: str = QUORUM
+) -> list[Pmwal]:
+    """One daemon for each letter, for which the primary's commits wait."""
+    daemons = [lab.pmwal(primary, name, slot=name, application_name=name) for name in names]
+    primary.require_standby(rule)
+    for name in names:
+        primary.wait_for_synchronous(name)
+    return daemons
+
+
+def servers(daemons: Sequence[Pmwal]) -> list[str]:
+    return [word for daemon in daemons for word in ("--server", daemon.conninfo)]
+
+
+def promote(pmwal: Pmwal, standby: Postgres, *flags: str, **options: Any) -> Result:
+    return pmwal.command("promote", "--standby", standby.conninfo, *flags, **options)
+
+
+def promote_with(
+    daemons: Sequence[Pmwal], standby: Postgres, *flags: str, **options: Any
+) -> Result:
+    return daemons[0].run(
+        "promote", "--standby", standby.conninfo, *servers(daemons), *flags, **options
+    )
+
+
+def assert_refused(result: Result, reason: str, standby: Postgres) -> None:
+    assert result.returncode == 1 and reason in result.stderr, result.stdout + result.stderr
+    assert standby.value("SELECT pg_is_in_recovery()")
+
+
+def assert_unchanged(daemons: Sequence[Pmwal], standby: Postgres) -> None:
+    """No fence, no promise, no slot and no borrowed setting is left."""
+    for status in (daemon.status() for daemon in daemons):
+        assert status["fenced_timeline"] == 0 and not status.get("promise")
+    assert standby.sql("SELECT slot_name FROM pg_replication_slots") == []
+    assert "primary_" not in (standby.data / "postgresql.auto.conf").read_text()

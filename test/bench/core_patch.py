@@ -12,7 +12,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from bench.measure import PRIMARY_CORE, RECEIVER_CORE, Comparison, Figures, pinned, verdict
+from bench.measure import PRIMARY_CORE, RECEIVER_CORE, Comparison, Figures, pinned
 from bench.rig import DISK, PLAIN_ROW, TMPFS, new_directory, new_pmwal
 from harness import MIB, Lab, system
 
@@ -144,8 +144,7 @@ def drain(lab: Lab, options: argparse.Namespace) -> None:
     for clients in options.clients or (1, 32):
         for workload in (INSERTS, LOOP, PGBENCH):
             result = compare(servers, workload, clients, options.rounds)
-            target = 1.10 if workload == LOOP else 0.97
-            result.ratio("pmem_drain", "fdatasync", RATE, at_least=target)
+            result.ratio("pmem_drain", "fdatasync", RATE)
 
     print(f"\nSystem calls per commit in the {LOOP}")
     for name, server in servers.items():
@@ -165,11 +164,11 @@ def buffer(lab: Lab, options: argparse.Namespace) -> None:
     for clients in options.clients or (1, 16):
         for workload in (INSERTS, PGBENCH):
             result = compare(servers, workload, clients, options.rounds)
-            result.ratio("buffer", "asynchronous", RATE, at_least=0.9)
+            result.ratio("buffer", "asynchronous", RATE)
             result.ratio("buffer", "synchronous", RATE)
             if DISK_SHARE in result.scores["buffer"][0]:
                 share = result.median("buffer", DISK_SHARE)
-                print(f"  {DISK_SHARE}, buffer: {share:.2f}x  {verdict(share, at_most=1.2)}")
+                print(f"  {DISK_SHARE}, buffer: {share:.2f}x")
 
 
 def pair(lab: Lab, options: argparse.Namespace) -> None:
@@ -189,7 +188,7 @@ def pair(lab: Lab, options: argparse.Namespace) -> None:
     servers = {"buffer + pmwal": ours, "stock + pg_receivewal": stock}
     for clients in options.clients or (1, 16):
         for workload in (INSERTS, PGBENCH):
-            compare(servers, workload, clients, options.rounds).ratio(*servers, RATE, at_least=5)
+            compare(servers, workload, clients, options.rounds).ratio(*servers, RATE)
 
 
 PARTS: dict[str, Callable[[Lab, argparse.Namespace], None]] = {

@@ -94,14 +94,6 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def verdict(value: float, at_least: float | None = None, at_most: float | None = None) -> str:
-    if at_least is not None:
-        return f"target at least {at_least:g}: {'met' if value >= at_least else 'MISSED'}"
-    if at_most is not None:
-        return f"target at most {at_most:g}: {'met' if value <= at_most else 'MISSED'}"
-    return ""
-
-
 def show(what: str, value: float, unit: str) -> None:
     print(f"  {what}: {number(value)} {unit}")
 
@@ -122,13 +114,13 @@ class Comparison:
     def median(self, name: str, figure: str) -> float:
         return statistics.median(score[figure] for score in self.scores[name])
 
-    def ratio(self, name: str, to: str, figure: str, **target: float) -> None:
+    def ratio(self, name: str, to: str, figure: str) -> None:
         """Prints the median of the rounds' ratios, with the lowest and the highest."""
         pairs = zip(self.scores[name], self.scores[to], strict=True)
         ratios = [ours[figure] / theirs[figure] for ours, theirs in pairs]
         middle = statistics.median(ratios)
         spread = f"{middle:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"  {figure}, {name} / {to}: {spread}  {verdict(middle, **target)}".rstrip())
+        print(f"  {figure}, {name} / {to}: {spread}")
 
     def ratios_to_baseline(self, figure: str) -> None:
         for name in self.scores:

@@ -107,7 +107,7 @@ static int check(const struct invocation *call)
     enum severity worst = findings.worst == SEVERITY_NOTE ? SEVERITY_OK : findings.worst;
     const char *verdict = severities[worst].verdict;
     if (worst == SEVERITY_OK && !checkup.settings.stream)
-        verdict = "the archive works; with stream = off, commits do not wait for it";
+        verdict = "the archive works; with stream = off, it acknowledges no commit";
     if (call->json)
         print_json(json_pack("{ss ss so}", "level", severities[worst].name, "verdict", verdict,
                              "findings", findings_json(&findings)));

@@ -18,7 +18,8 @@ static void show_result(const Pmwal__Gap *gap)
         printf("Skipped the WAL from " LSN_FORMAT " to " LSN_FORMAT ".\n", LSN_ARGS(gap->from_lsn),
                LSN_ARGS(gap->to_lsn));
     else
-        printf("Gave up the ring. The store's WAL now ends at " LSN_FORMAT ".\n",
+        printf("Gave up the ring. The store's WAL now ends at " LSN_FORMAT
+               ". If the ring's file is still there, move it away.\n",
                LSN_ARGS(gap->from_lsn));
     puts("No restore can cross missing WAL, so take a new base backup.");
 }

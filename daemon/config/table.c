@@ -106,7 +106,8 @@ const struct setting setting_table[] = {
         SETTING(stream, BOOL),
         .initial = "on",
         .change = CHANGE_ON_RESTART,
-        .help = "Whether to stream WAL from the primary. With `off` there is no ring, and pmwal "
+        .help = "Whether to stream WAL from the primary. With `off` pmwal acknowledges no commit, "
+                "creates no ring, and "
                 "stores only what `archive-push` gives it.",
     },
     {

@@ -40,7 +40,8 @@ static struct action skip_to_servers_wal(struct receiver_fsm *fsm)
     const struct server_facts *server = &facts->server;
     const struct store_end *end = &facts->end;
     if (end->timeline != 0 && facts->lsn > end->resume) {
-        fsm->gap = (struct receiver_gap){GAP_AT_PRIMARY, end->timeline, end->resume, facts->lsn};
+        fsm->gap = (struct receiver_gap){end->lost_end ? GAP_IN_RING : GAP_AT_PRIMARY,
+                                         end->timeline, end->resume, facts->lsn};
         return give_up_gap(
             fsm, wal_history_file_timeline(&server->history, &server->cluster, facts->lsn),
             facts->lsn);

@@ -28,7 +28,7 @@ struct fence {
 
 enum gap_kind {
     GAP_AT_PRIMARY, /* the primary has removed WAL that the store never had */
-    GAP_IN_RING,    /* the ring's lost range: WAL that was acknowledged, and then found damaged */
+    GAP_IN_RING,    /* it begins with the ring's lost range: acknowledged WAL that was damaged */
 };
 
 struct receiver_gap {

@@ -30,7 +30,7 @@ static bool refuse_foreign(const char *path, struct error *err)
     fail(err, "\"%s\" holds something that is not a pmwal ring", path);
     if (medium_is_device(path))
         return with_hint(err, "If nothing on it is needed, clear it: daxio -z -l 2M -o %s", path);
-    return with_hint(err, "Set ring_path to the name of a file that does not exist yet.");
+    return with_hint(err, "Move that file away, or set ring_path to a name that is not in use.");
 }
 
 bool ring_path_is_available(const char *path, const uint8_t *store_id, struct error *err)

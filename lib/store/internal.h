@@ -73,6 +73,8 @@ bool snapshot_inventory(struct snapshot *snapshot, enum inventory_basis basis,
                         struct inventory *inventory, struct error *err);
 
 /* losses.c: these add to the losses of an inventory that has its ranges. */
+bool find_missing_end(const struct snapshot *snapshot, uint32_t timeline,
+                      struct inventory *inventory, struct error *err);
 bool find_recorded_losses(struct snapshot *snapshot, struct inventory *inventory,
                           struct error *err);
 bool find_gaps(const struct snapshot *snapshot, const struct wal_history *history,

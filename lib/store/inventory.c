@@ -162,7 +162,8 @@ static bool trace_timeline(struct snapshot *snapshot, struct wal_timeline *timel
         timeline->parent = history.branches[history.count - 2].timeline;
         timeline->switchpoint = wal_history_last(&history)->begin;
     }
-    return find_gaps(snapshot, &history, inventory, err);
+    return find_gaps(snapshot, &history, inventory, err) &&
+           find_missing_end(snapshot, timeline->timeline, inventory, err);
 }
 
 bool snapshot_inventory(struct snapshot *snapshot, enum inventory_basis basis,

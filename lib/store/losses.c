@@ -40,7 +40,8 @@ void loss_explain(const struct loss *loss, const struct cluster_identity *cluste
         error_set_hint(
             text, "%s To restore without it, run \"pmwal skip-gap\" first.",
             loss->in_ring
-                ? "Let pmwal fetch it from the primary again."
+                ? "pmwal fetches it again if its primary has it. Else give the segment to \"pmwal "
+                  "archive-push\"."
                 : "If the old primary has the segment, give it to \"pmwal archive-push\".");
         break;
     case LOSS_END_IN_DOUBT:
@@ -141,6 +142,22 @@ bool find_gaps(const struct snapshot *snapshot, const struct wal_history *histor
     /* Even an empty ring says that WAL reached its end. */
     return snapshot->ring.timeline != wal_history_last(history)->timeline ||
            add_gaps(snapshot, inventory, history, reached, snapshot->ring.end, true, err);
+}
+
+/* Nothing follows a timeline's last files, so only the catalog shows that they have gone. */
+bool find_missing_end(const struct snapshot *snapshot, uint32_t timeline,
+                      struct inventory *inventory, struct error *err)
+{
+    const struct catalog_entry *last = listing_last_wal(snapshot->listing, timeline);
+    struct loss gap = {.kind = LOSS_GAP, .timeline = timeline};
+    if (!last || last->name.timeline != timeline || last->name.kind != WAL_SEGMENT)
+        return true;
+    FOR_EACH (range, &inventory->ranges) {
+        if (range->timeline == timeline)
+            gap.from = range->to;
+    }
+    gap.to = wal_name_start(&snapshot->cluster, last->name) + snapshot->cluster.segment_size;
+    return gap.from == 0 || gap.from >= gap.to || add_gap(snapshot, inventory, gap, err);
 }
 
 static bool add_lost_range(struct inventory *inventory, struct loss loss, struct error *err)

@@ -25,10 +25,11 @@ static void explain_gap(struct wal_name name, const struct stored_copy *copy,
         error_set(reason, ERROR_GAP,
                   "gap in the store: \"%s\" stops after %" PRIu64 " bytes, but %s", text.text,
                   copy->info.length, evidence);
-        error_set_hint(reason,
-                       "Use a base backup from after the gap. To recover up to the gap, fetch "
-                       "\"%s.partial\" into pg_wal without that suffix.",
-                       text.text);
+        error_set_hint(
+            reason,
+            "Use a base backup from after the gap. The WAL before it is \"%s.partial\": see "
+            "\"Restoring only up to a gap\" in the manual's recovery.md.",
+            text.text);
         return;
     }
     error_set(reason, ERROR_GAP, "gap in the store: \"%s\" is missing, but %s", text.text,

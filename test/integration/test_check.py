@@ -165,6 +165,11 @@ def test_a_gap_in_the_archive(lab, primary):
     assert check(pmwal) == {}
 
 
+def test_a_store_that_no_longer_streams_says_what_the_primary_needs(pmwal):
+    output = pmwal.restart(stream=False).command("check", check=False).stdout
+    assert "take pmwal out of synchronous_standby_names" in output
+
+
 def test_forwarding_that_fails(lab, primary):
     pmwal = lab.synchronous_pmwal(primary, forward_command="false %p")
     finish_segment(pmwal, primary)

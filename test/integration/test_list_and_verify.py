@@ -71,6 +71,10 @@ def test_segments_that_never_arrived_or_were_deleted_are_gaps(lab, primary):
     assert f"GAP: {names[1]} to {names[2]}" in archive.command("list").stdout
     assert faults(archive) == {names[1]: "gap", names[4]: "missing"}
 
+    archive.archived(names[5]).unlink()
+    assert spans(listing(archive)["gaps"]) == [(names[1], names[2]), (names[4], names[5])]
+    assert faults(archive) == {names[1]: "gap", names[4]: "missing", names[5]: "missing"}
+
 
 def test_gaps_follow_the_timeline_history(lab, primary):
     """WAL of the old timeline beyond the switchpoint does not fill a gap in the new one."""

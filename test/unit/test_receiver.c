@@ -360,6 +360,10 @@ static void skip_gap_finds_a_gap_at_the_primary_and_a_dry_run_changes_nothing(vo
     assert_true(action->success && fsm.gap.kind == GAP_AT_PRIMARY && fsm.gap.timeline == 1);
     assert_true(fsm.gap.from == START && fsm.gap.to == 18 * MIB);
     tell(EVENT_DONE);
+    facts.store.lost_end = START + RECORD;
+    find_gap();
+    assert_true(fsm.gap.kind == GAP_IN_RING && fsm.gap.to == 18 * MIB);
+    tell(EVENT_DONE);
     tell(EVENT_SKIP_GAP);
     run_until(ACTION_SKIP_GAP);
     assert_true(action->timeline == 2 && action->lsn == 18 * MIB);

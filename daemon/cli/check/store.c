@@ -33,6 +33,12 @@ static void check_daemon(struct findings *findings, const Pmwal__Status *status)
           working ? "" : ", and acknowledges nothing");
     if (!working)
         fix_by(findings, "Fix the problem below. The manual's operations.md explains each state.");
+    if (!*status->application_name && status->n_ring_paths > 0) {
+        found(findings, "stream", SEVERITY_NOTE,
+              "this store used to stream, and commits hang if the primary still waits for it");
+        fix_by(findings,
+               "On the primary, take pmwal out of synchronous_standby_names, and drop its slot.");
+    }
     for (size_t i = 0; i < status->n_problem_details; i++)
         report_problem(findings, status->problem_details[i]);
 }

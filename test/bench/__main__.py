@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import Lab, system
 from harness.installation import find_installation
 
-from . import archive, catchup, commits, features, footprint
+from . import archive, catchup, commits, failover, features, footprint
 from .measure import CORES, Options
 from .rig import DISK, TMPFS
 
@@ -30,6 +30,7 @@ BENCHMARKS: dict[str, Callable[[Lab, Options], None]] = {
     "archive": archive.beside_pgbackrest,
     "large": archive.large_archive,
     "restart": archive.restart,
+    "promote": failover.promotion,
     "idle": footprint.idle,
     "crowd": footprint.idle_consumers,
 }

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import MIB, Lab, Pmwal, Postgres, system
+from harness.proxy import Proxy
 
 from .measure import (
     ALL_CORES,
@@ -42,7 +43,11 @@ def new_directory(lab: Lab, place: str) -> Path:
 
 
 def new_pmwal(
-    lab: Lab, source: Postgres | None, place: str, program: Path | None = None, **settings: object
+    lab: Lab,
+    source: Postgres | Proxy | None,
+    place: str,
+    program: Path | None = None,
+    **settings: object,
 ) -> Pmwal:
     """Not yet started. It has pmwal's defaults, and on tmpfs the persistent-memory code."""
     defaults = {

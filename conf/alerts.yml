@@ -26,6 +26,14 @@ groups:
           summary: "pmwal on {{ $labels.instance }} reports a problem"
           action: "Run pmwal status for the cause."
 
+      - alert: PmwalAbandonedCommits
+        expr: pmwal_abandoned_bytes > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The primary may lack commits that pmwal on {{ $labels.instance }} acknowledged"
+          action: "Run pmwal check."
+
       - alert: PmwalNotPowerSafe
         expr: pmwal_power_safe == 0 and pmwal_ring_size_bytes > 0
         labels: {severity: critical}

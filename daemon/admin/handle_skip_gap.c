@@ -4,6 +4,7 @@
 
 #include "admin/handlers.h"
 #include "jobs/device_watch.h"
+#include "store/abandoned.h"
 #include "store/inventory.h"
 #include "store/writer.h"
 
@@ -14,6 +15,7 @@ enum skip_kind {
     SKIP_END_IN_DOUBT,
     SKIP_PRIMARY_GAP,
     SKIP_EARLIER_TIMELINE,
+    SKIP_ABANDONED,
 };
 
 static const struct {
@@ -27,6 +29,7 @@ static const struct {
     [SKIP_PRIMARY_GAP] = {"primary_gap", "the primary has removed WAL that pmwal never received"},
     [SKIP_EARLIER_TIMELINE] = {"earlier_timeline",
                                "acknowledged WAL of a timeline that pmwal has left was damaged"},
+    [SKIP_ABANDONED] = {"abandoned", "a promotion has abandoned WAL that pmwal had stored"},
 };
 
 struct skip {
@@ -105,6 +108,11 @@ static bool find_skip(const struct call *call, const struct store_status *status
     if (earlier)
         return choose(skip, (struct skip){SKIP_EARLIER_TIMELINE, earlier->timeline, earlier->from,
                                           earlier->to, earlier->filled});
+    FOR_EACH (loss, &inventory.losses) {
+        if (loss->kind == LOSS_ABANDONED)
+            return choose(skip,
+                          (struct skip){SKIP_ABANDONED, loss->timeline, loss->from, loss->to});
+    }
     if (call->daemon)
         return !receiver && fail_as(err, ERROR_ABSENT, "with stream = off, no gap holds pmwal up");
     /* An earlier run has given the ring up, and may have been interrupted before it said so. */
@@ -118,6 +126,8 @@ static bool give_up(const struct call *call, const struct skip *skip, struct err
 {
     if (skip->kind == SKIP_EARLIER_TIMELINE)
         return store_give_up_lost_range(call->store, skip->timeline, err);
+    if (skip->kind == SKIP_ABANDONED)
+        return store_accept_abandoned(call->store, skip->timeline, err);
     if (skip->kind == SKIP_LOST_RANGE && !receiver_of(call) &&
         !store_skip_gap(call->store, 0, 0, err))
         return false;
@@ -126,7 +136,7 @@ static bool give_up(const struct call *call, const struct skip *skip, struct err
 
 static void describe_cost(const struct skip *skip, bool in_doubt, char *text, size_t size)
 {
-    bool later = in_doubt && skip->kind != SKIP_EARLIER_TIMELINE;
+    bool later = in_doubt && skip->kind != SKIP_EARLIER_TIMELINE && skip->kind != SKIP_ABANDONED;
     if (skip->nothing && !later)
         snprintf(text, size, "no WAL");
     else if (skip->to == 0)

@@ -15,7 +15,7 @@
 #include "store/wal_reader.h"
 #include "store/writer.h"
 
-#define NOTES_MAX (TOPIC_COUNT + LOST_RANGES_MAX + 12)
+#define NOTES_MAX (TOPIC_COUNT + LOST_RANGES_MAX + ABANDONED_TAILS_MAX + 12)
 
 struct notes {
     char texts[NOTES_MAX][sizeof(struct error)];

@@ -3,6 +3,7 @@
 #include "base/owner.h"
 #include "config/redirect.h"
 #include "quorum/promise.h"
+#include "store/abandoned.h"
 #include "walreceiver/slot.h"
 #include "walreceiver/store_actions.h"
 
@@ -95,6 +96,9 @@ bool handle_follow(const struct call *call, struct error *err)
     size_t place;
     if (!receiver_of(call))
         return fail(err, "with stream = off, pmwal follows no server");
+    if (!store_dismiss_abandoned(call->store, address->no_quorum_timeline, address->no_quorum_lsn,
+                                 err))
+        return false;
     /* The command cuts short an attempt to reach the old primary, which may be silent. */
     return redirect_set(call->daemon->settings, address->host, address->port, &place, err) &&
            receiver_follow(receiver_of(call), place, err);

@@ -5,7 +5,6 @@
 
 enum topic {
     TOPIC_STREAM,     /* why nothing is being acknowledged */
-    TOPIC_TIMELINE,   /* acknowledged WAL that lies after a switchpoint */
     TOPIC_CLONE,      /* a promoted copy that archives here */
     TOPIC_SUPERSEDED, /* another listed host is a primary on a later timeline */
     TOPIC_DRAIN,
@@ -20,10 +19,10 @@ enum topic {
 /* Indexed by enum topic. */
 extern const char *const topic_names[TOPIC_COUNT];
 
-/* These report a past event, so nothing clears them. They are warnings until a restart. */
+/* It reports a past event, so nothing clears it. It is a warning until a restart. */
 static inline bool topic_is_warning(enum topic topic)
 {
-    return topic == TOPIC_TIMELINE || topic == TOPIC_CLONE;
+    return topic == TOPIC_CLONE;
 }
 
 struct problems;

@@ -1,9 +1,14 @@
 /* pmwal skip-gap. */
 #include "base/text.h"
 #include "cli/ask.h"
+#include "store/losses.h"
 
 static void show_result(const Pmwal__Gap *gap)
 {
+    if (strcmp(gap->kind, loss_names[LOSS_ABANDONED]) == 0) {
+        puts("That WAL stays in the store until it is pruned.");
+        return;
+    }
     if (gap->mended) {
         printf("Repaired the ring's bad sectors. The store's WAL ends at " LSN_FORMAT ".\n",
                LSN_ARGS(gap->from_lsn));
@@ -69,8 +74,9 @@ const struct command skip_gap_command = {
         "is left as all there is, so that a restore can finish without the primary.\n"
         "`lost_ring` and `bad_sectors`, only while the daemon is down: this gives up the ring, or "
         "the part that cannot be read, with any commits that were only there.\n"
-        "`earlier_timeline`, when no other case applies: a lost range of a timeline that pmwal "
-        "has since left.\n"
+        "`earlier_timeline`: a lost range of a timeline that pmwal has since left.\n"
+        "`abandoned`, when no other case applies: a server was promoted without the newest WAL of "
+        "its old timeline. This ends the alarm, and lets that WAL be pruned.\n"
         "It exits 1 if there is nothing to give up.",
     .example = "pmwal skip-gap --dry-run\n"
                "pmwal skip-gap",

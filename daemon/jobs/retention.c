@@ -54,7 +54,8 @@ static bool on_removed(void *job, const struct archive_file *file, struct error 
     return job_may_continue(job, err);
 }
 
-/* Only a hold that something outside pmwal must lift is a problem. Forwarding reports its own. */
+/* Only a hold that something outside pmwal must lift is a problem. Forwarding and abandoned
+ * WAL report their own. */
 static bool is_overfull(struct store *store, const struct settings *settings,
                         const struct prune_result *result, struct error *err)
 {

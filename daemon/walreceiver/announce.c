@@ -2,6 +2,8 @@
 #include "base/locality.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "store/abandoned.h"
+#include "store/losses.h"
 #include "walreceiver/internal.h"
 
 static void observe(struct latencies *latencies, int64_t elapsed)
@@ -105,20 +107,21 @@ static void warn_of_foreign_timelines(struct receiver *receiver, uint32_t timeli
     problem_set(receiver->env.problems, TOPIC_CLONE, &warning);
 }
 
-static void warn_of_abandoned_tail(struct receiver *receiver)
+static void announce_tail(struct receiver *receiver, const struct action *action)
 {
-    const struct plan *plan = &receiver->fsm.handshake.plan;
-    const struct store_end *end = &receiver->facts.end;
+    struct loss loss = {.kind = LOSS_ABANDONED,
+                        .timeline = action->timeline,
+                        .from = action->lsn,
+                        .to = action->end};
     struct error warning;
-    error_set(&warning, ERROR_CONFLICT,
-              "timeline %u forks at " LSN_FORMAT ", but pmwal has timeline %u up to " LSN_FORMAT
-              ": that abandoned tail may hold acknowledged commits",
-              plan->timeline, LSN_ARGS(plan->start), end->timeline, LSN_ARGS(end->last.end));
-    error_set_hint(&warning,
-                   "It stays in the store. Restore with recovery_target_timeline = %u to "
-                   "read them.",
-                   end->timeline);
-    problem_set(receiver->env.problems, TOPIC_TIMELINE, &warning);
+    if (!store_has_abandoned(receiver->env.store, loss.timeline)) {
+        log_message(LEVEL_INFO,
+                    "leaving timeline %u at " LSN_FORMAT ": no quorum acknowledged the rest of it",
+                    loss.timeline, LSN_ARGS(loss.from));
+        return;
+    }
+    loss_explain(&loss, &receiver->facts.server.cluster, &warning);
+    log_report(LEVEL_WARNING, &warning);
 }
 
 void announce_intent(struct receiver *receiver, const struct action *action)
@@ -178,8 +181,9 @@ static void announce_success(struct receiver *receiver, const struct action *act
     case ACTION_PLACE_RING:
         if (action->timeline != facts->end.timeline)
             env->file_archived(env->context);
-        if (receiver->fsm.handshake.plan.abandons)
-            warn_of_abandoned_tail(receiver);
+        break;
+    case ACTION_RECORD_ABANDONED:
+        announce_tail(receiver, action);
         break;
     case ACTION_START_COPY:
         announce_copy(receiver, action->lsn);

@@ -4,6 +4,8 @@
 
 #include <stdio.h>
 
+#include "store/abandoned.h"
+
 bool bytes_allocate(struct bytes *bytes, size_t size, struct error *err)
 {
     free(bytes->data);
@@ -151,6 +153,8 @@ static bool perform(struct store *store, struct backlog *backlog, const struct a
         return record_diverged(store, action->data, err);
     case ACTION_CLEAR_DIVERGED:
         return record_diverged(store, "", err);
+    case ACTION_RECORD_ABANDONED:
+        return store_record_abandoned(store, timeline, action->lsn, action->end, err);
 
     case ACTION_READ_HISTORY:
         return read_history(store, timeline, facts);

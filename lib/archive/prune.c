@@ -10,7 +10,7 @@ struct pruner {
     const struct prune_rules *rules;
     struct prune_result *result;
     struct cluster_identity cluster;
-    lsn_t needed;   /* by the store itself */
+    struct prune_needs needs;
     int64_t expiry; /* files stored up to then are older than retain_time */
     uint64_t bytes; /* that the archive holds without what has been chosen */
     lsn_t next;
@@ -24,6 +24,7 @@ const char *prune_hold_reason(enum prune_hold hold)
         [HOLD_RETAIN_TIME] = "it is younger than retain_time",
         [HOLD_FORWARD] = "it has not been forwarded",
         [HOLD_CONSUMER] = "a slot or a streaming consumer needs it",
+        [HOLD_ABANDONED] = "abandoned WAL starts there, and has not been accepted with skip-gap",
         [HOLD_NEWEST] = "it holds the store's newest WAL",
     };
     return reasons[hold];
@@ -81,8 +82,10 @@ static bool is_unwanted(const struct pruner *pruner, const struct catalog_entry 
 static enum prune_hold hold_on(const struct pruner *pruner, const struct catalog_entry *entry)
 {
     lsn_t end = position_of(pruner, entry) + pruner->cluster.segment_size;
-    if (end > pruner->needed || entry->name.kind == WAL_PROVISIONAL)
+    if (end > pruner->needs.newest || entry->name.kind == WAL_PROVISIONAL)
         return HOLD_NEWEST;
+    if (end > pruner->needs.abandoned)
+        return HOLD_ABANDONED;
     if (is_young(pruner, entry))
         return HOLD_RETAIN_TIME;
     if (pruner->rules->forwarding && entry->name.kind != WAL_SKIPPED &&
@@ -167,8 +170,9 @@ static bool report_batch(struct pruner *pruner, struct error *err)
     return true;
 }
 
-bool archive_prune(struct archive *archive, const struct cluster_identity *cluster, lsn_t needed,
-                   const struct prune_rules *rules, struct prune_result *result, struct error *err)
+bool archive_prune(struct archive *archive, const struct cluster_identity *cluster,
+                   struct prune_needs needs, const struct prune_rules *rules,
+                   struct prune_result *result, struct error *err)
 {
     const struct listing *listing = archive_listing(archive);
     struct archive_totals totals = listing->totals;
@@ -178,7 +182,7 @@ bool archive_prune(struct archive *archive, const struct cluster_identity *clust
                             .rules = rules,
                             .result = result,
                             .cluster = *cluster,
-                            .needed = needed,
+                            .needs = needs,
                             .expiry =
                                 time(NULL) - 1 - (rules->retain_time + NS_PER_S - 1) / NS_PER_S,
                             .bytes = totals.bytes};

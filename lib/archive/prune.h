@@ -22,6 +22,7 @@ enum prune_hold {
     HOLD_RETAIN_TIME,
     HOLD_FORWARD,
     HOLD_CONSUMER,
+    HOLD_ABANDONED,
     HOLD_NEWEST, /* the store needs its newest WAL to go on */
 };
 
@@ -32,8 +33,14 @@ struct prune_result {
     struct wal_name held; /* with a hold, the first such file */
 };
 
-/* The store itself needs the WAL from a position on. */
-bool archive_prune(struct archive *archive, const struct cluster_identity *cluster, lsn_t needed,
-                   const struct prune_rules *rules, struct prune_result *result, struct error *err);
+/* The positions from which the store itself needs the WAL; UINT64_MAX for none. */
+struct prune_needs {
+    lsn_t newest;
+    lsn_t abandoned;
+};
+
+bool archive_prune(struct archive *archive, const struct cluster_identity *cluster,
+                   struct prune_needs needs, const struct prune_rules *rules,
+                   struct prune_result *result, struct error *err);
 /* "it has not been forwarded", and the like. */
 const char *prune_hold_reason(enum prune_hold hold);

@@ -19,6 +19,7 @@ enum action_type {
     ACTION_REPAIR_HISTORY,   /* the same for a damaged file -> history */
     ACTION_RECORD_DIVERGED,  /* data is the evidence */
     ACTION_CLEAR_DIVERGED,
+    ACTION_RECORD_ABANDONED,  /* timeline, from lsn to end */
     ACTION_SET_ASIDE_FOREIGN, /* the timelines after timeline -> set_aside */
     ACTION_RECOVER_RING,
     ACTION_ATTACH,     /* to facts.server */

@@ -47,8 +47,9 @@ enum plan_verdict plan_resume(const struct store_end *end, const struct wal_hist
         return PLAN_SUPERSEDED;
     }
     *plan = (struct plan){.start = min_u64(switchpoint, end->resume),
-                          .lost_end = min_u64(switchpoint, end->lost_end),
-                          .abandons = switchpoint < max_u64(end->last.record_end, end->lost_end)};
+                          .lost_end = min_u64(switchpoint, end->lost_end)};
+    if (switchpoint < max_u64(end->last.record_end, end->lost_end))
+        plan->abandoned_from = switchpoint;
     plan->timeline = wal_history_file_timeline(&server->history, &server->cluster, plan->start);
     plan_overlap(end->last, server, plan);
 

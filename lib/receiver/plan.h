@@ -26,7 +26,7 @@ struct plan {
     uint32_t timeline; /* what to ask for */
     lsn_t start;
     lsn_t lost_end;
-    bool abandons; /* the store has WAL after the start, of a timeline that the server has left */
+    lsn_t abandoned_from; /* the switchpoint, if the store has WAL beyond it; else 0 */
     /* Stored WAL that the server must repeat first. */
     uint32_t overlap_timeline;
     lsn_t overlap_from;

@@ -38,6 +38,14 @@ static struct action place_ring(struct receiver_fsm *fsm)
     return ACT(PLACE_RING, .timeline = plan->timeline, .lsn = plan->start, .end = plan->lost_end);
 }
 
+static struct action after_histories(struct receiver_fsm *fsm)
+{
+    if (fsm->command == EVENT_DONE)
+        return place_ring(fsm);
+    fsm_set_state(fsm, STATE_PAUSED);
+    return ACT(FIND_OLDEST);
+}
+
 static struct action store_histories_after(struct receiver_fsm *fsm, uint32_t timeline)
 {
     uint32_t newest = server_timeline(fsm);
@@ -47,10 +55,13 @@ static struct action store_histories_after(struct receiver_fsm *fsm, uint32_t ti
         if (newest - timeline <= UNRELATED_TIMELINES_MAX)
             return ACT(FIND_HISTORY, .timeline = timeline);
     }
-    if (fsm->command == EVENT_DONE)
-        return place_ring(fsm);
-    fsm_set_state(fsm, STATE_PAUSED);
-    return ACT(FIND_OLDEST);
+    /* First, because once the ring has moved no handshake finds the tail again. */
+    const struct store_end *end = &fsm->facts->end;
+    if (fsm->command != EVENT_FIND_GAP && fsm->handshake.plan.abandoned_from != 0)
+        return ACT(RECORD_ABANDONED, .timeline = end->timeline,
+                   .lsn = fsm->handshake.plan.abandoned_from,
+                   .end = max_u64(end->last.end, end->lost_end));
+    return after_histories(fsm);
 }
 
 static struct action finish_handshake(struct receiver_fsm *fsm)
@@ -105,6 +116,8 @@ struct action step_in_prepare(struct receiver_fsm *fsm, enum event event)
     case ACTION_FETCH_HISTORY:
         return ACT(PUT_HISTORY, .timeline = timeline, .data = facts->fetched.data,
                    .size = facts->fetched.size);
+    case ACTION_RECORD_ABANDONED:
+        return after_histories(fsm);
     case ACTION_PLACE_RING:
         return finish_handshake(fsm);
     default:

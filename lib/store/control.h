@@ -27,6 +27,21 @@ struct lost_range {
     lsn_t to;
 };
 
+#define ABANDONED_TAILS_MAX 8
+
+/* See store/abandoned.h. */
+struct abandoned_tail {
+    uint32_t timeline;  /* 0 for none */
+    uint32_t dismissed; /* then it only notes that no quorum has the WAL beyond from */
+    lsn_t from;
+    lsn_t to;
+};
+
+static inline bool tail_is_a_loss(const struct abandoned_tail *tail)
+{
+    return tail->timeline != 0 && !tail->dismissed;
+}
+
 /* What the daemon's settings keep from being pruned, for a command that runs without them. */
 struct prune_holds {
     int64_t retain_time;
@@ -72,7 +87,8 @@ struct control {
     struct lost_range lost_ranges[LOST_RANGES_MAX]; /* at most one for each timeline */
     struct promise promise;
     lsn_t first_end; /* of the primary's WAL, when a new store first connected */
-    uint8_t spare[528];
+    struct abandoned_tail abandoned[ABANDONED_TAILS_MAX]; /* at most one for each timeline */
+    uint8_t spare[336];
     struct seen_rule seen_rule;
     uint64_t checksum;
 };

@@ -68,6 +68,12 @@ bool store_recover_ring(struct store *store, struct error *err);
 /* health.c: takes note of unsafe shutdowns since this ring was last opened. */
 bool store_compare_shutdowns(struct store *store, struct ring *ring, struct error *err);
 
+/* abandoned.c */
+/* Of the timelines that are not fenced. */
+void forget_dismissals(struct control *control);
+/* Where the first tail that is a loss starts, or UINT64_MAX. */
+lsn_t oldest_abandoned(const struct control *control);
+
 /* inventory.c */
 bool snapshot_inventory(struct snapshot *snapshot, enum inventory_basis basis,
                         struct inventory *inventory, struct error *err);

@@ -6,6 +6,7 @@ const char *const loss_names[] = {
     [LOSS_END_IN_DOUBT] = "end_in_doubt",
     [LOSS_HISTORY] = "damaged_history",
     [LOSS_CATALOG] = "damaged_catalog",
+    [LOSS_ABANDONED] = "abandoned",
     [LOSS_BEFORE_OLDEST] = "before_oldest",
 };
 
@@ -61,6 +62,16 @@ void loss_explain(const struct loss *loss, const struct cluster_identity *cluste
     case LOSS_CATALOG:
         error_set(text, ERROR_DAMAGE, "the store's pmwal/catalog is damaged");
         error_set_hint(text, "Start pmwal, which lists the archive's files again.");
+        break;
+    case LOSS_ABANDONED:
+        error_set(text, ERROR_CONFLICT,
+                  "a promotion at " LSN_FORMAT " abandoned the WAL of timeline %u up to " LSN_FORMAT
+                  ", which may hold acknowledged commits",
+                  LSN_ARGS(loss->from), loss->timeline, LSN_ARGS(loss->to));
+        error_set_hint(text,
+                       "To read them, restore a base backup with recovery_target_timeline = %u. "
+                       "Then accept the loss with \"pmwal skip-gap\".",
+                       loss->timeline);
         break;
     }
 }
@@ -184,6 +195,13 @@ bool find_recorded_losses(struct snapshot *snapshot, struct inventory *inventory
         /* A crash while the ring leaves its timeline has the range in both places. */
         bool twice = ring->lost_end != 0 && range->timeline == ring->timeline;
         if (range->timeline != 0 && !twice && !add_lost_range(inventory, left, err))
+            return false;
+    }
+    for (size_t i = 0; i < ABANDONED_TAILS_MAX; i++) {
+        const struct abandoned_tail *tail = &snapshot->control.abandoned[i];
+        struct loss loss = {
+            .kind = LOSS_ABANDONED, .timeline = tail->timeline, .from = tail->from, .to = tail->to};
+        if (tail_is_a_loss(tail) && !array_add(&inventory->losses, loss, err))
             return false;
     }
     if (snapshot->listing->totals.damaged &&

@@ -1,5 +1,6 @@
 /* What a store lacks, or may lack. There is one list of these, in the inventory. Restores stop at
- * them, and verify, status, check and skip-gap report them. */
+ * them, and verify, status, check and skip-gap report them. Abandoned WAL is the exception: it is
+ * the primary that lacks it, so restores and verify pass. */
 #pragma once
 
 #include "util/error.h"
@@ -11,6 +12,7 @@ enum loss_kind {
     LOSS_END_IN_DOUBT,  /* acknowledged WAL may follow the end; see store/health.h */
     LOSS_HISTORY,       /* a history file cannot be read, so what its timeline needs is unknown */
     LOSS_CATALOG,       /* the catalog is damaged, so any file may have gone unnoticed */
+    LOSS_ABANDONED,     /* see store/abandoned.h */
     LOSS_BEFORE_OLDEST, /* pruned, or from before the store began */
 };
 

@@ -15,15 +15,16 @@ static lsn_t last_record_bound(struct store *store, const struct ring_view *view
 }
 
 /* The receiver compares the last record with the primary's, so its segments stay. */
-static bool find_needed(struct snapshot *snapshot, lsn_t *needed, struct error *err)
+static bool find_needs(struct snapshot *snapshot, struct prune_needs *needs, struct error *err)
 {
     const struct catalog_entry *last = listing_last_wal(snapshot->listing, UINT32_MAX);
     if (!snapshot_know_end(snapshot, err))
         return false;
     if (!ring_is_empty(snapshot->ring.phase))
-        *needed = last_record_bound(snapshot->store, &snapshot->ring);
+        needs->newest = last_record_bound(snapshot->store, &snapshot->ring);
     else
-        *needed = last ? wal_name_start(&snapshot->cluster, last->name) : 0;
+        needs->newest = last ? wal_name_start(&snapshot->cluster, last->name) : 0;
+    needs->abandoned = oldest_abandoned(&snapshot->control);
     return true;
 }
 
@@ -31,8 +32,8 @@ bool store_prune(struct store *store, const struct prune_rules *rules, struct pr
                  struct error *err)
 {
     struct cluster_identity cluster = store_cluster(store);
-    lsn_t needed;
+    struct prune_needs needs;
     *result = (struct prune_result){0};
-    return ON_SNAPSHOT(store, snapshot, find_needed(snapshot, &needed, err), err) &&
-           archive_prune(store->archive, &cluster, needed, rules, result, err);
+    return ON_SNAPSHOT(store, snapshot, find_needs(snapshot, &needs, err), err) &&
+           archive_prune(store->archive, &cluster, needs, rules, result, err);
 }

@@ -49,6 +49,8 @@ static bool cuts_short(const struct loss *loss, const struct wal_history *histor
 {
     uint32_t timeline = wal_history_last(history)->timeline;
     const struct wal_branch *branch = wal_history_find(history, loss->timeline);
+    if (loss->kind == LOSS_ABANDONED)
+        return false;
     if (loss->kind == LOSS_HISTORY)
         return loss->timeline >= timeline && end < loss->to;
     /* What only a descendant needs of this segment is asked for under the descendant's name. */

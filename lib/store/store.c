@@ -37,6 +37,8 @@ bool store_replace_control(struct store *store, struct control *control, struct 
 {
     if (store->options.mode == STORE_READ_ONLY)
         return fail(err, "store \"%s\" is open only for reading", store->directory.text);
+    if (control->fenced_timeline < store->control.fenced_timeline)
+        forget_dismissals(control);
     if (!store->control_unsure && memcmp(control, &store->control, sizeof(*control)) == 0)
         return true;
     store->control_unsure = !control_write(store->directory.text, control, err);

@@ -195,7 +195,8 @@ static bool report_losses(struct verifier *verifier, struct store *store, struct
     FOR_EACH (loss, &inventory.losses) {
         gaps_are_known &= loss->kind != LOSS_CATALOG;
         if (!loss_is_reported(loss) || loss->accepted || loss->kind == LOSS_CATALOG ||
-            loss->kind == LOSS_HISTORY || (loss->kind == LOSS_GAP && !gaps_are_known))
+            loss->kind == LOSS_HISTORY || loss->kind == LOSS_ABANDONED ||
+            (loss->kind == LOSS_GAP && !gaps_are_known))
             continue;
         struct wal_name_text first = wal_name_format(
             wal_name_at(&inventory.cluster, loss->timeline, loss->from, WAL_SEGMENT));

@@ -34,6 +34,15 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'pmwal_abandoned_bytes{instance="bad"}', values: 40x30}
+      - {series: 'pmwal_abandoned_bytes{instance="good"}', values: 0x19 40 0}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalAbandonedCommits", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - {series: 'pmwal_power_safe{instance="bad"}', values: 0x30}
       - {series: 'pmwal_ring_size_bytes{instance="bad"}', values: 100x30}
       - {series: 'pmwal_power_safe{instance="good"}', values: 0x30}

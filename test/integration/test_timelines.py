@@ -108,7 +108,7 @@ def test_abandoned_wal_is_kept_and_warned_of(lab, primary, abandoned):
     primary.kill()
 
     standby.promote().commit("new")
-    assert "may hold acknowledged commits" in pmwal.status()["warnings"][0]
+    assert "may hold acknowledged commits" in pmwal.status()["problems"][0]
     assert restored_notes(backup, pmwal) == ["shared", "new"]
     assert restored_notes(backup, pmwal, recovery_target_timeline=1) == ["shared", "abandoned"]
     pmwal.command("verify")

@@ -34,7 +34,7 @@ static void assert_follows(struct outcome outcome, uint32_t timeline, lsn_t star
     assert_int_equal(outcome.verdict, PLAN_FOLLOW);
     assert_int_equal(outcome.plan.timeline, timeline);
     assert_int_equal(outcome.plan.start, start);
-    assert_int_equal(outcome.plan.abandons, abandons);
+    assert_int_equal(outcome.plan.abandoned_from != 0, abandons);
 }
 
 static void resumes_at_the_end_after_comparing_the_last_segment(void **state)

@@ -1,4 +1,5 @@
 /* What a store serves while WAL moves through it, and when its files are damaged. */
+#include "store/abandoned.h"
 #include "store/backlog.h"
 #include "store/forward_queue.h"
 #include "store/internal.h"
@@ -438,6 +439,20 @@ static void a_lost_range_is_no_loss_once_pruning_has_passed_it(void **state)
     assert_int_equal(count_losses(rig), 0);
 }
 
+static void abandoned_tails_outlive_dismissals_and_always_find_room(void **state)
+{
+    AUTO_RIG struct rig *rig = rig_new(*state, PERSIST_AUTO, false);
+    struct error err;
+    uint32_t timeline = 1;
+    for (; timeline <= ABANDONED_TAILS_MAX; timeline++)
+        assert_succeeds(store_dismiss_abandoned(rig->store, timeline, 0, &err));
+    for (; timeline <= 2 * ABANDONED_TAILS_MAX + 1; timeline++)
+        assert_succeeds(store_record_abandoned(rig->store, timeline, MIB, timeline * MIB, &err));
+    assert_succeeds(store_dismiss_abandoned(rig->store, timeline, 0, &err));
+    for (timeline = 1; timeline <= ABANDONED_TAILS_MAX; timeline++)
+        assert_true(store_has_abandoned(rig->store, ABANDONED_TAILS_MAX + timeline));
+}
+
 static void an_unreadable_history_bars_only_what_its_timeline_may_need(void **state)
 {
     static const char text[] = "1\t0/500028\n";
@@ -474,6 +489,7 @@ int main(void)
         test_in_directory(a_shorter_copy_of_a_damaged_partial_file_does_not_hide_the_rest),
         test_in_directory(a_lost_range_that_the_next_timeline_has_fetched_again_is_no_loss),
         test_in_directory(a_lost_range_is_no_loss_once_pruning_has_passed_it),
+        test_in_directory(abandoned_tails_outlive_dismissals_and_always_find_room),
         test_in_directory(an_unreadable_history_bars_only_what_its_timeline_may_need),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

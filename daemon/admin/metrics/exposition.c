@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/json.h"
+#include "store/losses.h"
 #include "walreceiver/receiver.h"
 
 struct metric {
@@ -120,6 +121,17 @@ static void write_lag(FILE *out, const struct metric *metric, const Pmwal__Statu
                  status->primary_lsn - min_u64(status->primary_lsn, status->acked_lsn));
 }
 
+static void write_abandoned(FILE *out, const struct metric *metric, const Pmwal__Status *status)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < status->n_losses; i++) {
+        const Pmwal__Loss *loss = status->losses[i];
+        if (strcmp(loss->kind, loss_names[LOSS_ABANDONED]) == 0)
+            bytes += loss->to_lsn - loss->from_lsn;
+    }
+    write_sample(out, metric, NULL, bytes);
+}
+
 /* Standbys often share a name, and Prometheus refuses a repeated series. The worst one counts. */
 static void write_consumer_lags(FILE *out, const struct metric *metric, const Pmwal__Status *status)
 {
@@ -187,6 +199,8 @@ static const struct metric metrics[] = {
      "unsafe_shutdowns", write_devices},
     {"end_in_doubt", "gauge", "1 while an unsafe shutdown may have cost acknowledged commits.",
      "end_in_doubt"},
+    {"abandoned_bytes", "gauge", "WAL that a promotion has abandoned, until `skip-gap` accepts it.",
+     NULL, write_abandoned},
     {"archive_files", "gauge", "Files in the archive.", "archive_files"},
     {"archive_size_bytes", "gauge", "The archive's size on disk.", "archive_bytes"},
     {"archive_free_bytes", "gauge", "Free space on the archive's file system.",

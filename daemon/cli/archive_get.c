@@ -52,6 +52,22 @@ static bool fetch_with_retries(const struct invocation *call, int seconds, struc
     return true;
 }
 
+/* PostgreSQL removes its signal file, and only then asks for the old timeline's history. */
+static bool ends_recovery(const char *name)
+{
+    return strstr(name, ".history") && access("PG_VERSION", F_OK) == 0 &&
+           path_is_missing("standby.signal") && path_is_missing("recovery.signal");
+}
+
+static void explain_stopped_promotion(struct error *err)
+{
+    error_add_context(err,
+                      "stopping the promotion, since this server may lack acknowledged commits");
+    error_set_hint(err, "Create standby.signal again before the server starts, or it will be a "
+                        "primary on its old timeline. Bring pmwal back, and use \"pmwal promote\". "
+                        "If pmwal is gone for good, clear restore_command and promote again.");
+}
+
 static int run_get(const struct invocation *call)
 {
     const char *choice = option_value(call, "on-error");
@@ -63,6 +79,8 @@ static int run_get(const struct invocation *call)
         return command_usage_error(call, "%s", err.message);
     if (fetch_with_retries(call, seconds, &err))
         return EXIT_OK;
+    if (err.kind != ERROR_ABSENT && !misses_on_error(call) && ends_recovery(call->operands[0]))
+        explain_stopped_promotion(&err);
     if (err.kind != ERROR_ABSENT)
         return command_fail(call, &err);
     /* Recovery probes for absent files all the time, so the server's log is spared. */

@@ -107,6 +107,26 @@ def test_an_unreachable_daemon_stops_a_restore(lab, primary, pmwal, backup):
     assert "exit code 200" in backup.log and "selected new timeline" not in backup.log
 
 
+@pytest.mark.versions
+def test_a_promotion_without_pmwal_stops_and_names_the_way_on(primary, pmwal):
+    command = f"{pmwal.program} archive-get --server '{pmwal.conninfo}' --retry 0 %f %p"
+    standby = primary.standby(primary_conninfo="", restore_command=command)
+    standby.stop()
+    primary.commit("only in pmwal")
+    primary.kill()
+    pmwal.stop()
+
+    standby.start().tool("pg_ctl", "promote", "--no-wait", "-D", standby.data)
+    system.wait_until(lambda: not standby.running, "the promotion to stop")
+    assert "may lack acknowledged commits" in standby.log
+    assert "Create standby.signal again" in standby.log and "pmwal is gone" in standby.log
+
+    standby.kill()
+    standby.start_standby()
+    pmwal.start().command("promote", "--standby", standby.conninfo)
+    assert standby.notes() == ["only in pmwal"]
+
+
 def test_a_restore_waits_for_a_daemon_that_is_restarting(lab, primary, pmwal):
     name = finish_segment(pmwal, primary)
     pmwal.stop()

@@ -22,12 +22,18 @@ static bool lost(PGconn *connection, struct error *err)
     return fail_libpq(err, "lost the connection to pmwal", PQerrorMessage(connection));
 }
 
+static int64_t time_allowed(const struct patience *patience)
+{
+    int64_t silence = patience->silence ? patience->silence : SILENCE_MAX_S * NS_PER_S;
+    return patience->timeout ? patience->timeout : silence;
+}
+
 static bool wait_for_socket(PGconn *connection, const struct patience *patience, short events,
                             struct error *err)
 {
     struct pollfd fds[] = {{.fd = PQsocket(connection), .events = events},
                            {.fd = patience->cancel_fd, .events = POLLIN}};
-    int64_t allowed = patience->timeout ? patience->timeout : SILENCE_MAX_S * NS_PER_S;
+    int64_t allowed = time_allowed(patience);
     int64_t left = patience->timeout ? patience->began + allowed - monotonic_ns() : allowed;
     if (left <= 0 || poll(fds, COUNT_OF(fds), (int)min_u64(left / NS_PER_MS + 1, INT_MAX)) == 0)
         return fail_as(err, ERROR_UNREACHABLE, "pmwal has not answered for %s",
@@ -76,7 +82,11 @@ static bool connect_to(const char *const *keys, const char *const *values,
                        const struct patience *patience, PGconn **connection, struct error *err)
 {
     bool bounded = patience->timeout || patience->cancel_fd >= 0;
-    *connection = (bounded ? PQconnectStartParams : PQconnectdbParams)(keys, values, true);
+    if (!bounded)
+        *connection = PQconnectdbParams(keys, values, true);
+    else if (!connection_begin(keys, values, patience->cancel_fd, time_allowed(patience),
+                               connection, err))
+        return with_context(err, "could not connect to pmwal");
     PostgresPollingStatusType step = PGRES_POLLING_WRITING;
     while (PQstatus(*connection) != CONNECTION_OK && PQstatus(*connection) != CONNECTION_BAD) {
         if (!wait_for_socket(*connection, patience,

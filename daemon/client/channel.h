@@ -12,6 +12,7 @@ struct patience {
     int64_t began;
     int64_t timeout; /* from then; 0 for as long as the daemon is not silent for minutes */
     int cancel_fd;   /* the wait ends once this is readable; -1 for none */
+    int64_t silence; /* replaces those minutes, unless it is 0 */
 };
 
 bool channel_open_local(const struct local_socket *local, const struct patience *patience,

@@ -138,7 +138,8 @@ bool client_call(struct client *client, const Pmwal__Request *request,
     struct call call = {.settings = client->settings,
                         .request = request,
                         .exchange = exchange ? exchange : &nothing};
-    struct patience patience = {monotonic_ns(), client->timeout, client->cancel_fd};
+    struct patience patience = {monotonic_ns(), client->timeout, client->cancel_fd,
+                                client->silence};
     const struct request_type *type;
     if (!request_type_of(request, &type, err))
         return false;

@@ -22,9 +22,10 @@ struct client {
     const char *conninfo;
     const struct settings *settings;
     /* The caller's: the longest that each request may take, connecting included; 0 for no limit.
-     * It does not bound the lookup of a host name, or work on a store whose daemon is down. */
+     * It does not bound work on a store whose daemon is down. */
     int64_t timeout;
-    int cancel_fd; /* a group's */
+    int64_t silence; /* without a timeout, the longest wait for the next bytes; 0 for minutes */
+    int cancel_fd;   /* a wait ends once this is readable; -1 for none */
     PGconn *connection;
 };
 

@@ -42,9 +42,12 @@ bool connection_has_abandoned_thread(void)
     return any_abandoned;
 }
 
+typedef PGconn *libpq_connect(const char *const *keywords, const char *const *values, int expand);
+
 /* Owned by the caller and the thread together; the last to leave frees it. */
 struct attempt {
     struct parameters parameters; /* with its own copies of the values */
+    libpq_connect *connect;
     pthread_t thread;
     PGconn *connection;
     int done_fd;
@@ -68,21 +71,22 @@ static void *run_attempt(void *argument)
 {
     CLEANUP(leave) struct attempt *attempt = argument;
     attempt->connection =
-        PQconnectdbParams(attempt->parameters.keywords, attempt->parameters.values, 1);
+        attempt->connect(attempt->parameters.keywords, attempt->parameters.values, 1);
     attempt->done = true;
     eventfd_write(attempt->done_fd, 1);
     return NULL;
 }
 
-static bool start_attempt(const struct parameters *parameters, struct attempt **started,
-                          struct error *err)
+static bool start_attempt(libpq_connect *connect, const struct parameters *parameters,
+                          struct attempt **started, struct error *err)
 {
     CLEANUP(leave) struct attempt *attempt = calloc(1, sizeof(*attempt));
     if (!attempt)
         return fail_memory(err);
+    attempt->connect = connect;
     attempt->owners = 1;
     if ((attempt->done_fd = eventfd(0, EFD_CLOEXEC)) < 0)
-        return fail_errno(err, "could not connect to the primary");
+        return fail_errno(err, "could not start to connect");
     for (size_t i = 0; i < parameters->count; i++) {
         const char *copy = strdup(parameters->values[i]);
         if (!copy)
@@ -107,6 +111,23 @@ static void end_attempt(struct attempt **pointer)
         any_abandoned = true;
         pthread_detach(attempt->thread);
     }
+}
+
+bool connection_begin(const char *const *keywords, const char *const *values, int cancel_fd,
+                      int64_t timeout, PGconn **connection, struct error *err)
+{
+    CLEANUP(end_attempt) struct attempt *attempt = NULL;
+    struct parameters parameters = {0};
+    for (size_t i = 0; keywords[i]; i++)
+        add(&parameters, keywords[i], values[i]);
+    if (!start_attempt(PQconnectStartParams, &parameters, &attempt, err))
+        return false;
+    struct pollfd fds[] = {{attempt->done_fd, POLLIN, 0}, {cancel_fd, POLLIN, 0}};
+    poll(fds, COUNT_OF(fds), (int)min_u64(max_u64(timeout, NS_PER_MS) / NS_PER_MS, INT_MAX));
+    if (!attempt->done)
+        return fail_as(err, ERROR_UNREACHABLE, "the lookup of the host's name did not end in time");
+    *connection = TAKE(attempt->connection);
+    return *connection || fail_memory(err);
 }
 
 /* One call of connection_open. */
@@ -153,7 +174,7 @@ static bool start_host(const struct search *search, size_t index, const char *se
         add(&parameters, "port", *port.text ? port.text : DEFAULT_PORT);
     }
     add(&parameters, "target_session_attrs", session_attrs);
-    return start_attempt(&parameters, attempt, err);
+    return start_attempt(PQconnectdbParams, &parameters, attempt, err);
 }
 
 /* The preferred host may be promoted while another keeps us waiting, so it is tried again

@@ -53,7 +53,11 @@ bool connection_open(struct connection *conn, const struct settings *settings,
                      const struct conninfo_overrides *overrides, const char *database,
                      struct error *err);
 void connection_close(struct connection *conn);
-/* Whether connection_open has ever given up on an attempt, whose thread may still be running. */
+/* PQconnectStartParams, whose lookup of the host's name ends with the timeout, or once the
+ * descriptor is readable. */
+bool connection_begin(const char *const *keywords, const char *const *values, int cancel_fd,
+                      int64_t timeout, PGconn **connection, struct error *err);
+/* Whether one of those has ever given up on an attempt, whose thread may still be running. */
 bool connection_has_abandoned_thread(void);
 /* Sets conn->standby, which a promotion outdates. */
 bool connection_find_role(struct connection *conn, struct error *err);

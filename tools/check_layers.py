@@ -13,6 +13,7 @@ LAYERS = [
     ["tools/manual"],
     ["daemon/cli"],
     ["daemon/main"],
+    ["daemon/peers"],
     ["daemon/quorum"],
     ["daemon/client"],
     ["daemon/admin"],

@@ -1,6 +1,7 @@
 /* list, verify and archive-cleanup. */
 #include "admin/handlers.h"
 #include "jobs/retention.h"
+#include "store/damage.h"
 #include "store/inventory.h"
 #include "store/verify.h"
 
@@ -99,6 +100,10 @@ bool handle_verify(const struct call *call, struct error *err)
         return false;
     FOR_EACH (finding, &result.findings) {
         Pmwal__Finding message = PMWAL__FINDING__INIT;
+        struct wal_name name;
+        enum codec codec;
+        if (call->daemon && archive_parse_name(finding->file, &name, &codec))
+            store_note_damage(call->store, name);
         message.file = finding->file;
         message.fault = (char *)fault_names[finding->fault];
         message.message = finding->message;

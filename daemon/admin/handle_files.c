@@ -92,6 +92,7 @@ static bool send_file(const struct call *call, struct store_file *file, struct e
     header.size = info.size;
     header.length = store_file_held(&info);
     header.finished = info.finished;
+    header.time = store_file_time(file);
     header.offset = min_u64(wanted->offset, header.length);
     uint64_t rest = header.length - header.offset;
     uint64_t to = header.offset + (wanted->length ? min_u64(wanted->length, rest) : rest);

@@ -2,6 +2,7 @@
 #include <sys/statvfs.h>
 
 #include "admin/handlers.h"
+#include "admin/healing.h"
 #include "base/text.h"
 #include "config/conninfo.h"
 #include "config/redirect.h"
@@ -40,6 +41,7 @@ struct report {
     Pmwal__Latencies latencies[2];
     Pmwal__Forwarding forwarding;
     Pmwal__Promise promise;
+    struct healing_report healing;
     struct device_report devices;
     struct slot_report slots;
     struct consumer *listed;
@@ -126,6 +128,7 @@ static bool describe_store(const struct call *call, struct report *report, struc
     status->system_id = report->system_id.text;
     status->segment_size = store->control.owner.cluster.segment_size;
     status->end_unknown = store->end_unknown;
+    status->first_timeline = store->control.first_timeline;
     status->timeline = end.timeline;
     status->durable_lsn = end.end;
     describe_fence(call, report);
@@ -342,6 +345,10 @@ bool handle_status(const struct call *call, struct error *err)
     describe_devices(call, report);
     if (*call->settings->forward_command && describe_forwarding(call, &report->forwarding, &note))
         status->forwarding = &report->forwarding;
+    if (daemon && *call->settings->peers) {
+        report_healing(daemon->healing, daemon->problems, &report->healing);
+        status->healing = &report->healing.message;
+    }
     if (!report_slots(call, &report->slots, &note))
         add_note(&report->problems, &note);
     if (!status->end_unknown && !describe_losses(call, report, &note))

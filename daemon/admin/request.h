@@ -20,6 +20,7 @@ struct admin_env {
     struct device_watch *device_watch;
     struct primary_watch *primary_watch;
     struct forwarder *forwarder;
+    struct healing *healing;
     struct server *server;
     struct walsender *walsender;
     time_t started;

@@ -13,16 +13,18 @@ enum topic {
     TOPIC_RETENTION,
     TOPIC_DEVICE,
     TOPIC_SETTINGS,
+    TOPIC_HEALING, /* why something cannot be fetched from a peer */
     TOPIC_COUNT,
 };
 
 /* Indexed by enum topic. */
 extern const char *const topic_names[TOPIC_COUNT];
 
-/* It reports a past event, so nothing clears it. It is a warning until a restart. */
+/* The first reports a past event, so nothing clears it before a restart. The second only adds a
+ * reason to what is reported anyway. */
 static inline bool topic_is_warning(enum topic topic)
 {
-    return topic == TOPIC_CLONE;
+    return topic == TOPIC_CLONE || topic == TOPIC_HEALING;
 }
 
 struct problems;

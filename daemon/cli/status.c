@@ -77,6 +77,21 @@ static void print_storage(const Pmwal__Status *status)
         print_row("Forwarding", NULL, "up to date");
 }
 
+static void print_healing(const Pmwal__Healing *healing)
+{
+    if (!healing)
+        return;
+    if (healing->fetching[0])
+        print_row("Healing", NULL, "fetching %s; %s to go", healing->fetching,
+                  format_size(healing->remaining_bytes).text);
+    else if (healing->blocked || healing->usable_peers == 0)
+        print_row("Healing", COLOUR_YELLOW, healing->blocked ? "blocked" : "no usable peer");
+    else
+        print_row("Healing", NULL, healing->looking ? "asking the peers" : "nothing to fetch");
+    for (size_t i = 0; i < healing->n_peer_faults; i++)
+        print_row("Peer", COLOUR_YELLOW, "%s", healing->peer_faults[i]);
+}
+
 static struct short_text count_or_unknown(int64_t count)
 {
     return count < 0 ? (struct short_text){"unknown"} : format_number((uint64_t)count);
@@ -157,6 +172,7 @@ static void print_status(struct sample sample, struct sample earlier)
     print_positions(status);
     print_activity(sample, earlier);
     print_storage(status);
+    print_healing(status->healing);
     print_devices(status);
     print_consumers(status);
     for (size_t i = 0; i < status->n_warnings; i++)

@@ -6,6 +6,7 @@
 #include "client/client.h"
 
 #define BAR_WIDTH 30
+#define DAEMON_TIMEOUT (10 * NS_PER_S)
 #define ERASE_LINE "\r\033[K"
 
 struct verdict {
@@ -36,15 +37,40 @@ static bool collect(void *context, const Pmwal__Reply *reply, struct error *err)
     return result == 0 || fail_memory(err);
 }
 
+/* The daemon finds the fault itself when it reads the file, and can then ask its peers for a copy.
+ */
+static void show_faults_to_daemon(struct client *client, const json_t *report)
+{
+    const json_t *finding;
+    size_t index;
+    client->timeout = DAEMON_TIMEOUT;
+    json_array_foreach (json_object_get(report, "findings"), index, finding) {
+        Pmwal__FileName request = PMWAL__FILE_NAME__INIT;
+        struct wal_name name;
+        enum codec codec;
+        struct error err;
+        if (!archive_parse_name(json_text_at(finding, "file"), &name, &codec))
+            continue;
+        struct wal_name_text text = wal_name_format(name);
+        request.name = text.text;
+        request.length = 1;
+        if (client_is_offline(client) ||
+            (!client_call(client, REQUEST(GET, get, &request), NULL, &err) && !client->connection))
+            return;
+    }
+}
+
 /* A store that is readable here needs no daemon, and may be too damaged for a client to open. */
 static bool ask(const struct invocation *call, const struct exchange *exchange, struct error *err)
 {
     AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     struct path control = control_path(call->settings.archive_dir);
-    if (!call->server && access(control.text, R_OK) == 0)
-        return handle_verify(&(struct call){.settings = &call->settings, .exchange = exchange},
-                             err);
-    return client_call(&client, EMPTY_REQUEST(VERIFY, verify), exchange, err);
+    if (call->server || access(control.text, R_OK) != 0)
+        return client_call(&client, EMPTY_REQUEST(VERIFY, verify), exchange, err);
+    if (!handle_verify(&(struct call){.settings = &call->settings, .exchange = exchange}, err))
+        return false;
+    show_faults_to_daemon(&client, ((struct verdict *)exchange->context)->report);
+    return true;
 }
 
 static void print_verdict(const json_t *report)

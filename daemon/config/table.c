@@ -192,7 +192,9 @@ const struct setting setting_table[] = {
         .check = peers_check,
         .help = "The quorum's other daemons, separated by `;`. Each is a host name or a connection "
                 "string, as for `--server`, and its port defaults to 5480. A command that works on "
-                "a whole quorum, and is given no `--server`, takes this daemon and its peers. Keep "
+                "a whole quorum, and is given no `--server`, takes this daemon and its peers. The "
+                "daemon fetches from them the WAL that it lacks, which needs the role `read`, and "
+                "learns of a failover that it has missed. Keep "
                 "the passwords in a password file.",
     },
 

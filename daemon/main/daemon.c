@@ -156,6 +156,7 @@ static bool start_serving(struct daemon *daemon, time_t started, struct error *e
         .device_watch = &daemon->device_watch,
         .primary_watch = &daemon->primary_watch,
         .forwarder = &daemon->forwarder,
+        .healing = &daemon->healer.healing,
         .server = daemon->server,
         .walsender = daemon->walsender,
         .started = started,
@@ -163,7 +164,8 @@ static bool start_serving(struct daemon *daemon, time_t started, struct error *e
         .file_archived = on_file_archived,
     };
     walsender_set_receiver(daemon->walsender, daemon->receiver);
-    return server_start(daemon->server, err) && metrics_start(daemon->metrics, err);
+    return healer_start(&daemon->healer, &daemon->jobs, &daemon->admin, &daemon->rescan, err) &&
+           server_start(daemon->server, err) && metrics_start(daemon->metrics, err);
 }
 
 /* All that can be refused comes before the receiver, so a bad set-up never reaches the primary. */
@@ -188,6 +190,7 @@ static void stop_parts(struct daemon *daemon, const struct settings *settings)
 {
     metrics_close(&daemon->metrics);
     server_stop(daemon->server);
+    job_stop(&daemon->healer.job);
     job_stop(&daemon->device_watch.job);
     if (daemon->receiver)
         receiver_stop(&daemon->receiver);

@@ -8,6 +8,7 @@
 #include "jobs/primary_watch.h"
 #include "jobs/retention.h"
 #include "main/daemon.h"
+#include "peers/healer.h"
 
 struct daemon {
     struct live_settings settings;
@@ -27,6 +28,7 @@ struct daemon {
     struct retention_job retention;
     struct device_watch device_watch;
     struct primary_watch primary_watch;
+    struct healer healer;
 };
 
 /* These two fail with interrupted set on SIGINT or SIGTERM. Main thread only. */

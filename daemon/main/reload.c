@@ -14,6 +14,7 @@ static bool tell_parts(struct daemon *daemon, const struct settings *next, struc
     rescan_request(&daemon->rescan);
     job_wake(&daemon->retention.job);
     job_wake(&daemon->primary_watch.job);
+    healer_reload(&daemon->healer);
     forwarder_reload(&daemon->forwarder);
     return server_reload(daemon->server, err) && redirected;
 }

@@ -66,12 +66,21 @@ static bool record_diverged(struct store *store, const char *evidence, struct er
     return store_record(store, diverged, record.diverged, err);
 }
 
+static bool set_beginning(struct control *control, void *context, struct error *err)
+{
+    const struct server_facts *server = context;
+    (void)err;
+    control->first_end = server->end;
+    control->first_timeline = wal_history_last(&server->history)->timeline;
+    return true;
+}
+
 /* A new store may have replaced one that had acknowledged all of the server's WAL. */
-static bool record_first_end(struct store *store, lsn_t server_end, struct error *err)
+static bool record_beginning(struct store *store, struct server_facts *server, struct error *err)
 {
     struct store_status status;
     return store_status(store, &status, err) &&
-           (!store_is_new(&status) || store_record(store, first_end, server_end, err));
+           (!store_is_new(&status) || store_change_control(store, set_beginning, server, err));
 }
 
 static bool set_fence(struct control *control, void *context, struct error *err)
@@ -178,7 +187,7 @@ static bool perform(struct store *store, struct backlog *backlog, const struct a
         return store_attach(store, &facts->server.cluster, err) &&
                store_record(store, server_version, facts->server.version, err);
     case ACTION_PLACE_RING:
-        return record_first_end(store, facts->server.end, err) &&
+        return record_beginning(store, &facts->server, err) &&
                store_resume(store, timeline, action->lsn, action->end, err);
     case ACTION_SKIP_ARCHIVED:
         return store_skip_archived(store, &facts->server.history, found, err);

@@ -4,6 +4,7 @@
  * removed. A crash in between leaves an unlisted file, which is checked by its records. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "archive/internal.h"
 
@@ -191,6 +192,42 @@ bool archive_was_set_aside(const struct archive *archive, const struct archive_f
 {
     const struct catalog_entry *entry = &staged->entry;
     return access(set_aside_path(archive, entry, entry->stored_digest).text, F_OK) == 0;
+}
+
+struct set_aside_search {
+    struct path like; /* the path with a digest of 0 */
+    struct path found;
+    int64_t time;
+};
+
+static bool keep_if_later(void *context, const char *name, struct error *err)
+{
+    struct set_aside_search *search = context;
+    struct path path = path_format("%s/%s", path_parent(search->like.text).text, name);
+    size_t stem = (size_t)(strrchr(search->like.text, '.') - search->like.text) + 1;
+    struct stat status;
+    (void)err;
+    if (strlen(path.text) != strlen(search->like.text) ||
+        strncmp(path.text, search->like.text, stem) != 0 || stat(path.text, &status) != 0)
+        return true;
+    int64_t time = status.st_mtim.tv_sec * NS_PER_S + status.st_mtim.tv_nsec;
+    if (time >= search->time)
+        *search = (struct set_aside_search){search->like, path, time};
+    return true;
+}
+
+bool archive_find_set_aside(const struct archive *archive, struct wal_name name, struct path *path,
+                            struct error *err)
+{
+    struct set_aside_search search = {
+        .like = set_aside_path(archive, &(struct catalog_entry){.name = name}, 0)};
+    struct path directory = path_parent(search.like.text);
+    if (!path_is_missing(directory.text) &&
+        !directory_each(directory.text, keep_if_later, &search, err))
+        return false;
+    *path = search.found;
+    return path->text[0] ||
+           fail_as(err, ERROR_ABSENT, "pmwal/set-aside has no \"%s\"", wal_name_format(name).text);
 }
 
 uint64_t archive_set_aside_count(const struct archive *archive)

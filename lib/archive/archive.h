@@ -107,5 +107,8 @@ bool archive_mark_forwarded(struct archive *archive, const struct catalog_entry 
 bool archive_set_aside(struct archive *archive, struct archive_file *file, struct error *err);
 /* Whether a file of this name and these bytes is there. */
 bool archive_was_set_aside(const struct archive *archive, const struct archive_file *staged);
+/* The uncompressed file of this name that was set aside last, or ERROR_ABSENT. */
+bool archive_find_set_aside(const struct archive *archive, struct wal_name name, struct path *path,
+                            struct error *err);
 /* How many files it has set aside since it was opened. */
 uint64_t archive_set_aside_count(const struct archive *archive);

@@ -15,7 +15,8 @@ struct archive_reader {
 static bool damaged(const char *path, const char *how, struct error *err)
 {
     fail_as(err, ERROR_DAMAGE, "\"%s\" is %s", path, how);
-    return with_hint(err, "If there is a good copy elsewhere, give it to \"pmwal archive-push\".");
+    return with_hint(err, "A daemon fetches a good copy from its peers. If there is one elsewhere, "
+                          "give it to \"pmwal archive-push\".");
 }
 
 static bool open_reader(const struct archive_file *file, struct archive_reader **opened,

@@ -10,7 +10,8 @@ static struct action report_gap(struct receiver_fsm *fsm)
 {
     error_add_context(&fsm->err, "gap in the WAL: pmwal needs it from " LSN_FORMAT,
                       LSN_ARGS(fsm->facts->ring.position));
-    error_set_hint(&fsm->err, "Give the missing segments to \"pmwal archive-push\", or accept the "
+    error_set_hint(&fsm->err, "pmwal fetches it from any of its peers that has it. Otherwise give "
+                              "the missing segments to \"pmwal archive-push\", or accept the "
                               "loss with \"pmwal skip-gap\" and take a new base backup.");
     fsm->met_gap = true;
     return fsm_block(fsm, RECEIVER_GAP);

@@ -88,7 +88,9 @@ struct control {
     struct promise promise;
     lsn_t first_end; /* of the primary's WAL, when a new store first connected */
     struct abandoned_tail abandoned[ABANDONED_TAILS_MAX]; /* at most one for each timeline */
-    uint8_t spare[336];
+    uint8_t spare[328];
+    uint32_t first_timeline; /* the server's, when the store first streamed; 0 if unknown */
+    uint32_t pruned;         /* WAL has been pruned, so none that is older is wanted */
     struct seen_rule seen_rule;
     uint64_t checksum;
 };

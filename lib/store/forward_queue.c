@@ -88,8 +88,10 @@ bool store_export(struct store *store, const struct catalog_entry *entry, struct
         wal_name_holds_wal(entry->name) ? store_cluster(store).segment_size : entry->length;
     *path = path_format("%s/%s", directory.text, wal_name_format(entry->name).text);
     if ((access(directory.text, F_OK) != 0 && !directory_create(directory.text, err)) ||
-        !store_clear_export(store, err) || !archive_reader_open(&file, &reader, err))
+        !store_clear_export(store, err))
         return false;
+    if (!archive_reader_open(&file, &reader, err))
+        return store_blame_file(store, &file, err);
     /* A copy keeps the command away from the archive's own file. But pruning waits for forwarding,
      * so on a full disk a link must do. */
     return write_copy(reader, size, path->text, err) ||

@@ -2,6 +2,7 @@
  * amending, mutex. Only the last is never held across I/O. */
 #pragma once
 
+#include "store/damage.h"
 #include "store/inventory.h"
 #include "store/snapshot.h"
 
@@ -25,6 +26,14 @@ struct store {
     pthread_mutex_t draining; /* one drain, move or recovery at a time */
     lsn_t verified;           /* under draining: the ring's records were re-read up to here */
 
+    /* Shared by those who prune. Whoever adds WAL before the oldest has it alone. It comes first.
+     */
+    pthread_rwlock_t pruning;
+
+    pthread_mutex_t damage_mutex; /* no other lock is taken under it */
+    struct damaged_files damaged;
+    _Atomic uint64_t damage_count;
+
     pthread_mutex_t amending;
     bool control_unsure; /* under amending: a write failed, so the file may be old or new */
     pthread_mutex_t mutex;
@@ -46,6 +55,9 @@ bool store_bind(struct store *store, const struct cluster_identity *cluster, str
 bool store_is_open_to_wal(struct store *store, struct error *err);
 /* Has the ring recovered if the error is damage. Always false. */
 bool store_blame_ring(struct store *store, const struct error *err);
+/* Notes the file if the error is damage. If it was only replaced or pruned meanwhile, the error
+ * becomes ERROR_MOVED. Always false. */
+bool store_blame_file(struct store *store, const struct archive_file *file, struct error *err);
 /* False unless the catalog lists the name. */
 bool store_find_listed(struct store *store, struct wal_name name, struct archive_file *file);
 bool store_install(struct store *store, struct archive_file *staged, struct error *err);

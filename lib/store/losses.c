@@ -21,7 +21,8 @@ static void explain_gap(const struct loss *gap, const struct cluster_identity *c
     error_set(text, ERROR_GAP, "WAL from " LSN_FORMAT " to " LSN_FORMAT " is missing: %s%s%s",
               LSN_ARGS(gap->from), LSN_ARGS(gap->to), first.text, several ? " to " : "",
               several ? last.text : "");
-    error_set_hint(text, "Give those files to \"pmwal archive-push\". Or take a new base backup, "
+    error_set_hint(text, "pmwal fetches them from any of its peers that has them. Otherwise give "
+                         "those files to \"pmwal archive-push\". Or take a new base backup, "
                          "and remove the WAL before it with \"pmwal archive-cleanup\".");
 }
 
@@ -38,12 +39,13 @@ void loss_explain(const struct loss *loss, const struct cluster_identity *cluste
                   "acknowledged WAL from " LSN_FORMAT " to " LSN_FORMAT
                   " was damaged in the ring, and timeline %u still lacks it",
                   LSN_ARGS(loss->from), LSN_ARGS(loss->to), loss->timeline);
-        error_set_hint(
-            text, "%s To restore without it, run \"pmwal skip-gap\" first.",
-            loss->in_ring
-                ? "pmwal fetches it again if its primary has it. Else give the segment to \"pmwal "
-                  "archive-push\"."
-                : "If the old primary has the segment, give it to \"pmwal archive-push\".");
+        error_set_hint(text, "%s To restore without it, run \"pmwal skip-gap\" first.",
+                       loss->in_ring
+                           ? "pmwal fetches it again if its primary has it, or one of its peers. "
+                             "Else give the segment to \"pmwal "
+                             "archive-push\"."
+                           : "pmwal fetches it if one of its peers has it. If the old primary has "
+                             "the segment, give it to \"pmwal archive-push\".");
         break;
     case LOSS_END_IN_DOUBT:
         error_set(text, ERROR_DAMAGE,
@@ -56,7 +58,8 @@ void loss_explain(const struct loss *loss, const struct cluster_identity *cluste
         error_set(text, ERROR_DAMAGE,
                   "\"%s\" cannot be read, so the WAL that timeline %u needs is unknown",
                   wal_name_format(wal_history_name(loss->timeline)).text, loss->timeline);
-        error_set_hint(text, "Give a good copy to \"pmwal archive-push\". A primary on that "
+        error_set_hint(text, "Unless pmwal can fetch one from its peers, give a good copy to "
+                             "\"pmwal archive-push\". A primary on that "
                              "timeline has one in pg_wal.");
         break;
     case LOSS_CATALOG:

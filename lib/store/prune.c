@@ -28,12 +28,27 @@ static bool find_needs(struct snapshot *snapshot, struct prune_needs *needs, str
     return true;
 }
 
+/* Afterwards, since a full disk may have no room before. Without the record, the pruned WAL is only
+ * fetched from a peer once more. */
+static void record_pruning(struct store *store)
+{
+    uint32_t pruned = true;
+    struct error err;
+    if (!store_record(store, pruned, pruned, &err))
+        store_notify(store, &err);
+}
+
 bool store_prune(struct store *store, const struct prune_rules *rules, struct prune_result *result,
                  struct error *err)
 {
     struct cluster_identity cluster = store_cluster(store);
     struct prune_needs needs;
     *result = (struct prune_result){0};
-    return ON_SNAPSHOT(store, snapshot, find_needs(snapshot, &needs, err), err) &&
-           archive_prune(store->archive, &cluster, needs, rules, result, err);
+    pthread_rwlock_rdlock(&store->pruning);
+    bool pruned = ON_SNAPSHOT(store, snapshot, find_needs(snapshot, &needs, err), err) &&
+                  archive_prune(store->archive, &cluster, needs, rules, result, err);
+    if (result->files > 0 && !rules->dry_run)
+        record_pruning(store);
+    pthread_rwlock_unlock(&store->pruning);
+    return pruned;
 }

@@ -32,13 +32,14 @@ static bool choose_sound_medium(struct store *store, struct stored_copy *copy, s
     return check_in_ring(store, copy, err);
 }
 
-/* A file that seems damaged may only have been replaced or pruned since the snapshot. */
-static bool blame_file(struct store *store, const struct archive_file *file, struct error *err)
+bool store_blame_file(struct store *store, const struct archive_file *file, struct error *err)
 {
     struct error ignored;
     if (err->kind == ERROR_DAMAGE && !file->temporary && store_reload_listing(store, &ignored) &&
         !archive_still_lists(store->archive, &file->entry))
         err->kind = ERROR_MOVED;
+    if (err->kind == ERROR_DAMAGE && !file->temporary)
+        store_note_damage(store, file->entry.name);
     return false;
 }
 
@@ -56,7 +57,7 @@ bool open_copy(struct store *store, const struct stored_copy *copy, struct store
         return false;
     if (!copy->in_ring && store_file_held(&copy->info) > 0 &&
         !archive_reader_open(&copy->file, &file->reader, err))
-        return blame_file(store, &copy->file, err);
+        return store_blame_file(store, &copy->file, err);
     *opened = TAKE(file);
     return true;
 }
@@ -118,6 +119,11 @@ bool store_file_skip(struct store_file *file, uint64_t size, struct error *err)
     return true;
 }
 
+int64_t store_file_time(const struct store_file *file)
+{
+    return file->copy.in_ring ? 0 : file->copy.file.entry.time;
+}
+
 struct store_file_info store_file_info(const struct store_file *file)
 {
     return file->info;
@@ -146,7 +152,7 @@ static bool prefix_digest(struct store *store, const struct stored_copy *copy, u
     AUTO_STORE_FILE struct store_file *file = NULL;
     if (!copy->in_ring)
         return archive_prefix_digest(&copy->file, length, digest, err) ||
-               blame_file(store, &copy->file, err);
+               store_blame_file(store, &copy->file, err);
     if (!open_copy(store, copy, &file, err))
         return false;
     struct byte_source prefix = store_file_source(file, length);

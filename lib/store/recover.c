@@ -48,7 +48,7 @@ static bool repair(struct store *store, struct error *err)
     if (scan.damaged) {
         store->cut_short = true;
         error_set_hint(&scan.cause, "What followed is in pmwal/set-aside. pmwal fetches it again "
-                                    "if the primary still has it.");
+                                    "if the primary still has it, or one of its peers.");
         store_notify(store, &scan.cause);
     }
     if (scan.repaired > 0) {

@@ -35,7 +35,8 @@ static void explain_gap(struct wal_name name, const struct stored_copy *copy,
     error_set(reason, ERROR_GAP, "gap in the store: \"%s\" is missing, but %s", text.text,
               evidence);
     error_set_hint(reason, "Use a base backup from after the gap, or give the file to \"pmwal "
-                           "archive-push\". \"pmwal list\" shows what is stored.");
+                           "archive-push\", unless pmwal can fetch it from its peers. \"pmwal "
+                           "list\" shows what is stored.");
 }
 
 static bool is_gap(const struct loss *loss)

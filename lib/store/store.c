@@ -164,6 +164,8 @@ bool store_open(const struct store_options *options, struct store **opened, stru
     store->options.directory = store->options.ring_path = store->options.mirror_path = NULL;
     store->compression = options->compression;
     pthread_mutex_init(&store->draining, NULL);
+    pthread_rwlock_init(&store->pruning, NULL);
+    pthread_mutex_init(&store->damage_mutex, NULL);
     pthread_mutex_init(&store->amending, NULL);
     pthread_mutex_init(&store->mutex, NULL);
 
@@ -187,6 +189,7 @@ void store_close(struct store **store)
     ring_close(&ring);
     archive_close(&(*store)->archive);
     cleanup_close(&(*store)->lock_fd);
+    free((*store)->damaged.items);
     free(TAKE(*store));
 }
 

@@ -144,6 +144,8 @@ struct store_file;
 bool store_get(struct store *store, struct wal_name name, struct store_file **file,
                struct error *err);
 struct store_file_info store_file_info(const struct store_file *file);
+/* When it was archived, in seconds since 1970, or 0 if it is in the ring. */
+int64_t store_file_time(const struct store_file *file);
 /* Reads the next bytes, and follows a segment that moves from the ring to the archive. */
 bool store_file_read(struct store_file *file, void *data, size_t size, struct error *err);
 bool store_file_skip(struct store_file *file, uint64_t size, struct error *err);

@@ -187,7 +187,7 @@ bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_
            move_ring(store, &history, timeline, lsn, lost_end, err);
 }
 
-static lsn_t first_unarchived(struct store *store, const struct wal_history *history, lsn_t start)
+lsn_t store_first_unarchived(struct store *store, const struct wal_history *history, lsn_t start)
 {
     struct cluster_identity cluster = store_cluster(store);
     struct archive_file file;
@@ -208,12 +208,12 @@ bool store_skip_archived(struct store *store, const struct wal_history *history,
     if (!make_ring_sound(store, err) || !store_end(store, &end, err))
         return false;
     lsn_t start = segment_start(&cluster, end.resume);
-    if (first_unarchived(store, history, start) == start)
+    if (store_first_unarchived(store, history, start) == start)
         return true;
     /* Archiving sets aside a pushed segment that contradicts the ring, so look again after it. */
     if (!store_archive_all(store, err))
         return false;
-    lsn_t lsn = first_unarchived(store, history, start);
+    lsn_t lsn = store_first_unarchived(store, history, start);
     *moved = lsn > start;
     return !*moved || move_ring(store, history, wal_history_file_timeline(history, &cluster, lsn),
                                 lsn, end.lost_end, err);

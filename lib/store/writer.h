@@ -57,6 +57,8 @@ bool store_set_aside_foreign(struct store *store, uint32_t timeline, size_t *cou
  * archive. */
 bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_end,
                   struct error *err);
+/* The first segment from this one on that the archive lacks. Any thread may ask. */
+lsn_t store_first_unarchived(struct store *store, const struct wal_history *history, lsn_t start);
 /* Moves the ring past the pushed segments that continue it, and says whether there were any. */
 bool store_skip_archived(struct store *store, const struct wal_history *history, bool *moved,
                          struct error *err);

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import Lab, system
 from harness.installation import find_installation
 
-from . import archive, catchup, commits, failover, features, footprint
+from . import archive, catchup, commits, failover, features, footprint, healing
 from .measure import CORES, Options
 from .rig import DISK, TMPFS
 
@@ -25,6 +25,7 @@ BENCHMARKS: dict[str, Callable[[Lab, Options], None]] = {
     "everything": features.everything,
     "catchup": catchup.into_pmwal(TMPFS),
     "catchup-disk": catchup.into_pmwal(DISK),
+    "heal": healing.beside_catching_up,
     "serve": catchup.out_of_pmwal,
     "growth": catchup.growth,
     "archive": archive.beside_pgbackrest,

@@ -1,0 +1,281 @@
+/* What peers on a later timeline tell a daemon that missed the failover: where the new primary is,
+ * and whether the WAL that it has beyond the switchpoint can hold an acknowledged commit. */
+#include <netdb.h>
+
+#include "peers/internal.h"
+#include "quorum/rule.h"
+#include "store/abandoned.h"
+#include "store/writer.h"
+#include "util/digest.h"
+
+/* "pmwal promote" may be about to give this daemon a better address than the peer's. */
+#define FOLLOW_DELAY NS_PER_S
+
+/* The store's WAL of one timeline beyond a switchpoint. */
+struct tail {
+    const struct wal_history *history; /* it has that timeline */
+    uint32_t timeline;
+    lsn_t switchpoint;
+};
+
+static bool shares_switchpoint(struct round *round, struct peer *peer, const struct tail *tail)
+{
+    struct error err;
+    if (!peer->status || peer->status->timeline <= tail->timeline || !peer_list(round, peer, &err))
+        return false;
+    const struct wal_branch *branch = wal_history_find(&peer->wal.history, tail->timeline);
+    return branch && branch->end == tail->switchpoint &&
+           peer_switchpoint(peer, tail->history) >= tail->switchpoint;
+}
+
+static uint32_t bit_of(const struct round *round, const struct peer *peer)
+{
+    return 1U << (peer - round->peers);
+}
+
+/* With NULL, a loss of any kind. */
+static bool reports_loss(const Pmwal__Status *status, uint32_t timeline, const char *kind)
+{
+    for (size_t i = 0; i < status->n_losses; i++)
+        if (status->losses[i]->timeline == timeline &&
+            (!kind || strcmp(status->losses[i]->kind, kind) == 0))
+            return true;
+    return status->end_unknown;
+}
+
+/* A store that began after the failover may have replaced one that acknowledged the tail. */
+static bool never_had(const struct peer *peer, const struct tail *tail)
+{
+    FOR_EACH (range, &peer->ranges) {
+        if (range->timeline == tail->timeline && range->to > tail->switchpoint)
+            return false;
+    }
+    return peer->status->first_timeline <= tail->timeline &&
+           !reports_loss(peer->status, tail->timeline, NULL);
+}
+
+/* The peers that never had the tail, and the rules for a commit that are known. */
+struct tally {
+    const char *names[DAEMONS_MAX];
+    size_t count;
+    size_t others; /* daemons, this one among them */
+    bool has_rule;
+    bool could_commit;
+};
+
+static void apply_rule(struct tally *tally, const char *text)
+{
+    struct quorum rule;
+    struct error ignored;
+    if (!quorum_parse(text, &rule, &ignored) || rule.count == 0)
+        return;
+    for (size_t i = 0; i < tally->count; i++)
+        quorum_remove(&rule, tally->names[i]);
+    tally->has_rule = true;
+    tally->could_commit |= quorum_remaining(&rule, tally->others) >= rule.needed;
+}
+
+static bool apply_own_rule(void *tally, const Pmwal__Reply *reply, struct error *err)
+{
+    (void)err;
+    apply_rule(tally, reply->status->synchronous_standby_names);
+    return true;
+}
+
+/* Why the tail cannot hold an acknowledged commit, or NULL if it can. The witnesses are peers, as
+ * bits, that have been shown to be of the store's history. */
+static const char *why_unacknowledged(struct round *round, const struct tail *tail,
+                                      uint32_t witnesses)
+{
+    struct tally tally = {0};
+    struct error ignored;
+    FOR_EACH_PEER (peer, round) {
+        const Pmwal__Status *status = peer->status;
+        if (!(witnesses & bit_of(round, peer)))
+            continue;
+        if (status->promise && status->promise->timeline == tail->timeline &&
+            !reports_loss(status, tail->timeline, loss_names[LOSS_ABANDONED]))
+            return "the failover was by \"pmwal promote\"";
+        if (never_had(peer, tail))
+            tally.names[tally.count++] = status->application_name;
+    }
+    tally.others = 1 + round->names.count - tally.count;
+    FOR_EACH_PEER (peer, round) {
+        if (witnesses & bit_of(round, peer))
+            apply_rule(&tally, peer->status->synchronous_standby_names);
+    }
+    bool asked =
+        request_serve(round->healer->daemon, EMPTY_REQUEST(STATUS, status),
+                      &(struct exchange){.on_reply = apply_own_rule, .context = &tally}, &ignored);
+    return asked && tally.has_rule && !tally.could_commit
+               ? "too few daemons had it to acknowledge a commit"
+               : NULL;
+}
+
+/* ---- Following ---- */
+
+/* The peer may have followed a promoted copy, while the store's primary lives or is restarting. */
+static bool may_leave_primary(struct round *round, const struct peer *peer, const struct tail *tail,
+                              lsn_t end, struct error *err)
+{
+    bool streaming = round->receiver.state == RECEIVER_STREAMING;
+    if ((!streaming && end <= tail->switchpoint) ||
+        peer->status->fenced_timeline >= tail->timeline || round->receiver.state == RECEIVER_FENCED)
+        return true;
+    uint32_t witnesses = 0;
+    FOR_EACH_PEER (other, round) {
+        if (shares_switchpoint(round, other, tail) &&
+            peer_may_continue_store(round, other, tail->history, min_u64(end, tail->switchpoint),
+                                    err))
+            witnesses |= bit_of(round, other);
+    }
+    return why_unacknowledged(round, tail, witnesses) ||
+           fail(err, "nothing shows that there was a failover, and %s",
+                streaming ? "this daemon's primary is still streaming"
+                          : "this daemon has WAL that the other timeline lacks");
+}
+
+static bool is_local(const char *host)
+{
+    return *host == '/' || *host == '@' || strcmp(host, "localhost") == 0 ||
+           strncmp(host, "127.", strlen("127.")) == 0 || strcmp(host, "::1") == 0;
+}
+
+static bool redirect_to_primary_of(struct round *round, struct peer *peer, struct error *err)
+{
+    char host[NI_MAXHOST];
+    snprintf(host, sizeof(host), "%s", peer->status->primary);
+    char *colon = strrchr(host, ':');
+    if (!colon)
+        return fail(err, "it does not say where its primary is");
+    *colon = '\0';
+    Pmwal__Address address = PMWAL__ADDRESS__INIT;
+    address.host = host;
+    address.port = colon + 1;
+    /* A primary on the peer's own host has another name from here. */
+    char *peer_host = PQhost(peer->member->client.connection);
+    if (is_local(host) && peer_host && !is_local(peer_host))
+        address.host = peer_host;
+    log_message(LEVEL_INFO, "peer %s streams timeline %u, so pmwal follows its primary, %s:%s",
+                peer->member->label.text, peer->status->timeline, address.host, address.port);
+    return request_serve(round->healer->daemon, REQUEST(FOLLOW, follow, &address),
+                         &(struct exchange){0}, err);
+}
+
+static bool follow_peer(struct round *round, struct peer *peer, const struct store_end *end,
+                        struct error *err)
+{
+    AUTO_HISTORY struct wal_history history = {0};
+    if (!store_history(round->store, end->timeline, &history, err) || !peer_list(round, peer, err))
+        return false;
+    const struct wal_branch *branch = wal_history_find(&peer->wal.history, end->timeline);
+    if (!branch || peer_switchpoint(peer, &history) < branch->end)
+        return fail_as(err, ERROR_CONFLICT, "that does not continue the store's timeline %u",
+                       end->timeline);
+    struct tail tail = {&history, end->timeline, branch->end};
+    /* The handshake compares the WAL again, with the primary's own. */
+    return peer_may_continue_store(round, peer, &history, min_u64(end->last.end, branch->end),
+                                   err) &&
+           may_leave_primary(round, peer, &tail, max_u64(end->last.record_end, end->lost_end),
+                             err) &&
+           redirect_to_primary_of(round, peer, err);
+}
+
+static uint64_t digest_of_primary(const Pmwal__Status *status)
+{
+    return digest_add(status->timeline, status->primary, strlen(status->primary));
+}
+
+/* Each address is given once, so that one which does not work from here can be corrected. */
+static bool has_news_of_failover(const struct peer *peer, uint32_t newest)
+{
+    const Pmwal__Status *status = peer->status;
+    return status && status->timeline > newest && strcmp(status->state, "streaming") == 0 &&
+           peer->memory->followed != digest_of_primary(status);
+}
+
+void follow_failover(struct round *round)
+{
+    struct healer *healer = round->healer;
+    struct error obstacle = {0};
+    struct store_status status;
+    struct store_end end;
+    struct error err;
+    bool any = false;
+    if (!healer->daemon->receiver || !store_status(round->store, &status, &err) ||
+        status.control.retired)
+        return;
+    uint32_t newest = (uint32_t)max_u64(status.ring.timeline, store_primary_timeline(round->store));
+    FOR_EACH_PEER (peer, round)
+        any |= has_news_of_failover(peer, newest);
+    if (!any || !healer->saw_failover_at)
+        healer->saw_failover_at = any ? round->began : 0;
+    bool early = round->began - healer->saw_failover_at < FOLLOW_DELAY;
+    round->hurry |= any && early;
+    if (!any || early || !store_end(round->store, &end, &err) || end.timeline == 0)
+        return;
+
+    FOR_EACH_PEER (peer, round) {
+        if (!has_news_of_failover(peer, (uint32_t)max_u64(newest, end.timeline)))
+            continue;
+        if (follow_peer(round, peer, &end, &err)) {
+            peer->memory->followed = digest_of_primary(peer->status);
+            healer->saw_failover_at = 0;
+            round->hurry = round->interrupted = true;
+            return;
+        }
+        obstacle = err;
+        error_add_context(&obstacle, "not following peer %s onto timeline %u at %s",
+                          peer->member->label.text, peer->status->timeline, peer->status->primary);
+        error_set_hint(&obstacle, "If that server is the primary, put it in primary_conninfo, and "
+                                  "reload. If it is not, correct the peer.");
+    }
+    if (obstacle.message[0])
+        round_note_obstacle(round, &obstacle);
+}
+
+/* ---- Abandoned WAL ---- */
+
+/* Having the store's WAL of a later timeline, such a peer has followed the very same promotion. */
+static bool has_followed_alike(struct round *round, struct peer *peer, const struct tail *tail,
+                               lsn_t end)
+{
+    struct error ignored;
+    if (!shares_switchpoint(round, peer, tail))
+        return false;
+    end = min_u64(end, min_u64(peer->status->durable_lsn, peer_switchpoint(peer, tail->history)));
+    return end > tail->switchpoint &&
+           peer_agrees_with_store(round, peer, tail->history, end, &ignored);
+}
+
+static bool dismiss(struct round *round, const struct loss *loss, struct error *err)
+{
+    AUTO_HISTORY struct wal_history history = {0};
+    struct store_status status;
+    uint32_t witnesses = 0;
+    if (!store_status(round->store, &status, err) ||
+        !store_history(round->store, status.ring.timeline, &history, err))
+        return false;
+    struct tail tail = {&history, loss->timeline, loss->from};
+    FOR_EACH_PEER (peer, round) {
+        if (has_followed_alike(round, peer, &tail, status.ring.end))
+            witnesses |= bit_of(round, peer);
+    }
+    const char *reason = why_unacknowledged(round, &tail, witnesses);
+    if (!reason)
+        return true;
+    if (!store_dismiss_abandoned(round->store, loss->timeline, loss->from, err))
+        return false;
+    log_message(LEVEL_INFO, "the WAL of timeline %u after " LSN_FORMAT " is no loss: %s",
+                loss->timeline, LSN_ARGS(loss->from), reason);
+    return true;
+}
+
+void dismiss_abandoned(struct round *round, const struct inventory *inventory)
+{
+    struct error err;
+    FOR_EACH (loss, &inventory->losses) {
+        if (loss->kind == LOSS_ABANDONED && !dismiss(round, loss, &err))
+            round_note_obstacle(round, &err);
+    }
+}

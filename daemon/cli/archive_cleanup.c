@@ -1,52 +1,67 @@
 /* pmwal archive-cleanup. */
 #include "base/text.h"
-#include "cli/command.h"
-#include "client/client.h"
+#include "cli/each.h"
+#include "cli/message_json.h"
 
-static bool show(void *context, const Pmwal__Reply *reply, struct error *err)
+static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
 {
-    bool dry_run = *(const bool *)context;
-    (void)err;
-    if (reply->kind_case == PMWAL__REPLY__KIND_REMOVED && dry_run) {
-        print_escaped(stdout, reply->removed->name);
+    json_t *names = json_object_get(report, "names");
+    int result = 0;
+    if (reply->kind_case == PMWAL__REPLY__KIND_REMOVED && names)
+        result = json_array_append_new(names, json_text(reply->removed->name));
+    else if (reply->kind_case == PMWAL__REPLY__KIND_PRUNED)
+        result = json_object_update_new(report, message_to_json(&reply->pruned->base));
+    return result == 0 || fail_memory(err);
+}
+
+static bool prune(const struct errand *errand, struct client *client, json_t *report,
+                  struct error *err)
+{
+    Pmwal__Cleanup cleanup = *(const Pmwal__Cleanup *)errand->context;
+    if (cleanup.dry_run && json_object_set_new(report, "names", json_array()) != 0)
+        return fail_memory(err);
+    return client_call(client, REQUEST(CLEANUP, cleanup, &cleanup),
+                       &(struct exchange){.on_reply = collect, .context = report}, err);
+}
+
+static void show(const struct errand *errand, const json_t *report)
+{
+    bool dry_run = ((const Pmwal__Cleanup *)errand->context)->dry_run;
+    uint64_t files = (uint64_t)json_integer_at(report, "files");
+    const json_t *name;
+    size_t index;
+    json_array_foreach (json_object_get(report, "names"), index, name) {
+        print_escaped(stdout, json_string_value(name));
         putchar('\n');
     }
-    if (reply->kind_case != PMWAL__REPLY__KIND_PRUNED)
-        return true;
 
     /* Like pg_archivecleanup's, a dry run's standard output holds only the names. */
-    const Pmwal__Pruned *pruned = reply->pruned;
     FILE *out = dry_run ? stderr : stdout;
     fflush(stdout);
-    fprintf(out, "%s %" PRIu64 " file%s, %s\n", dry_run ? "Would remove" : "Removed", pruned->files,
-            plural(pruned->files), format_size(pruned->bytes).text);
-    if (pruned->held_file[0]) {
-        print_escaped(out, pruned->held_file);
+    fprintf(out, "%s %" PRIu64 " file%s, %s\n", dry_run ? "Would remove" : "Removed", files,
+            plural(files), format_size((uint64_t)json_integer_at(report, "bytes")).text);
+    if (*json_text_at(report, "held_file")) {
+        print_escaped(out, json_text_at(report, "held_file"));
         fputs(" and all after it stay: ", out);
-        print_escaped(out, pruned->held_because);
+        print_escaped(out, json_text_at(report, "held_because"));
         fputc('\n', out);
     }
-    return true;
 }
 
 static int clean_up(const struct invocation *call)
 {
-    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
-    bool dry_run = option_given(call, "dry-run");
     Pmwal__Cleanup cleanup = PMWAL__CLEANUP__INIT;
     struct wal_name name;
     struct error err;
-    cleanup.dry_run = dry_run;
+    cleanup.dry_run = option_given(call, "dry-run");
     if (call->operand_count > 0) {
         cleanup.oldest_kept = call->operands[0];
         /* An empty name, as from a script's unset variable, must not pass for none. */
         if (!wal_name_parse(cleanup.oldest_kept, &name, &err))
             return command_fail(call, &err);
     }
-    if (!client_call(&client, REQUEST(CLEANUP, cleanup, &cleanup),
-                     &(struct exchange){.on_reply = show, .context = &dry_run}, &err))
-        return command_fail(call, &err);
-    return EXIT_OK;
+    return each_daemon(
+        &(struct errand){.run = prune, .show = show, .call = call, .context = &cleanup});
 }
 
 const struct command archive_cleanup_command = {
@@ -61,10 +76,11 @@ const struct command archive_cleanup_command = {
         "not yet forwarded, is needed by a slot or a streaming consumer, or holds the newest WAL. "
         "History files always stay.\n"
         "A base backup needs all WAL from its start on, and pmwal does not know your backups. Use "
-        "this as a standby's `archive_cleanup_command` only if nothing else needs the archive.",
+        "this as a standby's `archive_cleanup_command` only if nothing else needs the "
+        "archive." EACH_DESCRIPTION,
     .example = "pmwal archive-cleanup --dry-run 00000001000000A90000003C.00000028.backup\n"
                "pmwal archive-cleanup 00000001000000A90000003C",
-    .takes = TAKES_STORE | TAKES_SERVER,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL,
     .options =
         (const struct command_option[]){
             {"dry-run", 'n', NULL, "Print the files that would go, and remove none."},

@@ -1,8 +1,7 @@
 /* pmwal archive-push. */
 #include <fcntl.h>
 
-#include "cli/command.h"
-#include "client/client.h"
+#include "cli/each.h"
 
 struct input {
     int fd;
@@ -35,9 +34,11 @@ static bool is_stored(struct client *client, Pmwal__FileName *name, const struct
     return true;
 }
 
-static bool push(const struct invocation *call, const char *path, struct error *err)
+static bool push(const struct errand *errand, struct client *client, json_t *report,
+                 struct error *err)
 {
-    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
+    (void)report;
+    const char *path = errand->call->operands[0];
     Pmwal__FileName name = PMWAL__FILE_NAME__INIT;
     struct wal_name parsed;
     bool stored;
@@ -47,17 +48,16 @@ static bool push(const struct invocation *call, const char *path, struct error *
     AUTO_CLOSE int fd = file_open(path, O_RDONLY | O_NONBLOCK, err);
     struct input input = {.fd = fd, .path = path};
     if (fd < 0 || !file_size(fd, path, &input.size, err) ||
-        !is_stored(&client, &name, &input, &stored, err))
+        !is_stored(client, &name, &input, &stored, err))
         return false;
     struct byte_source source = {read_input, &input, input.size};
-    return stored || client_call(&client, REQUEST(PUSH, push, &name),
+    return stored || client_call(client, REQUEST(PUSH, push, &name),
                                  &(struct exchange){.upload = &source}, err);
 }
 
 static int run_push(const struct invocation *call)
 {
-    struct error err;
-    return push(call, call->operands[0], &err) ? EXIT_OK : command_fail(call, &err);
+    return each_daemon(&(struct errand){.run = push, .call = call});
 }
 
 const struct command archive_push_command = {
@@ -69,9 +69,10 @@ const struct command archive_push_command = {
         "is checked and durable. If the store already has the segment, the two are compared by "
         "checksum and nothing is sent. A file that contradicts the store is set aside, and the "
         "push fails.\n"
-        "It needs the daemon. PostgreSQL keeps the file and tries again while that is down.",
+        "It needs the daemon. PostgreSQL keeps the file and tries again while that is "
+        "down." EACH_DESCRIPTION,
     .example = "pmwal archive-push pg_wal/000000010000000000000003\n"
                "pmwal archive-push --server 'host=wal1 user=db1' pg_wal/00000002.history",
-    .takes = TAKES_STORE | TAKES_SERVER,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL,
     .run = run_push,
 };

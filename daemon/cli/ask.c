@@ -1,8 +1,5 @@
 #include "cli/ask.h"
 
-#include <stdarg.h>
-
-#include "base/text.h"
 #include "cli/message_json.h"
 
 int ask_and_keep(const struct invocation *call, const Pmwal__Request *request,
@@ -29,20 +26,4 @@ int ask_and_show(const struct invocation *call, const Pmwal__Request *request,
 {
     AUTO_REPLY Pmwal__Reply *reply = NULL;
     return ask_and_keep(call, request, kind, show, &reply);
-}
-
-int ask_and_confirm(const struct invocation *call, const Pmwal__Request *request,
-                    const char *format, ...)
-{
-    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
-    struct error err;
-    char line[1024];
-    if (!client_call(&client, request, NULL, &err))
-        return command_fail(call, &err);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof(line), format, arguments);
-    va_end(arguments);
-    say("%s", line);
-    return EXIT_OK;
 }

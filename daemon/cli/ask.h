@@ -1,4 +1,4 @@
-/* For the commands that make one request. */
+/* For the commands that make one request, to one daemon. */
 #pragma once
 
 #include "cli/command.h"
@@ -12,6 +12,3 @@ int ask_and_show(const struct invocation *call, const Pmwal__Request *request,
 int ask_and_keep(const struct invocation *call, const Pmwal__Request *request,
                  Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply),
                  Pmwal__Reply **reply);
-/* For a request without a reply. On success it prints the line. */
-int ask_and_confirm(const struct invocation *call, const Pmwal__Request *request,
-                    const char *format, ...) PRINTF_LIKE(3);

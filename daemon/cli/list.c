@@ -1,8 +1,7 @@
 /* pmwal list. */
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/each.h"
 #include "cli/message_json.h"
-#include "client/client.h"
 
 static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
 {
@@ -26,16 +25,15 @@ static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
            fail_memory(err);
 }
 
-static bool fetch_inventory(struct client *client, json_t **inventory, struct error *err)
+static bool fetch_inventory(const struct errand *errand, struct client *client, json_t *report,
+                            struct error *err)
 {
-    json_auto_t *report = json_pack("{s:[], s:[], s:[]}", "timelines", "ranges", "gaps");
-    struct exchange exchange = {.on_reply = collect, .context = report};
-    if (!report)
+    (void)errand;
+    if (json_object_update_new(report,
+                               json_pack("{s:[], s:[], s:[]}", "timelines", "ranges", "gaps")) != 0)
         return fail_memory(err);
-    if (!client_call(client, EMPTY_REQUEST(LIST, list), &exchange, err))
-        return false;
-    *inventory = json_incref(report);
-    return true;
+    return client_call(client, EMPTY_REQUEST(LIST, list),
+                       &(struct exchange){.on_reply = collect, .context = report}, err);
 }
 
 static struct short_text format_time(int64_t seconds)
@@ -83,8 +81,9 @@ static const json_t *next_on(const json_t *spans, size_t index, int64_t timeline
     return span && json_integer_at(span, "timeline") == timeline ? span : NULL;
 }
 
-static void print_inventory(const json_t *report)
+static void print_inventory(const struct errand *errand, const json_t *report)
 {
+    (void)errand;
     const json_t *timeline;
     size_t index, ranges = 0, gaps = 0;
     json_array_foreach (json_object_get(report, "timelines"), index, timeline) {
@@ -116,16 +115,8 @@ static void print_inventory(const json_t *report)
 
 static int list(const struct invocation *call)
 {
-    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
-    json_auto_t *report = NULL;
-    struct error err;
-    if (!fetch_inventory(&client, &report, &err))
-        return command_fail(call, &err);
-    if (call->json)
-        print_json(json_incref(report));
-    else
-        print_inventory(report);
-    return EXIT_OK;
+    return each_daemon(
+        &(struct errand){.run = fetch_inventory, .show = print_inventory, .call = call});
 }
 
 const struct command list_command = {
@@ -135,9 +126,10 @@ const struct command list_command = {
         "Shows each timeline with its unbroken ranges of WAL, in the archive and the ring "
         "together. A gap is WAL that is missing between stored WAL and later WAL that descends "
         "from it; a restore stops there. A gap that `pmwal skip-gap` accepted is marked so.\n"
-        "It reads no WAL, and exits 0 even if there are gaps. `pmwal verify` gives a verdict.",
+        "It reads no WAL, and exits 0 even if there are gaps. `pmwal verify` gives a "
+        "verdict." EACH_DESCRIPTION,
     .example = "pmwal list\n"
                "pmwal list -D /var/lib/pmwal/main --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_JSON,
     .run = list,
 };

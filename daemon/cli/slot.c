@@ -1,27 +1,31 @@
 /* pmwal slot list and drop. */
 #include "base/text.h"
-#include "cli/ask.h"
+#include "cli/each.h"
 
-static void show_slots(const Pmwal__Reply *reply)
+static void show_slots(const struct errand *errand, const json_t *report)
 {
-    const Pmwal__Slots *slots = reply->slots;
+    (void)errand;
+    const json_t *slot;
+    size_t index;
     int width = (int)strlen("NAME");
-    for (size_t i = 0; i < slots->n_slots; i++)
-        width = (int)max_u64(width, strlen(slots->slots[i]->name));
+    json_array_foreach (json_object_get(report, "slots"), index, slot)
+        width = (int)max_u64(width, strlen(json_text_at(slot, "name")));
     printf("%-*s  %-9s  %-14s  %s\n", width, "NAME", "STATE", "KEEPS FROM", "XMIN");
-    for (size_t i = 0; i < slots->n_slots; i++) {
-        const Pmwal__Slot *slot = slots->slots[i];
-        const char *state = slot->active ? "in use" : "idle";
-        printf("%-*s  %-9s  %-14s  %s\n", width, slot->name, slot->temporary ? "temporary" : state,
-               slot->restart_lsn ? format_lsn(slot->restart_lsn).text : "-",
-               slot->xmin ? format_number(slot->xmin).text : "-");
+    json_array_foreach (json_object_get(report, "slots"), index, slot) {
+        const char *state = json_is_true(json_object_get(slot, "active")) ? "in use" : "idle";
+        const char *start = json_text_at(slot, "restart_lsn");
+        uint64_t xmin = (uint64_t)json_integer_at(slot, "xmin");
+        printf("%-*s  %-9s  %-14s  %s\n", width, json_text_at(slot, "name"),
+               json_is_true(json_object_get(slot, "temporary")) ? "temporary" : state,
+               strcmp(start, format_lsn(0).text) != 0 ? start : "-",
+               xmin ? format_number(xmin).text : "-");
     }
 }
 
 static int run_list(const struct invocation *call)
 {
-    return ask_and_show(call, EMPTY_REQUEST(SLOT_LIST, slot_list), PMWAL__REPLY__KIND_SLOTS,
-                        show_slots);
+    return each_ask(call, EMPTY_REQUEST(SLOT_LIST, slot_list), PMWAL__REPLY__KIND_SLOTS,
+                    show_slots);
 }
 
 const struct command slot_list_command = {
@@ -30,9 +34,9 @@ const struct command slot_list_command = {
     .description = "These are the slots that standbys hold on pmwal, not pmwal's own on the "
                    "primary. A slot keeps WAL from being pruned, and its `xmin` holds back the "
                    "primary's vacuum, even while it is idle. Create one as on PostgreSQL, with "
-                   "`pg_receivewal --create-slot`.",
+                   "`pg_receivewal --create-slot`." EACH_DESCRIPTION,
     .example = "pmwal slot list --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_JSON,
     .run = run_list,
 };
 
@@ -40,17 +44,17 @@ static int run_drop(const struct invocation *call)
 {
     Pmwal__SlotName slot = PMWAL__SLOT_NAME__INIT;
     slot.name = call->operands[0];
-    return ask_and_confirm(call, REQUEST(SLOT_DROP, slot_drop, &slot), "Dropped slot \"%s\".",
-                           slot.name);
+    return each_confirm(call, REQUEST(SLOT_DROP, slot_drop, &slot), "Dropped slot \"%s\".",
+                        slot.name);
 }
 
 const struct command slot_drop_command = {
     .name = "slot drop",
     .operands = "NAME",
     .summary = "Drop a consumer's replication slot",
-    .description =
-        "Releases the WAL and the `xmin` that it held. A slot that is in use is refused.",
+    .description = "Releases the WAL and the `xmin` that it held. A slot that is in use is "
+                   "refused." EACH_DESCRIPTION,
     .example = "pmwal slot drop standby1",
-    .takes = TAKES_STORE | TAKES_SERVER,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL,
     .run = run_drop,
 };

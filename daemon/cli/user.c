@@ -2,7 +2,7 @@
 #include <libpq-fe.h>
 
 #include "base/text.h"
-#include "cli/ask.h"
+#include "cli/each.h"
 
 /* libpq normalises the password as its clients will. It wants a connection object for that, but no
  * connection: one made from an invalid string never connects. */
@@ -65,8 +65,8 @@ static int run_add(const struct invocation *call)
     if (!read_password(&password, &err) || !make_verifier(password, change.name, &verifier, &err))
         return command_fail(call, &err);
     change.verifier = verifier;
-    return ask_and_confirm(call, REQUEST(USER_ADD, user_add, &change),
-                           "User \"%s\" may connect, with the roles: %s.", change.name, names);
+    return each_confirm(call, REQUEST(USER_ADD, user_add, &change),
+                        "User \"%s\" may connect, with the roles: %s.", change.name, names);
 }
 
 const struct command user_add_command = {
@@ -77,10 +77,11 @@ const struct command user_add_command = {
         "Asks for the password on the terminal, or else reads a line from standard input. Only a "
         "SCRAM verifier leaves this command. Accounts are for TCP; the Unix socket needs none.\n"
         "The role `read` may stream, fetch and list WAL, and hold slots. `push` may archive. "
-        "`admin` may do everything, which includes pruning, fencing and managing accounts.",
+        "`admin` may do everything, which includes pruning, fencing and managing "
+        "accounts." EACH_DESCRIPTION,
     .example = "pmwal user add standby1\n"
                "pmwal user add db1 --roles read,push < password.txt",
-    .takes = TAKES_STORE | TAKES_SERVER,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL,
     .options =
         (const struct command_option[]){
             {"roles", 0, "LIST", "Any of `read`, `push` and `admin`. The default is `read`.", NULL},
@@ -94,48 +95,49 @@ static int run_remove(const struct invocation *call)
 {
     Pmwal__UserChange change = PMWAL__USER_CHANGE__INIT;
     change.name = call->operands[0];
-    return ask_and_confirm(call, REQUEST(USER_REMOVE, user_remove, &change), "Removed user \"%s\".",
-                           change.name);
+    return each_confirm(call, REQUEST(USER_REMOVE, user_remove, &change), "Removed user \"%s\".",
+                        change.name);
 }
 
 const struct command user_remove_command = {
     .name = "user remove",
     .operands = "NAME",
     .summary = "Remove a network account",
-    .description = "Its sessions end at once. Its slots stay.",
+    .description = "Its sessions end at once. Its slots stay." EACH_DESCRIPTION,
     .example = "pmwal user remove standby1",
-    .takes = TAKES_STORE | TAKES_SERVER,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL,
     .run = run_remove,
 };
 
-static void show_users(const Pmwal__Reply *reply)
+static void show_users(const struct errand *errand, const json_t *report)
 {
-    const Pmwal__Users *users = reply->users;
+    (void)errand;
+    const json_t *user, *role;
+    size_t index, nth;
     int width = (int)strlen("NAME");
-    for (size_t i = 0; i < users->n_users; i++)
-        width = (int)max_u64(width, strlen(users->users[i]->name));
+    json_array_foreach (json_object_get(report, "users"), index, user)
+        width = (int)max_u64(width, strlen(json_text_at(user, "name")));
     printf("%-*s  ROLES\n", width, "NAME");
-    for (size_t i = 0; i < users->n_users; i++) {
-        const Pmwal__User *user = users->users[i];
-        print_escaped(stdout, user->name);
-        printf("%*s", width + 2 - (int)strlen(user->name), "");
-        for (size_t role = 0; role < user->n_roles; role++)
-            printf("%s%s", role ? "," : "", user->roles[role]);
+    json_array_foreach (json_object_get(report, "users"), index, user) {
+        print_escaped(stdout, json_text_at(user, "name"));
+        printf("%*s", width + 2 - (int)strlen(json_text_at(user, "name")), "");
+        json_array_foreach (json_object_get(user, "roles"), nth, role)
+            printf("%s%s", nth ? "," : "", json_string_value(role));
         putchar('\n');
     }
 }
 
 static int run_list(const struct invocation *call)
 {
-    return ask_and_show(call, EMPTY_REQUEST(USER_LIST, user_list), PMWAL__REPLY__KIND_USERS,
-                        show_users);
+    return each_ask(call, EMPTY_REQUEST(USER_LIST, user_list), PMWAL__REPLY__KIND_USERS,
+                    show_users);
 }
 
 const struct command user_list_command = {
     .name = "user list",
     .summary = "List the network accounts",
-    .description = "Shows each account's name and roles.",
+    .description = "Shows each account's name and roles." EACH_DESCRIPTION,
     .example = "pmwal user list --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_JSON,
     .run = run_list,
 };

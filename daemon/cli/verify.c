@@ -1,9 +1,8 @@
 /* pmwal verify. */
 #include "admin/handlers.h"
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/each.h"
 #include "cli/message_json.h"
-#include "client/client.h"
 
 #define BAR_WIDTH 30
 #define DAEMON_TIMEOUT (10 * NS_PER_S)
@@ -61,20 +60,21 @@ static void show_faults_to_daemon(struct client *client, const json_t *report)
 }
 
 /* A store that is readable here needs no daemon, and may be too damaged for a client to open. */
-static bool ask(const struct invocation *call, const struct exchange *exchange, struct error *err)
+static bool ask(const struct invocation *call, struct client *client,
+                const struct exchange *exchange, struct error *err)
 {
-    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     struct path control = control_path(call->settings.archive_dir);
     if (call->server || access(control.text, R_OK) != 0)
-        return client_call(&client, EMPTY_REQUEST(VERIFY, verify), exchange, err);
+        return client_call(client, EMPTY_REQUEST(VERIFY, verify), exchange, err);
     if (!handle_verify(&(struct call){.settings = &call->settings, .exchange = exchange}, err))
         return false;
-    show_faults_to_daemon(&client, ((struct verdict *)exchange->context)->report);
+    show_faults_to_daemon(client, ((struct verdict *)exchange->context)->report);
     return true;
 }
 
-static void print_verdict(const json_t *report)
+static void print_verdict(const struct errand *errand, const json_t *report)
 {
+    (void)errand;
     const json_t *finding;
     size_t index, faults = json_array_size(json_object_get(report, "findings"));
     int64_t files = json_integer_at(report, "files");
@@ -90,24 +90,30 @@ static void print_verdict(const json_t *report)
         printf("%zu fault%s\n", faults, faults == 1 ? "" : "s");
 }
 
-static int verify(const struct invocation *call)
+static bool is_whole(const json_t *report)
 {
-    json_auto_t *report = json_pack("{s:b, s:[]}", "whole", false, "findings");
-    struct verdict verdict = {report, isatty(STDERR_FILENO)};
-    struct error err;
-    bool finished = ask(call, &(struct exchange){.on_reply = collect, .context = &verdict}, &err);
+    return json_array_size(json_object_get(report, "findings")) == 0;
+}
+
+static bool verify_store(const struct errand *errand, struct client *client, json_t *report,
+                         struct error *err)
+{
+    const struct invocation *call = errand->call;
+    struct verdict verdict = {report, call->daemons.count == 1 && isatty(STDERR_FILENO)};
+    if (json_object_update_new(report, json_pack("{s:b, s:[]}", "whole", false, "findings")) != 0)
+        return fail_memory(err);
+    bool finished =
+        ask(call, client, &(struct exchange){.on_reply = collect, .context = &verdict}, err);
     if (verdict.show_bar)
         fputs(ERASE_LINE, stderr);
-    if (!finished)
-        return command_fail(call, &err);
+    json_object_set_new(report, "whole", json_boolean(is_whole(report)));
+    return finished;
+}
 
-    bool whole = json_array_size(json_object_get(report, "findings")) == 0;
-    json_object_set_new(report, "whole", json_boolean(whole));
-    if (call->json)
-        print_json(json_incref(report));
-    else
-        print_verdict(report);
-    return whole ? EXIT_OK : EXIT_FAILED;
+static int verify(const struct invocation *call)
+{
+    return each_daemon(&(struct errand){
+        .run = verify_store, .show = print_verdict, .is_good = is_whole, .call = call});
 }
 
 const struct command verify_command = {
@@ -118,9 +124,9 @@ const struct command verify_command = {
         "threads. It also checks the control file, the catalog and each copy of the ring, and "
         "looks for gaps that `pmwal skip-gap` has not accepted. It changes nothing, and may run "
         "beside the daemon. A terminal gets a progress bar.\n"
-        "It exits 0 if the store is whole, and otherwise 1.",
+        "It exits 0 if the store is whole, and otherwise 1." EACH_DESCRIPTION,
     .example = "pmwal verify\n"
                "pmwal verify -D /var/lib/pmwal/main --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_JSON,
     .run = verify,
 };

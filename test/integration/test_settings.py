@@ -233,7 +233,7 @@ def test_peers_that_would_drop_or_double_a_daemon_are_refused(tool, written, rea
     assert "hunter2" not in message
 
 
-@pytest.mark.parametrize("command", ["skip-gap", "retire", "verify", "archive-cleanup"])
+@pytest.mark.parametrize("command", ["skip-gap", "retire"])
 def test_a_command_for_one_store_refuses_several_servers(tool, command):
     servers = [
         word for port in (1, 2) for word in ("--server", f"host={tool.lab.root} port={port}")

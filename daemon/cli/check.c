@@ -6,6 +6,9 @@
 #include "cli/password.h"
 #include "config/conninfo.h"
 
+/* Listing a large archive takes this many times as long as a status may. */
+#define LIST_PATIENCE 4
+
 /* The exit codes are those of monitoring plugins. */
 static const struct {
     const char *name;
@@ -27,19 +30,15 @@ static int failure_code(const struct invocation *call)
     return severities[SEVERITY_UNKNOWN].exit_code;
 }
 
-/* The running daemon knows best, since its command line may have overridden the file. If both name
- * the same connection, the file's string is used, because it may have the password. */
-static void choose_primary(const struct invocation *call, struct checkup *checkup)
+/* The running daemon knows best, since its command line may have overridden the file. */
+void checkup_select(struct checkup *checkup, struct member *member)
 {
-    const Pmwal__Status *status = checkup->status;
+    const Pmwal__Status *status = checkup->status = member_status(member);
     struct settings *settings = &checkup->settings;
-    if (strcmp(status->state, "stopped") == 0)
-        return;
-    AUTO_FREE char *own =
-        conninfo_without_secrets(settings->primary_conninfo, &(struct conninfo_overrides){0});
-    if (!option_given(call, "dbname") && own && strcmp(own, status->primary_conninfo) != 0)
-        snprintf(settings->primary_conninfo, SETTING_TEXT_MAX, "%s", status->primary_conninfo);
     struct error ignored;
+    checkup->client = &member->client;
+    checkup->local = !member->client.conninfo;
+    checkup->findings.daemon = checkup_is_of_several(checkup) ? member_name(member) : NULL;
     const struct setting *slot; /* assigned through its check, because it goes into queries */
     if (setting_find("slot", &slot, &ignored))
         setting_assign(slot, status->slot, NULL, settings, &ignored);
@@ -48,22 +47,81 @@ static void choose_primary(const struct invocation *call, struct checkup *checku
     settings->report_apply = status->report_apply;
 }
 
+/* If the file and the daemon name the same connection, the file's string is used, because it may
+ * have the password. */
+static void choose_primary(const struct invocation *call, struct checkup *checkup)
+{
+    const Pmwal__Status *status = checkup->status;
+    struct settings *settings = &checkup->settings;
+    AUTO_FREE char *own =
+        conninfo_without_secrets(settings->primary_conninfo, &(struct conninfo_overrides){0});
+    if (strcmp(status->state, "stopped") != 0 && !option_given(call, "dbname") && own &&
+        strcmp(own, status->primary_conninfo) != 0)
+        snprintf(settings->primary_conninfo, SETTING_TEXT_MAX, "%s", status->primary_conninfo);
+}
+
+static void report_silence(struct checkup *checkup, const struct error *err)
+{
+    struct findings *findings = &checkup->findings;
+    bool among_others = checkup_is_of_several(checkup) && checkup->overview->reference;
+    found(findings, "daemon", among_others ? SEVERITY_WARNING : SEVERITY_CRITICAL, "%s",
+          err->message);
+    fix_by(findings, "%s",
+           err->hint[0] ? err->hint
+           : among_others
+               ? "Start it. If it runs, correct its entry in peers or --server, and see that "
+                 "it has an account for this user. A failover cannot count on it until then."
+               : "Start pmwal, and read its log.");
+}
+
+static void examine_daemons(struct checkup *checkup)
+{
+    FOR_EACH_MEMBER (member, &checkup->overview->group) {
+        checkup->findings.daemon = checkup_is_of_several(checkup) ? member_name(member) : NULL;
+        if (!member->answered) {
+            report_silence(checkup, &member->error);
+            continue;
+        }
+        member->client.timeout *= LIST_PATIENCE;
+        checkup_select(checkup, member);
+        check_store(checkup);
+        check_fence(checkup);
+    }
+    checkup->findings.daemon = NULL;
+}
+
+/* This host reaches the primary as its own daemon does, unless that has lost track of it. */
+static struct member *choose_guide(struct overview *overview)
+{
+    struct member *first = overview->group.members;
+    struct member *reference = first + (overview->reference - first);
+    bool knows = first->answered && *member_status(first)->application_name &&
+                 member_status(first)->timeline == member_status(reference)->timeline;
+    return knows && !first->client.conninfo ? first : reference;
+}
+
 static void examine(const struct invocation *call, struct checkup *checkup)
 {
-    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
-    AUTO_REPLY Pmwal__Reply *reply = NULL;
     struct error err;
-    if (!password_file_adopt(call->source.file, &err) || !client_status(&client, &reply, &err)) {
-        found(&checkup->findings, "daemon", SEVERITY_CRITICAL, "%s", err.message);
-        fix_by(&checkup->findings, "%s", err.hint[0] ? err.hint : "Start pmwal, and read its log.");
+    if (!password_file_adopt(call->source.file, &err)) {
+        report_silence(checkup, &err);
         return;
     }
-    checkup->client = &client;
-    checkup->status = reply->status;
+    overview_take(checkup->overview, call);
+    examine_daemons(checkup);
+    if (!checkup->overview->reference)
+        return;
+    check_histories(checkup, &call->settings);
+    checkup_select(checkup, choose_guide(checkup->overview));
+    checkup->findings.daemon = NULL;
     choose_primary(call, checkup);
-    check_store(checkup);
     if (checkup->settings.stream)
         check_primary(checkup);
+    check_quorum(checkup);
+    if (checkup->has_sql) {
+        check_logical(checkup);
+        check_hosts(checkup, &call->settings);
+    }
     connection_close(&checkup->primary);
 }
 
@@ -76,6 +134,10 @@ static void print_findings(const struct findings *findings, enum severity worst,
         const struct finding *finding = &findings->list[i];
         printf("%s%-9s%s %s: ", coloured ? severities[finding->severity].colour : "",
                severities[finding->severity].label, coloured ? COLOUR_OFF : "", finding->check);
+        if (finding->daemon) {
+            print_escaped(stdout, finding->daemon);
+            fputs(": ", stdout);
+        }
         print_escaped(stdout, finding->text.message);
         fputs(finding->text.hint[0] ? ". FIX: " : "", stdout);
         print_escaped(stdout, finding->text.hint);
@@ -88,18 +150,20 @@ static json_t *findings_json(const struct findings *findings)
     json_t *list = json_array();
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->list[i];
-        json_array_append_new(list, json_pack("{ss ss so so}", "check", finding->check, "level",
+        json_array_append_new(list, json_pack("{ss ss so so so}", "check", finding->check, "level",
                                               severities[finding->severity].name, "message",
                                               json_text(finding->text.message), "fix",
-                                              json_text(finding->text.hint)));
+                                              json_text(finding->text.hint), "daemon",
+                                              json_text(finding->daemon)));
     }
     return list;
 }
 
 static int check(const struct invocation *call)
 {
+    AUTO_OVERVIEW struct overview overview = {0};
     struct checkup checkup = {
-        .local = !call->server, .settings = call->settings, .primary = CONNECTION_INIT};
+        .overview = &overview, .settings = call->settings, .primary = CONNECTION_INIT};
     examine(call, &checkup);
     CLEANUP(findings_free) struct findings findings = checkup.findings;
     enum severity worst = findings.worst == SEVERITY_NOTE ? SEVERITY_OK : findings.worst;
@@ -107,8 +171,9 @@ static int check(const struct invocation *call)
     if (worst == SEVERITY_OK && !checkup.settings.stream)
         verdict = "the archive works; with stream = off, it acknowledges no commit";
     if (call->json)
-        print_json(json_pack("{ss ss so}", "level", severities[worst].name, "verdict", verdict,
-                             "findings", findings_json(&findings)));
+        print_json(json_pack("{ss ss so so*}", "level", severities[worst].name, "verdict", verdict,
+                             "findings", findings_json(&findings), "quorum",
+                             checkup_is_of_several(&checkup) ? overview_json(&overview) : NULL));
     else
         print_findings(&findings, worst, verdict);
     return severities[worst].exit_code;
@@ -124,15 +189,19 @@ const struct command check_command = {
         "It reaches the primary as the daemon does, but needs an ordinary connection, to the "
         "database in `primary_conninfo` or else to `postgres`. It cannot see a session that sets "
         "`synchronous_commit` for itself.\n"
+        "With `peers`, or with `--server` repeated, it examines each daemon, compares their "
+        "histories and their names with the primary's rule, and says how many more may fail. A "
+        "daemon that is down is then a warning, as long as enough others stream.\n"
         "The exit code is that of a monitoring plugin: 0 for ok, 1 for a warning, 2 for critical, "
         "and 3 if something could not be checked. A note is advice, and counts as ok.",
     .example = "pmwal check\n"
                "pmwal check --json -d 'host=db1 user=postgres'",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS | TAKES_JSON,
     .options =
         (const struct command_option[]){
             {"dbname", 'd', "CONNINFO", "How to reach the primary, if not as the daemon does.",
              "primary_conninfo"},
+            {"no-peers", 0, NULL, "Examine only the local daemon."},
             {0},
         },
     .run = check,

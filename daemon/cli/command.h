@@ -37,7 +37,7 @@ enum command_takes {
     TAKES_SETTINGS = 8,  /* --set; the command decides whether it needs an archive_dir */
     TAKES_MISTAKES = 16, /* it goes on after a mistake in the file, if it can find the daemon */
     TAKES_SEVERAL = 32,  /* --server more than once; a command without this refuses that */
-    TAKES_PEERS = 64,    /* without --server, the local daemon's peers too */
+    TAKES_PEERS = 64,    /* without --server, the local daemon's peers too, unless --no-peers */
 };
 
 #define QUORUM_OPTION                                                                              \

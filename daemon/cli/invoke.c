@@ -151,7 +151,7 @@ static bool list_servers(struct invocation *call, struct error *err)
 
 static bool add_peers(struct invocation *call, struct error *err)
 {
-    if (call->server || !(call->command->takes & TAKES_PEERS))
+    if (call->server || !(call->command->takes & TAKES_PEERS) || option_given(call, "no-peers"))
         return true;
     if (!peers_parse(call->settings.peers, &call->peers, err))
         return false;

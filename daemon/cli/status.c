@@ -4,13 +4,13 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/message_json.h"
-#include "client/status.h"
+#include "cli/overview.h"
 
 #define WATCH_INTERVAL_S 1
 #define CLEAR_SCREEN "\033[H\033[J"
 
 struct sample {
-    Pmwal__Reply *reply;
+    const Pmwal__Status *status; /* may be NULL */
     int64_t time;
 };
 
@@ -27,10 +27,14 @@ static PRINTF_LIKE(3) void print_row(const char *label, const char *colour, cons
     puts(coloured ? COLOUR_OFF : "");
 }
 
+static bool is_healthy(const Pmwal__Status *status)
+{
+    return status->n_problems == 0 && status_is_working(status);
+}
+
 static void print_identity(const Pmwal__Status *status)
 {
-    bool healthy = status->n_problems == 0 && status_is_working(status);
-    print_row("State", healthy ? COLOUR_GREEN : COLOUR_RED, "%s", status->state);
+    print_row("State", is_healthy(status) ? COLOUR_GREEN : COLOUR_RED, "%s", status->state);
     if (status->primary[0])
         print_row("Primary", NULL, "%s, as \"%s\" on slot \"%s\"", status->primary,
                   status->application_name, status->slot);
@@ -38,6 +42,9 @@ static void print_identity(const Pmwal__Status *status)
         print_row("Cluster", NULL, "%s, timeline %u", status->system_id, status->timeline);
     if (status->fenced_timeline)
         print_row("Fenced", NULL, "timeline %u and older", status->fenced_timeline);
+    if (status->promise && status->promise->timeline >= status->timeline)
+        print_row("Promised", COLOUR_YELLOW, "timeline %u, to the standby at %s",
+                  status->promise->timeline, status->promise->address);
 }
 
 static void print_positions(const Pmwal__Status *status)
@@ -148,8 +155,8 @@ static void print_latency(const char *label, const Pmwal__Latencies *now,
 
 static void print_activity(struct sample sample, struct sample earlier)
 {
-    const Pmwal__Counters *now = sample.reply->status->counters;
-    const Pmwal__Counters *before = earlier.reply ? earlier.reply->status->counters : NULL;
+    const Pmwal__Counters *now = sample.status->counters;
+    const Pmwal__Counters *before = earlier.status ? earlier.status->counters : NULL;
     if (!now)
         return;
     if (before && (before->acks > now->acks || before->received_bytes > now->received_bytes))
@@ -165,9 +172,17 @@ static void print_activity(struct sample sample, struct sample earlier)
     print_latency("Ack time", now->ack_latency, before ? before->ack_latency : NULL);
 }
 
+static void print_troubles(const Pmwal__Status *status, const char *indent)
+{
+    for (size_t i = 0; i < status->n_warnings; i++)
+        print_row(path_format("%sWarning", indent).text, COLOUR_YELLOW, "%s", status->warnings[i]);
+    for (size_t i = 0; i < status->n_problems; i++)
+        print_row(path_format("%sProblem", indent).text, COLOUR_RED, "%s", status->problems[i]);
+}
+
 static void print_status(struct sample sample, struct sample earlier)
 {
-    const Pmwal__Status *status = sample.reply->status;
+    const Pmwal__Status *status = sample.status;
     print_identity(status);
     print_positions(status);
     print_activity(sample, earlier);
@@ -175,65 +190,133 @@ static void print_status(struct sample sample, struct sample earlier)
     print_healing(status->healing);
     print_devices(status);
     print_consumers(status);
-    for (size_t i = 0; i < status->n_warnings; i++)
-        print_row("Warning", COLOUR_YELLOW, "%s", status->warnings[i]);
-    for (size_t i = 0; i < status->n_problems; i++)
-        print_row("Problem", COLOUR_RED, "%s", status->problems[i]);
+    print_troubles(status, "");
 }
 
-/* A client of its own each time, so that a watch sees the daemon come and go. */
-static bool take_sample(const struct invocation *call, struct sample *sample, struct error *err)
+static void print_member(const struct member *member)
 {
-    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
-    *sample = (struct sample){.time = monotonic_ns()};
-    return client_status(&client, &sample->reply, err);
+    const Pmwal__Status *status = member_status(member);
+    if (!status) {
+        print_row("Daemon", COLOUR_RED, "at %s: %s", member->label.text, member->error.message);
+        return;
+    }
+    print_row("Daemon", is_healthy(status) ? NULL : COLOUR_RED,
+              "\"%s\" %s%s: %s, timeline %u, durable to " LSN_FORMAT, status->application_name,
+              member->client.conninfo ? "at " : "here",
+              member->client.conninfo ? member->label.text : "", status->state, status->timeline,
+              LSN_ARGS(status->durable_lsn));
 }
 
-static void show_frame(const struct invocation *call, struct sample sample, struct sample earlier)
+/* The troubles of a daemon that is shown in full have been printed. */
+static void print_quorum(const struct overview *overview, const Pmwal__Status *shown)
+{
+    int spare = *overview->rule_text ? overview_may_fail(overview) : 0;
+    print_row("Quorum",
+              spare > 0    ? COLOUR_GREEN
+              : spare == 0 ? COLOUR_YELLOW
+                           : COLOUR_RED,
+              "%s", overview_summary(overview).text);
+    FOR_EACH_MEMBER (member, &overview->group) {
+        const Pmwal__Status *status = member_status(member);
+        print_member(member);
+        if (status && status != shown)
+            print_troubles(status, "  ");
+    }
+}
+
+/* Each has clients of its own, so that a watch sees the daemons come and go. */
+struct frame {
+    struct overview overview;
+    struct sample sample; /* of the daemon to show in full: the only one, or the local one */
+};
+
+/* Reports a failure, and gives the exit code. */
+static int take_frame(const struct invocation *call, struct frame *frame)
+{
+    const struct member *first = frame->overview.group.members;
+    bool equals = call->server && call->daemons.count > 1;
+    frame->sample.time = monotonic_ns();
+    overview_take(&frame->overview, call);
+    FOR_EACH_MEMBER (member, &frame->overview.group)
+        client_close(&member->client);
+    frame->sample.status = equals ? NULL : member_status(first);
+    if (!equals)
+        return first->answered ? EXIT_OK : command_fail(call, &first->error);
+    return frame->overview.reference
+               ? EXIT_OK
+               : command_fail(call, &(struct error){.message = "none of the daemons answers"});
+}
+
+static bool is_blank(const struct frame *frame)
+{
+    return !frame->sample.status && frame->overview.group.count == 1;
+}
+
+static json_t *frame_json(const struct frame *frame)
+{
+    const Pmwal__Status *status = frame->sample.status;
+    json_t *object = status ? message_to_json(&status->base) : json_object();
+    if (frame->overview.group.count > 1)
+        json_object_set_new(object, "quorum", overview_json(&frame->overview));
+    return object;
+}
+
+static void print_frame(const struct frame *frame, struct sample earlier)
+{
+    if (frame->sample.status)
+        print_status(frame->sample, earlier);
+    if (frame->overview.group.count > 1)
+        print_quorum(&frame->overview, frame->sample.status);
+}
+
+static void show_frame(const struct invocation *call, const struct frame *frame,
+                       struct sample earlier)
 {
     if (call->json) {
-        json_auto_t *line = message_to_json(&sample.reply->status->base);
+        json_auto_t *line = frame_json(frame);
         json_dumpf(line, stdout, JSON_COMPACT);
     } else {
         fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "", stdout);
-        print_status(sample, earlier);
+        print_frame(frame, earlier);
     }
     putchar('\n');
 }
 
-static int watch(const struct invocation *call, struct sample sample)
+static void frame_close(struct frame *frame)
 {
-    struct sample earlier = {0};
-    struct error err;
-    for (;;) {
-        if (sample.reply)
-            show_frame(call, sample, earlier);
-        client_free_reply(&earlier.reply);
-        earlier = sample;
+    overview_close(&frame->overview);
+}
+
+static int watch(const struct invocation *call, struct frame *frame)
+{
+    CLEANUP(frame_close) struct frame second = {0};
+    for (struct frame *earlier = &second;;) {
+        if (!is_blank(frame))
+            show_frame(call, frame, earlier->sample);
         if (fflush(stdout) != 0)
-            break;
+            return EXIT_OK;
         sleep(WATCH_INTERVAL_S);
-        if (!take_sample(call, &sample, &err))
-            command_fail(call, &err);
+        struct frame *next = earlier;
+        earlier = frame;
+        frame = next;
+        frame_close(frame);
+        take_frame(call, frame);
     }
-    client_free_reply(&earlier.reply);
-    return EXIT_OK;
 }
 
 static int show_status(const struct invocation *call)
 {
-    struct sample sample;
-    struct error err;
-    if (!take_sample(call, &sample, &err))
-        return command_fail(call, &err);
+    CLEANUP(frame_close) struct frame frame = {0};
+    int code = take_frame(call, &frame);
+    if (is_blank(&frame))
+        return code;
     if (option_given(call, "watch"))
-        return watch(call, sample);
+        return watch(call, &frame);
     if (call->json)
-        print_json(message_to_json(&sample.reply->status->base));
+        print_json(frame_json(&frame));
     else
-        print_status(sample, (struct sample){0});
-    client_free_reply(&sample.reply);
-    return EXIT_OK;
+        print_frame(&frame, (struct sample){0});
+    return code;
 }
 
 const struct command status_command = {
@@ -243,14 +326,19 @@ const struct command status_command = {
         "Asks the daemon what it is doing. All is well when the state is `streaming`, or "
         "`archiving` with `stream = off`, and there are no problems. While the daemon is down, it "
         "reads the store itself and shows the state `stopped`.\n"
-        "It exits 0 whenever it has a status to show. `pmwal check` gives a verdict.",
+        "With `peers`, or with `--server` repeated, it also shows the quorum: each daemon's state, "
+        "timeline and position, and how many more may fail before commits wait. A daemon has 3 "
+        "seconds to answer. `--json` has that under `quorum`.\n"
+        "It exits 0 whenever it has a status to show, and without `--server` that must be the "
+        "local daemon's. `pmwal check` gives a verdict.",
     .example = "pmwal status --watch\n"
                "pmwal status -D /var/lib/pmwal/main --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON | TAKES_MISTAKES,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS | TAKES_JSON | TAKES_MISTAKES,
     .options =
         (const struct command_option[]){
             {"watch", 'w', NULL,
              "Repeat every second, with rates. With `--json`, print one object a line."},
+            {"no-peers", 0, NULL, "Ask only the local daemon."},
             {0},
         },
     .run = show_status,

@@ -110,7 +110,7 @@ static int64_t look(struct job *job)
         hosts_visit(&(struct host_tour){
             .settings = &settings,
             .overrides = &job->env->settings->overrides,
-            .application_name = "pmwal watch",
+            .application_name = WATCH_NAME,
             .system_id = store_cluster(job->env->store).system_id,
             .first_host = round.source.host,
             .interrupt_fd = job->worker.stop_fd,

@@ -282,6 +282,14 @@ void agreement_compare(struct agreement *agreement)
 
 /* ---- Choosing ---- */
 
+bool holder_contradicts_source(const struct agreement *agreement, const struct holder *holder)
+{
+    const struct holder *source = agreement->source;
+    return source && holder->holding->counts &&
+           (holder->holding->end > source->holding->end ||
+            source->differs & bit_of(agreement, holder));
+}
+
 const char *holder_standing(const struct agreement *agreement, const struct holder *holder)
 {
     const struct holder *source = agreement->source;
@@ -289,10 +297,8 @@ const char *holder_standing(const struct agreement *agreement, const struct hold
         return holder->reason.message;
     if (!source || holder_backs_source(agreement, holder))
         return "";
-    return holder->holding->end > source->holding->end ||
-                   source->differs & bit_of(agreement, holder)
-               ? "it has another history"
-               : "it is too far behind to be compared";
+    return holder_contradicts_source(agreement, holder) ? "it has another history"
+                                                        : "it is too far behind to be compared";
 }
 
 bool with_holders(const struct agreement *agreement, struct error *err)

@@ -69,6 +69,8 @@ bool agreement_has_enough(const struct group *group, void *agreement);
 /* The daemon no longer counts, and rounds pass it over. */
 void holder_leave_out(struct holder *holder, const struct error *reason);
 bool holder_backs_source(const struct agreement *agreement, const struct holder *holder);
+/* Whether its WAL is known not to be in the source's history. */
+bool holder_contradicts_source(const struct agreement *agreement, const struct holder *holder);
 struct holder *holder_of(struct agreement *agreement, const struct member *member);
 /* The newest timeline that the daemon has met. */
 uint32_t holder_newest_timeline(const struct holder *holder);

@@ -4,14 +4,40 @@
 
 #define HOST_TIMEOUT (3 * NS_PER_S)
 
-static bool identify(const struct host_tour *tour, struct host *host, struct error *err)
+static bool identify_by_command(struct host *host, uint64_t *system_id, struct error *err)
 {
     CLEANUP(server_facts_free) struct server_facts facts = {0};
     if (!query_identity(host->conn, &facts, err))
         return false;
     host->timeline = wal_history_last(&facts.history)->timeline;
-    return facts.cluster.system_id == tour->system_id ||
-           fail_as(err, ERROR_CONFLICT, "%s is of another cluster", host->conn->server);
+    *system_id = facts.cluster.system_id;
+    return true;
+}
+
+/* The role may be a superuser, and the database anyone's. */
+static bool identify_by_query(struct host *host, uint64_t *system_id, struct error *err)
+{
+    AUTO_RESULT PGresult *done = NULL;
+    AUTO_RESULT PGresult *row = NULL;
+    if (!connection_run(host->conn, &done, err, "SET search_path = pg_catalog") ||
+        !connection_run(host->conn, &row, err,
+                        "SELECT system_identifier, CASE WHEN NOT pg_is_in_recovery() THEN"
+                        " left(pg_walfile_name(pg_current_wal_lsn()), 8) END"
+                        " FROM pg_control_system()"))
+        return false;
+    if (PQntuples(row) != 1 || PQnfields(row) != 2)
+        return fail(err, "%s gave an unexpected answer", host->conn->server);
+    *system_id = (uint64_t)strtoll(PQgetvalue(row, 0, 0), NULL, 10);
+    host->timeline = (uint32_t)strtoul(PQgetvalue(row, 0, 1), NULL, 16);
+    return true;
+}
+
+static bool identify(const struct host_tour *tour, struct host *host, struct error *err)
+{
+    uint64_t system_id;
+    return (tour->database ? identify_by_query : identify_by_command)(host, &system_id, err) &&
+           (system_id == tour->system_id ||
+            fail_as(err, ERROR_CONFLICT, "%s is of another cluster", host->conn->server));
 }
 
 void hosts_visit(const struct host_tour *tour)
@@ -25,7 +51,7 @@ void hosts_visit(const struct host_tour *tour)
                                                   .application_name = tour->application_name};
         struct host host = {.conn = &conn};
         struct error err;
-        bool found = connection_open(&conn, &settings, tour->overrides, NULL, &err) &&
+        bool found = connection_open(&conn, &settings, tour->overrides, tour->database, &err) &&
                      identify(tour, &host, &err);
         if (!(found ? tour->visit(tour->context, &host) : tour->miss(tour->context, &err)))
             return;

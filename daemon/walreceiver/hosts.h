@@ -4,15 +4,18 @@
 
 #include "walreceiver/connection.h"
 
+#define WATCH_NAME "pmwal watch" /* the daemon's application_name for it */
+
 /* A server of the store's cluster. */
 struct host {
     struct connection *conn; /* its server and standby fields say who it is */
-    uint32_t timeline;
+    uint32_t timeline;       /* 0 for a standby on an ordinary connection */
 };
 
 struct host_tour {
     const struct settings *settings;
     const struct conninfo_overrides *overrides; /* may be NULL */
+    const char *database;                       /* for ordinary connections instead; else NULL */
     const char *application_name; /* not the daemon's, or it would pass for a second daemon */
     uint64_t system_id;
     size_t first_host;

@@ -62,6 +62,19 @@ bool quorum_parse(const char *text, struct quorum *quorum, struct error *err)
     return fail(err, "invalid list of synchronous standbys: %.200s", text);
 }
 
+bool quorum_names(const struct quorum *quorum, const char *name)
+{
+    for (size_t i = 0; i < quorum->count; i++)
+        if (strcasecmp(quorum->names[i], name) == 0)
+            return true;
+    return false;
+}
+
+bool quorum_covers(const struct quorum *quorum, const char *name)
+{
+    return quorum_names(quorum, name) || quorum_names(quorum, "*");
+}
+
 void quorum_remove(struct quorum *quorum, const char *name)
 {
     for (size_t i = quorum->count; i-- > 0;)

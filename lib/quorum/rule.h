@@ -16,6 +16,9 @@ struct quorum {
 
 /* Empty text gives no names, of which one is needed. */
 bool quorum_parse(const char *text, struct quorum *quorum, struct error *err);
+bool quorum_names(const struct quorum *quorum, const char *name);
+/* By name, or through "*". */
+bool quorum_covers(const struct quorum *quorum, const char *name);
 /* Takes out a standby whose acknowledged WAL is accounted for. */
 void quorum_remove(struct quorum *quorum, const char *name);
 /* How many may still acknowledge: the names that are left, and at least the daemons that did not

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .checks import catch_up
 from .lab import Lab
 from .pmwal import Pmwal, Result
 from .postgres import Postgres
+from .proxy import Proxy
+from .wal import MIB
 
 QUORUM = "ANY 2 (a, b, c)"
 
@@ -19,6 +22,31 @@ def start_quorum(
     for name in names:
         primary.wait_for_synchronous(name)
     return daemons
+
+
+def roll_back_while_c_is_down(primary: Postgres, trio: Sequence[Pmwal]) -> None:
+    """a and b acknowledge "lost" and refuse the rolled-back primary. c follows it further."""
+    a, b, c = trio
+    primary.commit("shared")
+    catch_up(c, primary)
+    c.stop()
+    primary.stop()
+    earlier = primary.copy("earlier", wal_keep_size="1GB")
+    primary.start().commit("lost")
+    primary.kill()
+    earlier.start()
+    for daemon in trio:
+        daemon.restart(primary_conninfo=earlier.conninfo)
+    for daemon in (a, b):
+        daemon.wait_for_state("refused")
+    c.wait_for_ack(earlier.write_wal(2 * MIB))
+    earlier.kill()
+
+
+def listing(*hosts: Postgres | Proxy) -> str:
+    """A primary_conninfo with several hosts."""
+    ports = ",".join(str(host.port) for host in hosts)
+    return f"host={','.join(['127.0.0.1'] * len(hosts))} port={ports} user=postgres"
 
 
 def servers(daemons: Sequence[Pmwal]) -> list[str]:

@@ -155,7 +155,8 @@ class Pmwal(system.Service):
 
     def status(self) -> Status:
         """Empty if the command printed nothing."""
-        return json.loads(self.command("status", "--json", check=False).stdout or "{}")
+        flags = ["--json", "--no-peers"] if self.settings.get("peers") else ["--json"]
+        return json.loads(self.command("status", *flags, check=False).stdout or "{}")
 
     def lsn(self, which: str = "acked") -> int:
         """The received, durable, acked or drained position."""

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import wait_until
+from harness.failover import listing
 
 OFTEN = {"primary_check_interval": "100ms"}
 RULE = "ANY 1 (pmwal, other)"
@@ -16,11 +17,6 @@ def rule_of(pmwal):
 
 def wait_for_rule(pmwal, rule):
     wait_until(lambda: rule_of(pmwal) == rule, f"the rule '{rule}'")
-
-
-def listing(*servers):
-    ports = ",".join(str(server.port) for server in servers)
-    return f"host={','.join(['127.0.0.1'] * len(servers))} port={ports} user=postgres"
 
 
 @pytest.mark.versions

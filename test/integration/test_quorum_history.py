@@ -17,6 +17,7 @@ from harness.failover import (
     assert_unchanged,
     promote,
     promote_with,
+    roll_back_while_c_is_down,
     servers,
     start_quorum,
 )
@@ -42,25 +43,6 @@ def assert_restore_stops(daemons, backup, reason, *flags):
     server = backup.copy("stopped").start_recovery(restore_command(daemons, "--retry", "0", *flags))
     wait_until(lambda: not server.running or "selected new timeline" in server.log, "an outcome")
     assert "exit code 200" in server.log and reason in server.log
-
-
-def roll_back_while_c_is_down(primary, trio):
-    """a and b acknowledge "lost" and refuse the rolled-back primary. c follows it further."""
-    a, b, c = trio
-    primary.commit("shared")
-    catch_up(c, primary)
-    c.stop()
-    primary.stop()
-    earlier = primary.copy("earlier", wal_keep_size="1GB")
-    primary.start().commit("lost")
-    primary.kill()
-    earlier.start()
-    for daemon in trio:
-        daemon.restart(primary_conninfo=earlier.conninfo)
-    for daemon in (a, b):
-        daemon.wait_for_state("refused")
-    c.wait_for_ack(earlier.write_wal(2 * MIB))
-    earlier.kill()
 
 
 def test_the_longest_daemon_is_passed_over_if_it_followed_a_rolled_back_primary(primary, trio):

@@ -2,18 +2,32 @@
 #pragma once
 
 #include "cli/check/findings.h"
+#include "cli/overview.h"
 #include "client/status.h"
 #include "walreceiver/connection.h"
 
 struct checkup {
     struct findings findings;
+    struct overview *overview;
+
+    /* The daemon that is being examined. */
     struct client *client;
     const Pmwal__Status *status;
     bool local; /* the store's paths are this machine's */
     /* primary_conninfo, slot and application_name are those to check. */
     struct settings settings;
+
     struct connection primary;
+    bool has_sql; /* that is an ordinary connection, and to this cluster's primary */
 };
+
+static inline bool checkup_is_of_several(const struct checkup *checkup)
+{
+    return checkup->overview->group.count > 1;
+}
+
+/* Turns to a daemon that has answered. */
+void checkup_select(struct checkup *checkup, struct member *member);
 
 /* The daemon's state, the medium, the devices and the archive. */
 void check_store(struct checkup *checkup);
@@ -21,6 +35,17 @@ void check_store(struct checkup *checkup);
 void check_devices(struct findings *findings, const Pmwal__Status *status);
 /* The connection, the slot, and whether commits wait for pmwal. */
 void check_primary(struct checkup *checkup);
+/* Whether several daemons have the same WAL. */
+void check_histories(struct checkup *checkup, const struct settings *configured);
+/* A fence or a promise that no promotion has followed. */
+void check_fence(struct checkup *checkup);
+
+/* ---- After check_primary, once for all daemons ---- */
+
+void check_quorum(struct checkup *checkup);
+/* These two need has_sql. */
+void check_logical(struct checkup *checkup);
+void check_hosts(struct checkup *checkup, const struct settings *configured);
 
 /* ---- Parts of check_primary ---- */
 

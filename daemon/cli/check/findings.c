@@ -14,7 +14,7 @@ void found(struct findings *findings, const char *check, enum severity severity,
         return;
     findings->list = list;
     struct finding *finding = &list[findings->count++];
-    *finding = (struct finding){.severity = severity};
+    *finding = (struct finding){.daemon = findings->daemon, .severity = severity};
     snprintf(finding->check, sizeof(finding->check), "%s", check);
     va_list arguments;
     va_start(arguments, format);

@@ -16,6 +16,7 @@ enum severity {
 
 struct finding {
     char check[32];
+    const char *daemon;
     enum severity severity;
     struct error text; /* its hint is the fix */
 };
@@ -23,6 +24,7 @@ struct finding {
 struct findings {
     struct finding *list;
     size_t count;
+    const char *daemon;  /* whom the next ones are about, among several; else NULL */
     enum severity worst; /* unknown, at least, if memory ran out */
 };
 

@@ -167,8 +167,24 @@ static void check_replication(struct checkup *checkup)
     }
 }
 
+static void check_each_daemon(struct checkup *checkup)
+{
+    FOR_EACH_MEMBER (member, &checkup->overview->group) {
+        if (!member->answered ||
+            (checkup_is_of_several(checkup) && !*member_status(member)->application_name))
+            continue;
+        checkup_select(checkup, member);
+        check_slot(checkup);
+        if (checkup->local)
+            check_primary_disk(checkup);
+    }
+    checkup->findings.daemon = NULL;
+}
+
+/* Among several daemons, check_quorum examines the primary's rule. */
 void check_primary(struct checkup *checkup)
 {
+    bool alone = !checkup_is_of_several(checkup);
     struct error err;
     check_replication(checkup);
     if (!connect_for_sql(checkup, &err)) {
@@ -177,16 +193,17 @@ void check_primary(struct checkup *checkup)
         fix_by(&checkup->findings,
                "This takes an ordinary connection: allow pmwal's role into database \"postgres\" "
                "in pg_hba.conf, and run the check as a user who has its password. Or give -d.");
-        if (connect_primary(checkup, NULL, &err))
+        if (alone && connect_primary(checkup, NULL, &err))
             check_synchronous_names(checkup);
         return;
     }
     if (!check_identity(checkup))
         return;
-    check_synchronous_names(checkup);
-    check_synchronous_state(checkup);
+    checkup->has_sql = true;
+    if (alone) {
+        check_synchronous_names(checkup);
+        check_synchronous_state(checkup);
+    }
     check_synchronous_commit(checkup);
-    check_slot(checkup);
-    if (checkup->local)
-        check_primary_disk(checkup);
+    check_each_daemon(checkup);
 }

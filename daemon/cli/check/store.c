@@ -11,27 +11,31 @@
 static const enum topic critical_topics[] = {TOPIC_STREAM, TOPIC_DRAIN, TOPIC_RESCAN, TOPIC_DEVICE,
                                              TOPIC_SUPERSEDED};
 
-static void report_problem(struct findings *findings, const Pmwal__Problem *problem)
+static void report_problem(struct findings *findings, const Pmwal__Problem *problem,
+                           enum severity outage)
 {
     enum severity severity = SEVERITY_WARNING;
     for (size_t i = 0; i < COUNT_OF(critical_topics); i++)
         if (strcmp(problem->topic, topic_names[critical_topics[i]]) == 0)
-            severity = SEVERITY_CRITICAL;
+            severity = critical_topics[i] == TOPIC_STREAM ? outage : SEVERITY_CRITICAL;
     found(findings, problem->topic, severity, "%s", problem->message);
     fix_by(findings, "%s", problem->hint[0] ? problem->hint : "Read pmwal's log.");
 }
 
-static void check_daemon(struct findings *findings, const Pmwal__Status *status)
+/* Among several, check_quorum decides whether commits can do without one. But a refusal may mean
+ * that the others follow the wrong history. */
+static void check_daemon(struct findings *findings, const Pmwal__Status *status, bool several)
 {
+    enum severity outage =
+        several && strcmp(status->state, "refused") != 0 ? SEVERITY_WARNING : SEVERITY_CRITICAL;
     if (strcmp(status->state, "stopped") == 0) {
-        found(findings, "daemon", SEVERITY_CRITICAL, "pmwal is not running");
+        found(findings, "daemon", outage, "pmwal is not running");
         fix_by(findings, "Start it, as with: systemctl start pmwal");
         return;
     }
     bool working = status_is_working(status);
-    found(findings, "daemon", working ? SEVERITY_OK : SEVERITY_CRITICAL,
-          "pmwal %s is in state %s%s", status->version, status->state,
-          working ? "" : ", and acknowledges nothing");
+    found(findings, "daemon", working ? SEVERITY_OK : outage, "pmwal %s is in state %s%s",
+          status->version, status->state, working ? "" : ", and acknowledges nothing");
     if (!working)
         fix_by(findings, "Fix the problem below. The manual's operations.md explains each state.");
     if (!*status->application_name && status->n_ring_paths > 0) {
@@ -41,7 +45,7 @@ static void check_daemon(struct findings *findings, const Pmwal__Status *status)
                "On the primary, take pmwal out of synchronous_standby_names, and drop its slot.");
     }
     for (size_t i = 0; i < status->n_problem_details; i++)
-        report_problem(findings, status->problem_details[i]);
+        report_problem(findings, status->problem_details[i], outage);
 }
 
 static void check_medium(struct findings *findings, const Pmwal__Status *status)
@@ -147,7 +151,7 @@ void check_store(struct checkup *checkup)
 {
     struct findings *findings = &checkup->findings;
     const Pmwal__Status *status = checkup->status;
-    check_daemon(findings, status);
+    check_daemon(findings, status, checkup_is_of_several(checkup));
     check_medium(findings, status);
     check_devices(findings, status);
     if (checkup->local)

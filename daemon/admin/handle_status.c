@@ -105,6 +105,7 @@ static void describe_fence(const struct call *call, struct report *report)
     status->joined_timeline = max_u64(status->timeline, store_primary_timeline(call->store));
     status->still_new = call->settings->stream &&
                         (store_is_new(&report->store) || status->durable_lsn < control->first_end);
+    status->met_diverged = control->diverged[0] != '\0';
     if (!promise_in_force(control))
         return;
     pmwal__promise__init(status->promise = &report->promise);

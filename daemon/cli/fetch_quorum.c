@@ -17,30 +17,28 @@ static bool may_stand_in(const struct holder *holder, struct wal_name name)
            wal_history_find(&holder->wal.history, name.timeline);
 }
 
-bool fetch_from_quorum(const struct daemon_list *daemons, const struct settings *settings,
-                       const char *rule, const char *name, const char *path, bool take_unfinished,
-                       struct error *err)
+static bool fetch_agreed(struct agreement *agreement, const char *name, const char *path,
+                         bool take_unfinished, struct error *err)
 {
-    AUTO_AGREEMENT struct agreement agreement = {.rule = rule};
     struct wal_name parsed;
-    agreement_init(&agreement, daemons, settings, STATUS_TIMEOUT);
-    agreement.group.grace = GRACE;
     if (!wal_name_parse(name, &parsed, err))
         return false;
-    if (!agreement_reach(&agreement, NULL, err)) {
+    FOR_EACH_MEMBER (member, &agreement->group)
+        member->client.timeout = STATUS_TIMEOUT;
+    if (!agreement_reach(agreement, NULL, err)) {
         err->kind = err->kind == ERROR_ABSENT ? ERROR_OTHER : err->kind;
         return with_context(err, "the end of WAL is unknown");
     }
     /* A whole segment may take long, on a slow link. */
-    FOR_EACH_MEMBER (member, &agreement.group)
+    FOR_EACH_MEMBER (member, &agreement->group)
         member->client.timeout = 0;
-    if (fetch_file(&agreement.source->member->client, name, path, take_unfinished, err))
+    if (fetch_file(&agreement->source->member->client, name, path, take_unfinished, err))
         return true;
-    error_add_context(err, "%s", agreement.source->label);
+    error_add_context(err, "%s", agreement->source->label);
 
-    FOR_EACH_HOLDER (holder, &agreement) {
+    FOR_EACH_HOLDER (holder, agreement) {
         struct error cause;
-        if (holder == agreement.source || !holder_backs_source(&agreement, holder) ||
+        if (holder == agreement->source || !holder_backs_source(agreement, holder) ||
             !may_stand_in(holder, parsed))
             continue;
         if (fetch_file(&holder->member->client, name, path, false, &cause))
@@ -51,5 +49,24 @@ bool fetch_from_quorum(const struct daemon_list *daemons, const struct settings 
             error_add_context(err, "%s", holder->label);
         }
     }
+    FOR_EACH_HOLDER (holder, agreement) {
+        if (err->kind == ERROR_ABSENT || holder->status)
+            continue;
+        err->kind = ERROR_UNREACHABLE;
+        error_set_hint(err, "%s does not answer, and may have the file. Start it.",
+                       holder->member->label.text);
+    }
     return false;
+}
+
+bool fetch_from_quorum(const struct daemon_list *daemons, const struct settings *settings,
+                       const char *rule, const char *name, const char *path, bool take_unfinished,
+                       struct error *err)
+{
+    AUTO_AGREEMENT struct agreement agreement = {.rule = rule};
+    agreement_init(&agreement, daemons, settings, STATUS_TIMEOUT);
+    agreement.group.grace = GRACE;
+    return fetch_agreed(&agreement, name, path, take_unfinished, err) ||
+           (err->kind != ERROR_ABSENT && agreement_be_patient(&agreement) &&
+            fetch_agreed(&agreement, name, path, take_unfinished, err));
 }

@@ -9,6 +9,8 @@
 #include "config/load.h"
 #include "server/socket_link.h"
 
+/* The daemon ends an idle session, so one that has been idle for this long is not used again. */
+#define IDLE_MAX (500 * NS_PER_MS)
 #define LOCK_RETRY_MS 20
 #define LOCK_NOTICE_TRIES 50
 
@@ -143,11 +145,15 @@ bool client_call(struct client *client, const Pmwal__Request *request,
     const struct request_type *type;
     if (!request_type_of(request, &type, err))
         return false;
-    if (!client->connection && !client->conninfo)
-        return call_in_turn(client, &patience, type, call, err);
-    return (client->connection ||
-            channel_open_remote(client->conninfo, &patience, &client->connection, err)) &&
-           channel_call(&client->connection, &patience, request, call.exchange, err);
+    if (patience.began - client->last_used > IDLE_MAX)
+        client_close(client);
+    bool done = !client->connection && !client->conninfo
+                    ? call_in_turn(client, &patience, type, call, err)
+                    : (client->connection || channel_open_remote(client->conninfo, &patience,
+                                                                 &client->connection, err)) &&
+                          channel_call(&client->connection, &patience, request, call.exchange, err);
+    client->last_used = monotonic_ns();
+    return done;
 }
 
 static bool keep_reply(void *context, const Pmwal__Reply *reply, struct error *err)

@@ -27,6 +27,7 @@ struct client {
     int64_t silence; /* without a timeout, the longest wait for the next bytes; 0 for minutes */
     int cancel_fd;   /* a wait ends once this is readable; -1 for none */
     PGconn *connection;
+    int64_t last_used;
 };
 
 #define AUTO_CLIENT CLEANUP(client_close)

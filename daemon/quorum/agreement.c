@@ -67,11 +67,16 @@ void holder_take_fence(struct holder *holder, const Pmwal__Fence *fence)
 static bool check_rule(const struct agreement *agreement, const char *text, uint32_t backers,
                        struct error *err)
 {
+    struct holding holdings[DAEMONS_MAX] = {0};
     struct quorum rule;
     if (!quorum_parse(text, &rule, err))
         return false;
-    size_t unaccounted = count_unaccounted(&rule, agreement->holdings, agreement->group.count,
-                                           backers, agreement->candidate);
+    /* During a round, a pending member's thread may be writing its own. */
+    for (size_t i = 0; i < agreement->group.count; i++)
+        if (!agreement->group.members[i].pending)
+            holdings[i] = agreement->holdings[i];
+    size_t unaccounted =
+        count_unaccounted(&rule, holdings, agreement->group.count, backers, agreement->candidate);
     if (unaccounted < rule.needed && backers != 0)
         return true;
     fail_as(err, ERROR_CONFLICT,
@@ -86,9 +91,11 @@ static bool check_rule(const struct agreement *agreement, const char *text, uint
                      text);
 }
 
-/* The primary cannot be asked, so every rule that it may have had must hold. A daemon that is on
- * an older timeline knows only an older primary's. With no rule, every daemon is needed. */
-static bool check_rules(const struct agreement *agreement, uint32_t backers, struct error *err)
+/* The primary cannot be asked, so every rule that a witness has seen must hold, whatever its
+ * history. One on an older timeline knows only an older primary's. With no rule, every daemon is
+ * needed. */
+static bool check_rules(const struct agreement *agreement, uint32_t backers, uint32_t witnesses,
+                        struct error *err)
 {
     const char *also = agreement->also_rule ? agreement->also_rule : "";
     uint32_t newest = 0;
@@ -99,10 +106,10 @@ static bool check_rules(const struct agreement *agreement, uint32_t backers, str
         if (backers & bit_of(agreement, holder))
             newest = max_u64(newest, holder->holding->timeline);
     FOR_EACH_HOLDER (holder, agreement) {
-        if (!(backers & bit_of(agreement, holder)) || holder->holding->timeline != newest ||
-            !*holder->status->synchronous_standby_names)
+        if (!(witnesses & bit_of(agreement, holder)) || !holder->status ||
+            holder->holding->timeline < newest || !*holder->status->synchronous_standby_names)
             continue;
-        seen = true;
+        seen |= holder->holding->timeline == newest;
         if (!check_rule(agreement, holder->status->synchronous_standby_names, backers, err))
             return false;
     }
@@ -122,7 +129,7 @@ bool daemon_suffices(const Pmwal__Status *status, struct error *why)
 bool agreement_would_do(const struct agreement *agreement, uint32_t daemons)
 {
     struct error ignored;
-    return check_rules(agreement, daemons, &ignored);
+    return check_rules(agreement, daemons, daemons, &ignored);
 }
 
 bool agreement_has_enough(const struct group *group, void *context)
@@ -282,23 +289,41 @@ void agreement_compare(struct agreement *agreement)
 
 /* ---- Choosing ---- */
 
-bool holder_contradicts_source(const struct agreement *agreement, const struct holder *holder)
+bool holder_has_other_history(const struct agreement *agreement, const struct holder *holder)
 {
     const struct holder *source = agreement->source;
-    return source && holder->holding->counts &&
+    return source && holder->holding->counts && !holder_backs_source(agreement, holder) &&
            (holder->holding->end > source->holding->end ||
             source->differs & bit_of(agreement, holder));
 }
 
 const char *holder_standing(const struct agreement *agreement, const struct holder *holder)
 {
-    const struct holder *source = agreement->source;
     if (!holder->holding->counts)
         return holder->reason.message;
-    if (!source || holder_backs_source(agreement, holder))
+    if (!agreement->source || holder_backs_source(agreement, holder))
         return "";
-    return holder_contradicts_source(agreement, holder) ? "it has another history"
-                                                        : "it is too far behind to be compared";
+    return holder_has_other_history(agreement, holder) ? "it has another history"
+                                                       : "it is too far behind to be compared";
+}
+
+static void hint_at_dissent(const struct agreement *agreement, struct error *err)
+{
+    FOR_EACH_HOLDER (holder, agreement) {
+        if (!holder->holding->counts || holder_backs_source(agreement, holder))
+            continue;
+        if (holder_has_other_history(agreement, holder) || holder->status->met_diverged) {
+            error_set_hint(err, "The daemons disagree, and either side may have acknowledged "
+                                "commits. Start those that are down. Else restore from each side "
+                                "alone, and see what it holds.");
+            return;
+        }
+        error_set_hint(
+            err,
+            "Start those that are down. If the primary was never rolled back, %s has "
+            "all that %s has: leave the latter out of --server and of the list in --quorum.",
+            agreement->source->label, holder->label);
+    }
 }
 
 bool with_holders(const struct agreement *agreement, struct error *err)
@@ -323,7 +348,7 @@ bool agreement_choose(struct agreement *agreement, struct error *err)
     const struct holding *source = choose_source(agreement->holdings, count);
     agreement->source = source ? &agreement->holders[source - agreement->holdings] : NULL;
     agreement->backers = source_backers(agreement->holdings, count, source);
-    if (check_rules(agreement, agreement->backers, err))
+    if (check_rules(agreement, agreement->backers, UINT32_MAX, err))
         return true;
     if (err->kind != ERROR_CONFLICT)
         return false;
@@ -331,14 +356,10 @@ bool agreement_choose(struct agreement *agreement, struct error *err)
         *err = agreement->holders->reason;
         return with_context(err, "%s", agreement->holders->label);
     }
-    FOR_EACH_HOLDER (holder, agreement) {
-        if (holder->holding->counts && !holder_backs_source(agreement, holder))
-            error_set_hint(err, "The daemons disagree, and either side may have acknowledged "
-                                "commits. Start those that are down. Else restore from each side "
-                                "alone, and see what it holds.");
-        else if (!holder->holding->counts && holder->reason.kind == ERROR_UNREACHABLE)
+    hint_at_dissent(agreement, err);
+    FOR_EACH_HOLDER (holder, agreement)
+        if (!holder->holding->counts && holder->reason.kind == ERROR_UNREACHABLE)
             err->kind = ERROR_UNREACHABLE;
-    }
     return with_holders(agreement, err);
 }
 
@@ -352,9 +373,15 @@ static bool try_to_reach(struct agreement *agreement, agreement_screen *screen, 
 
 bool agreement_reach(struct agreement *agreement, agreement_screen *screen, struct error *err)
 {
-    if (try_to_reach(agreement, screen, err))
-        return true;
+    return try_to_reach(agreement, screen, err) ||
+           (agreement_be_patient(agreement) && try_to_reach(agreement, screen, err));
+}
+
+bool agreement_be_patient(struct agreement *agreement)
+{
+    bool hurried = false;
     FOR_EACH_HOLDER (holder, agreement)
-        agreement->patient |= holder->member->cut_short;
-    return agreement->patient && try_to_reach(agreement, screen, err);
+        hurried |= holder->member->cut_short;
+    agreement->patient |= hurried;
+    return hurried;
 }

@@ -54,6 +54,8 @@ typedef bool agreement_screen(struct agreement *agreement, struct error *err);
 /* Asks for each status, screens, and takes the two steps below. A daemon that hangs delays it only
  * if the rest are too few. The screen may be NULL. */
 bool agreement_reach(struct agreement *agreement, agreement_screen *screen, struct error *err);
+/* If a daemon was not waited for, has later rounds wait for all, and returns true. */
+bool agreement_be_patient(struct agreement *agreement);
 /* Compares the WAL of those that count, up to their holdings' ends. */
 void agreement_compare(struct agreement *agreement);
 /* Chooses the source, and fails unless it is sure to have every acknowledged commit. The failure is
@@ -70,12 +72,12 @@ bool agreement_has_enough(const struct group *group, void *agreement);
 void holder_leave_out(struct holder *holder, const struct error *reason);
 bool holder_backs_source(const struct agreement *agreement, const struct holder *holder);
 /* Whether its WAL is known not to be in the source's history. */
-bool holder_contradicts_source(const struct agreement *agreement, const struct holder *holder);
 struct holder *holder_of(struct agreement *agreement, const struct member *member);
 /* The newest timeline that the daemon has met. */
 uint32_t holder_newest_timeline(const struct holder *holder);
 /* Moves its holding to the final position. agreement_compare must follow if that has changed. */
 void holder_take_fence(struct holder *holder, const Pmwal__Fence *fence);
+bool holder_has_other_history(const struct agreement *agreement, const struct holder *holder);
 /* Why it does not back the source; empty if it does. */
 const char *holder_standing(const struct agreement *agreement, const struct holder *holder);
 /* Appends each daemon's timeline and position to the message, and why it does not count. False. */

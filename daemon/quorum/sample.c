@@ -63,7 +63,7 @@ bool remote_wal_open(struct client *client, uint32_t segment_size, uint32_t time
     if (segment_size == 0 || (segment_size & (segment_size - 1)) != 0)
         return fail(err, "pmwal sent an invalid segment size");
     if (timeline > 1 && !read_part(client, wal_history_name(timeline), &reading, err) &&
-        err->kind != ERROR_ABSENT)
+        err->kind != ERROR_ABSENT && err->kind != ERROR_DAMAGE)
         return false;
     return wal_history_parse(timeline, text, min_u64(reading.offset, reading.to), &wal->history,
                              err);

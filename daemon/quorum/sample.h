@@ -25,7 +25,8 @@ struct remote_wal {
     struct wal_history history;
 };
 
-/* Fetches the timeline's history, which remote_wal_close frees. */
+/* Fetches the timeline's history, which remote_wal_close frees. Without a sound history file, that
+ * is the timeline alone. */
 bool remote_wal_open(struct client *client, uint32_t segment_size, uint32_t timeline,
                      struct remote_wal *wal, struct error *err);
 void remote_wal_close(struct remote_wal *wal);

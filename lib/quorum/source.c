@@ -42,8 +42,12 @@ size_t count_unaccounted(const struct quorum *rule, const struct holding *holdin
     struct quorum left = *rule;
     if (candidate)
         quorum_remove(&left, candidate);
-    for (size_t i = 0; i < count; i++)
+    size_t others = 0;
+    for (size_t i = 0; i < count; i++) {
         if (backers >> i & 1)
             quorum_remove(&left, holdings[i].name);
-    return quorum_remaining(&left, count - (size_t)__builtin_popcount(backers));
+        else
+            others += !holdings[i].name || rule->count == 0 || quorum_covers(rule, holdings[i].name);
+    }
+    return quorum_remaining(&left, others);
 }

@@ -7,7 +7,7 @@
 /* What one daemon holds. */
 struct holding {
     bool counts;      /* it answers, and is known to have all that it acknowledged */
-    const char *name; /* in synchronous_standby_names */
+    const char *name; /* its application_name; NULL if it has not answered */
     uint32_t timeline;
     lsn_t end;
     uint32_t contains; /* bit i is set if all of daemon i's WAL is in this one's history */

@@ -24,14 +24,14 @@ def start_quorum(
     return daemons
 
 
-def roll_back_while_c_is_down(primary: Postgres, trio: Sequence[Pmwal]) -> None:
+def roll_back_while_c_is_down(primary: Postgres, trio: Sequence[Pmwal], **settings: object) -> Postgres:
     """a and b acknowledge "lost" and refuse the rolled-back primary. c follows it further."""
     a, b, c = trio
     primary.commit("shared")
     catch_up(c, primary)
     c.stop()
     primary.stop()
-    earlier = primary.copy("earlier", wal_keep_size="1GB")
+    earlier = primary.copy("earlier", wal_keep_size="1GB", **settings)
     primary.start().commit("lost")
     primary.kill()
     earlier.start()
@@ -40,7 +40,7 @@ def roll_back_while_c_is_down(primary: Postgres, trio: Sequence[Pmwal]) -> None:
     for daemon in (a, b):
         daemon.wait_for_state("refused")
     c.wait_for_ack(earlier.write_wal(2 * MIB))
-    earlier.kill()
+    return earlier
 
 
 def listing(*hosts: Postgres | Proxy) -> str:

@@ -1,6 +1,7 @@
 """Only one standby is promoted, and a promote that fails leaves everything as it was."""
 
 import signal
+import time
 
 import pytest
 
@@ -113,10 +114,23 @@ def test_a_promote_that_fails_after_the_fence_lifts_only_its_own(
 
 def test_a_standby_that_hangs_is_given_up_within_the_timeout(lab, primary, pmwal):
     standby = primary.standby()
-    command, _ = promote_until(lab, pmwal, standby, b"SHOW wal_level", "--timeout", "2")
+    command, proxy = promote_until(lab, pmwal, standby, b"SHOW wal_level", "--timeout", "2")
+    wait_until(lambda: "Lifted the fence" in lab.logs()["promote.log"], "the withdrawal")
+    proxy.resume()
     assert command.wait() == 1
+    assert_unchanged([pmwal], standby)
     assert "the standby did not answer within --timeout" in lab.logs()["promote.log"]
     primary.commit("the fence is lifted")
+
+
+def test_a_promotion_may_outlast_the_daemons_client_timeout(lab, primary):
+    pmwal = lab.synchronous_pmwal(primary, client_timeout="1s")
+    standby = primary.standby(synchronous_standby_names="pmwal")
+    command, proxy = promote_until(lab, pmwal, standby, b"pg_promote")
+    time.sleep(2)
+    proxy.resume()
+    assert command.wait() == 0
+    standby.commit()
 
 
 def test_a_standby_past_the_switchpoint_is_refused_before_the_fence(primary, pmwal):

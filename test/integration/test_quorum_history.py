@@ -48,7 +48,7 @@ def assert_restore_stops(daemons, backup, reason, *flags):
 def test_the_longest_daemon_is_passed_over_if_it_followed_a_rolled_back_primary(primary, trio):
     backup = primary.base_backup()
     standby = primary.standby(primary_conninfo="", synchronous_standby_names=QUORUM)
-    roll_back_while_c_is_down(primary, trio)
+    roll_back_while_c_is_down(primary, trio).kill()
 
     assert restored_from(trio, backup, "--quorum", QUORUM) == ["shared", "lost"]
     fence = json.loads(trio[0].run("fence", *servers(trio), "--quorum", QUORUM, "--json").stdout)
@@ -63,7 +63,7 @@ def test_a_disagreement_that_cannot_be_settled_is_refused_with_every_position(pr
     a, b, c = trio
     backup = primary.base_backup()
     standby = primary.standby(primary_conninfo="", synchronous_standby_names=QUORUM)
-    roll_back_while_c_is_down(primary, trio)
+    roll_back_while_c_is_down(primary, trio).kill()
     b.kill()
 
     fence = a.run("fence", *servers(trio), "--quorum", QUORUM, check=False)
@@ -77,14 +77,71 @@ def test_a_disagreement_that_cannot_be_settled_is_refused_with_every_position(pr
     assert_restore_stops(trio, backup, "another history", "--quorum", QUORUM)
 
 
-def test_a_standby_that_followed_the_rolled_back_primary_is_refused(primary, trio):
-    c = trio[2]
-    standby = primary.standby(primary_conninfo=c.conninfo, synchronous_standby_names=QUORUM)
-    roll_back_while_c_is_down(primary, trio)
-    standby.wait_for_replay(c.lsn("durable"))
+@pytest.mark.parametrize("recycled", [False, True])
+def test_a_standby_that_followed_the_rolled_back_primary_is_refused(primary, trio, recycled):
+    standby = primary.standby(primary_conninfo=trio[2].conninfo, synchronous_standby_names=QUORUM)
+    earlier = roll_back_while_c_is_down(primary, trio)
+    for _ in range(2 if recycled else 0):
+        earlier.write_wal(2 * MIB)
+        earlier.sql("CHECKPOINT")
+        standby.wait_for_replay(earlier.flush_lsn())
+        standby.sql("CHECKPOINT")
+    standby.wait_for_replay(earlier.flush_lsn())
+    earlier.kill()
 
-    assert_refused(promote_with(trio, standby, check=False), "does not have the WAL", standby)
+    reason = "has seen a second history" if recycled else "does not have the WAL"
+    assert_refused(promote_with(trio, standby, check=False), reason, standby)
     assert_unchanged(trio, standby)
+
+
+def test_the_rule_that_a_dissenting_daemon_saw_must_hold_too(primary, trio):
+    """To get commits moving after the rollback, the operator has made c alone synchronous."""
+    backup = primary.base_backup()
+    standby = primary.standby(primary_conninfo="", synchronous_standby_names=QUORUM)
+    earlier = roll_back_while_c_is_down(primary, trio, synchronous_standby_names="c")
+    earlier.commit("by c")
+    trio[2].wait_for_status(lambda status: status["synchronous_standby_names"] == "c", "the rule")
+    earlier.kill()
+
+    assert_refused(promote_with(trio, standby, check=False), "The daemons disagree", standby)
+    assert_restore_stops(trio, backup, "another history")
+
+
+def test_a_daemon_too_far_behind_to_compare_has_a_way_on(lab, primary):
+    a, b = pair = start_quorum(lab, primary, "ab", "ANY 1 (a, b)")
+    standby = primary.standby(synchronous_standby_names="ANY 1 (a, b)")
+    b.stop()
+    primary.write_wal(2 * MIB)
+    a.command("archive-cleanup", finish_segment(a, primary))
+    standby.wait_for_replay(primary.flush_lsn())
+    primary.kill()
+    b.start()
+
+    assert_refused(promote_with(pair, standby, check=False), "leave the latter out", standby)
+    promote_with([a], standby, "--quorum", "a")
+
+
+def test_a_daemon_that_the_rule_does_not_list_is_not_needed(lab, primary):
+    pair = start_quorum(lab, primary, "ab", "ANY 1 (a, b)")
+    standby = primary.standby(synchronous_standby_names="ANY 1 (a, b)")
+    primary.kill()
+    promote_with([*pair, lab.pmwal(primary, "c", slot="c", application_name="c")], standby)
+    standby.commit()
+
+
+def test_a_slow_daemon_is_waited_for_if_only_it_has_the_file(lab, primary, trio):
+    a, b, c = trio
+    name = primary.switch_wal()
+    for daemon in (b, c):
+        daemon.wait_for_archived(finish_segment(daemon, primary))
+        daemon.archived(name).unlink()
+    a.process.send_signal(signal.SIGSTOP)
+    arguments = [*servers(trio), "--quorum", QUORUM, "--retry", "0", name, lab.root / "fetched"]
+    command = lab.spawn("get", a.program, "archive-get", *arguments)
+    with pytest.raises(subprocess.TimeoutExpired):
+        command.wait(1)
+    a.process.send_signal(signal.SIGCONT)
+    assert command.wait() == 0
 
 
 @pytest.mark.versions

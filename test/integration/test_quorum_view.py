@@ -140,7 +140,7 @@ def test_check_compares_the_names_with_the_rule(primary, trio):
 
 
 def test_check_finds_the_daemon_that_followed_a_rolled_back_primary(primary, trio):
-    roll_back_while_c_is_down(primary, trio)
+    roll_back_while_c_is_down(primary, trio).kill()
     found = concerns(check(trio[0]))
     assert [key for key in found if key[1] == "history"] == [("c", "history", "critical")]
     assert "the daemons disagree" in found["c", "history", "critical"]["message"]

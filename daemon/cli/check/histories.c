@@ -23,7 +23,7 @@ static void report_outsider(struct findings *findings, const struct agreement *a
                             const struct holder *holder)
 {
     const struct holder *source = agreement->source;
-    if (!holder_contradicts_source(agreement, holder)) {
+    if (!holder_has_other_history(agreement, holder)) {
         found(findings, "history", SEVERITY_WARNING, "a failover could not count on it: %s",
               holder_standing(agreement, holder));
         fix_by(findings, "%s", *holder->reason.hint ? holder->reason.hint : "Let it catch up.");

@@ -40,7 +40,6 @@ static bool has_next_wal(struct failover *failover, const struct holder *holder)
     probe->lsn = next_needed(failover);
     probe->size = 1;
     holder->member->client.timeout = min_u64(TURN_PATIENCE, failover->options->timeout);
-    client_close(&holder->member->client);
     bool has = remote_wal_read(&holder->wal, probe, &ignored);
     holder->member->client.timeout = failover->options->timeout;
     return has;
@@ -161,9 +160,5 @@ bool failover_catch_up(struct failover *failover, struct error *err)
             return false;
         report(failover, &progress);
     }
-    /* A daemon ends a session that has been idle for long. */
-    if (monotonic_ns() - began > FIRST_PATIENCE)
-        FOR_EACH_MEMBER (member, &failover->agreement.group)
-            client_close(&member->client);
     return standby_descends(standby, final->timeline, final->end, err);
 }

@@ -6,14 +6,15 @@
 /* Each time recovery restores a segment again, it first removes the file. So on a standby, only a
  * mismatch that lasts is one. */
 static bool look_up(struct standby *standby, const struct remote_wal *wal,
-                    const struct wal_sample *sample, bool final, bool *differs, struct error *err)
+                    const struct wal_sample *sample, bool decisive, bool *differs,
+                    struct error *err)
 {
     uint32_t timeline = wal_history_at(&wal->history, sample->lsn + sample->size - 1)->timeline;
     struct wal_name name = wal_name_at(&wal->cluster, timeline, sample->lsn, WAL_SEGMENT);
     for (int64_t began = monotonic_ns();;) {
         bool compared = standby_differs(standby, name, sample->lsn % wal->cluster.segment_size,
                                         sample->bytes, sample->size, differs, err);
-        bool mismatch = compared ? *differs : final && err->kind == ERROR_ABSENT;
+        bool mismatch = compared ? *differs : decisive && err->kind == ERROR_ABSENT;
         if (!mismatch || !standby->in_recovery || monotonic_ns() - began > MISMATCH_TIMEOUT)
             return compared;
         if (!failover_pause(began, err))
@@ -39,6 +40,24 @@ static const struct holder *fetch_sample(const struct agreement *agreement, lsn_
     return NULL;
 }
 
+/* A standby that is far ahead of pmwal has recycled the segment. That must not bar a failover,
+ * unless there is known to be a second history that it could have. */
+static bool may_go_uncompared(const struct failover *failover, bool final, struct error *err)
+{
+    const struct agreement *agreement = &failover->agreement;
+    error_add_context(err, "the server's WAL could not be compared with that of %s",
+                      agreement->source->label);
+    FOR_EACH_HOLDER (holder, agreement)
+        if (failover->standby.in_recovery && holder->status &&
+            (holder->status->met_diverged || holder_has_other_history(agreement, holder)))
+            return with_context(err,
+                                "%s has seen a second history, and the standby may have that one",
+                                holder->label);
+    if (final || !failover->standby.in_recovery)
+        say("Warning: %s", err->message);
+    return true;
+}
+
 bool failover_compare(struct failover *failover, bool final, struct error *err)
 {
     struct standby *standby = &failover->standby;
@@ -51,21 +70,18 @@ bool failover_compare(struct failover *failover, bool final, struct error *err)
         return false;
     if (standby->in_recovery)
         end = min_u64(end, standby->replayed);
-    final |= !standby->in_recovery;
+    bool decisive = !standby->in_recovery || end == source->holding->end;
     bool differs = !standby->in_recovery && standby->flushed < end;
     const struct holder *sampled =
         differs ? NULL : fetch_sample(&failover->agreement, end, sample, err);
-    bool compared =
-        differs || (sampled && look_up(standby, &sampled->wal, sample, final, &differs, err));
-    /* A daemon that has died since, or a primary that has recycled the segment, must not bar it. */
-    if (!compared && final)
-        say("Warning: the server's WAL could not be compared with that of %s: %s", source->label,
-            err->message);
-    if (!compared || !differs)
+    failover->compared =
+        differs || (sampled && look_up(standby, &sampled->wal, sample, decisive, &differs, err));
+    if (failover->compared && differs)
+        fail_as(err, ERROR_CONFLICT,
+                "the server does not have the WAL that %s has before " LSN_FORMAT
+                " on timeline %u, so it would lose commits",
+                source->label, LSN_ARGS(end), source->holding->timeline);
+    else if (failover->compared || !decisive || may_go_uncompared(failover, final, err))
         return true;
-    fail_as(err, ERROR_CONFLICT,
-            "the server does not have the WAL that %s has before " LSN_FORMAT
-            " on timeline %u, so it would lose commits",
-            source->label, LSN_ARGS(end), source->holding->timeline);
     return with_hint(err, "Promote another standby, or restore a base backup from pmwal.");
 }

@@ -95,6 +95,7 @@ static bool call_off(struct failover *failover)
 {
     struct error err;
     failover_withdraw(failover);
+    standby_recover_connection(&failover->standby);
     if (!standby_restore_source(&failover->standby, &err))
         say("Warning: the standby is still pointed at pmwal, in postgresql.auto.conf: %s",
             err.message);
@@ -102,12 +103,18 @@ static bool call_off(struct failover *failover)
     return false;
 }
 
+static const char *readiness(const struct failover *failover)
+{
+    return failover->compared ? "The standby has every acknowledged commit."
+                              : "The standby has replayed past the final position.";
+}
+
 static bool promote(struct failover *failover, struct error *err)
 {
     struct standby *standby = &failover->standby;
     if (!standby_promote(standby, err))
         return with_hint(err, "It may be promoted. Run this again.");
-    say("The standby has every acknowledged commit. Promoting it.");
+    say("%s Promoting it.", readiness(failover));
     for (int64_t moved = monotonic_ns(); standby->in_recovery;) {
         lsn_t before = standby->replayed;
         if (!failover_pause(moved, err) || !standby_refresh(standby, err))
@@ -147,7 +154,7 @@ bool failover_run(const struct failover_options *options, struct error *err)
     } else if (!prepare(&failover, err)) {
         return call_off(&failover);
     } else if (options->no_promote) {
-        say("The standby has every acknowledged commit, and may be promoted.");
+        say("%s It may be promoted.", readiness(&failover));
     } else if (!promote(&failover, err)) {
         return false;
     }

@@ -80,7 +80,7 @@ static void warn_of_minority(const struct failover *failover)
     size_t backers = (size_t)__builtin_popcount(agreement->backers);
     if (2 * backers <= agreement->group.count)
         say("Warning: %zu of %zu daemons have agreed, so the others could agree to another "
-            "promotion. See that none is under way.",
+            "promotion. Make sure that no other standby has been or is being promoted.",
             backers, agreement->group.count);
 }
 
@@ -114,7 +114,6 @@ static bool withdraw(struct member *member, void *context, struct error *err)
 {
     Pmwal__Withdrawal withdrawal = PMWAL__WITHDRAWAL__INIT;
     withdrawal.attempt = ((const struct failover *)context)->attempt;
-    client_close(&member->client);
     return client_call(&member->client, REQUEST(WITHDRAW, withdraw, &withdrawal), NULL, err) &&
            client_status(&member->client, &member->reply, err);
 }

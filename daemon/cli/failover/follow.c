@@ -57,14 +57,18 @@ static bool enough_follow(const struct group *group, void *context)
     const struct failover *failover = context;
     struct quorum rule;
     struct error ignored;
-    size_t asked = 0;
-    size_t following = 0;
+    bool all = true;
+    size_t listed = 0;
+    bool known = quorum_parse(failover->standby_rule, &rule, &ignored);
     FOR_EACH_MEMBER (member, group) {
-        asked += !member->left_out;
-        following += !member->left_out && !member->pending && member->answered;
+        if (member->left_out)
+            continue;
+        const struct holder *holder = &failover->agreement.holders[member - group->members];
+        bool follows = !member->pending && member->answered;
+        all &= follows;
+        listed += follows && known && quorum_covers(&rule, holder->status->application_name);
     }
-    return following == asked || (quorum_parse(failover->standby_rule, &rule, &ignored) &&
-                                  rule.count > 0 && following >= rule.needed);
+    return all || listed >= rule.needed;
 }
 
 static const char *cause_of(const struct member *member)

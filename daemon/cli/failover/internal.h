@@ -24,6 +24,7 @@ struct failover {
     bool asked[DAEMONS_MAX]; /* for a promise, so it may have made one */
     bool promised[DAEMONS_MAX];
 
+    bool compared;                 /* the standby's WAL, with the source's */
     const struct holder *supplier; /* the daemon that the standby is pointed at, or NULL */
     size_t slot_count;
     char slots[2 * DAEMONS_MAX][QUORUM_NAME_SIZE]; /* those that this run has created */

@@ -52,6 +52,14 @@ static bool read_identity(struct standby *standby, struct error *err)
     return true;
 }
 
+/* The keepalives free the lock of a run whose host has died. */
+static bool set_up_session(struct standby *standby, struct error *err)
+{
+    return run(standby, NULL, err,
+               "SET search_path = pg_catalog; SET bytea_output = hex; SET tcp_keepalives_idle = 10;"
+               " SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5");
+}
+
 bool standby_open(const char *conninfo, int64_t timeout, struct standby *standby, struct error *err)
 {
     /* A logical replication connection takes both SQL and IDENTIFY_SYSTEM, which alone tells the
@@ -77,13 +85,19 @@ bool standby_open(const char *conninfo, int64_t timeout, struct standby *standby
                           PQerrorMessage(standby->connection.pg));
     if (PQparameterStatus(standby->connection.pg, "pmwal_version"))
         return fail(err, "--standby names a pmwal daemon, not a PostgreSQL server");
-    /* The keepalives free the lock of a run whose host has died. */
-    return run(standby, NULL, err,
-               "SET search_path = pg_catalog; SET bytea_output = hex; SET tcp_keepalives_idle = 10;"
-               " SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5") &&
+    return set_up_session(standby, err) &&
            standby_setting(standby, "is_superuser", &superuser, err) &&
            (strcmp(superuser, "on") == 0 || fail(err, "--standby must connect as a superuser")) &&
            read_identity(standby, err);
+}
+
+void standby_recover_connection(struct standby *standby)
+{
+    struct error ignored;
+    if (PQtransactionStatus(standby->connection.pg) == PQTRANS_IDLE)
+        return;
+    PQreset(standby->connection.pg);
+    set_up_session(standby, &ignored);
 }
 
 bool standby_try_lock(struct standby *standby, bool *locked, struct error *err)
@@ -95,11 +109,16 @@ bool standby_try_lock(struct standby *standby, bool *locked, struct error *err)
     return true;
 }
 
+static void forget_undo(struct standby *standby)
+{
+    for (size_t i = 0; i < STANDBY_SOURCE_SETTINGS; i++)
+        free(TAKE(standby->undo[i]));
+}
+
 void standby_close(struct standby *standby)
 {
     connection_close(&standby->connection);
-    for (size_t i = 0; i < STANDBY_SOURCE_SETTINGS; i++)
-        free(TAKE(standby->undo[i]));
+    forget_undo(standby);
 }
 
 /* The timeline is read after the state, so that a server out of recovery never shows its old one.
@@ -254,12 +273,13 @@ bool standby_restore_source(struct standby *standby, struct error *err)
 {
     if (!standby->undo[0])
         return true;
-    for (size_t i = 0; i < STANDBY_SOURCE_SETTINGS; i++) {
-        AUTO_FREE char *statement = TAKE(standby->undo[i]);
-        if (statement && !run(standby, NULL, err, "%s", statement))
+    for (size_t i = 0; i < STANDBY_SOURCE_SETTINGS; i++)
+        if (standby->undo[i] && !run(standby, NULL, err, "%s", standby->undo[i]))
             return false;
-    }
-    return run(standby, NULL, err, "SELECT pg_reload_conf()");
+    if (!run(standby, NULL, err, "SELECT pg_reload_conf()"))
+        return false;
+    forget_undo(standby);
+    return true;
 }
 
 bool standby_reserve_slot(struct standby *standby, const char *slot, bool *created,

@@ -27,6 +27,8 @@ struct standby {
 /* Connects. The timeout is for each answer. */
 bool standby_open(const char *conninfo, int64_t timeout, struct standby *standby,
                   struct error *err);
+/* Connects again if a command has timed out, or the connection is lost. */
+void standby_recover_connection(struct standby *standby);
 void standby_close(struct standby *standby);
 /* An advisory lock, which lasts as long as the connection. */
 bool standby_try_lock(struct standby *standby, bool *locked, struct error *err);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/client.h"
+#include "store/losses.h"
 
 static inline bool client_status(struct client *client, Pmwal__Reply **reply, struct error *err)
 {
@@ -12,4 +13,13 @@ static inline bool client_status(struct client *client, Pmwal__Reply **reply, st
 static inline bool status_is_streaming(const Pmwal__Status *status, uint32_t timeline)
 {
     return status && status->timeline == timeline && strcmp(status->state, "streaming") == 0;
+}
+
+/* The status may be NULL. */
+static inline bool status_has_loss(const Pmwal__Status *status, enum loss_kind kind)
+{
+    for (size_t i = 0; status && i < status->n_losses; i++)
+        if (strcmp(status->losses[i]->kind, loss_names[kind]) == 0)
+            return true;
+    return false;
 }

@@ -161,7 +161,7 @@ static bool vouches_for_end(const Pmwal__Status *status, bool alone, struct erro
     if (alone)
         return true;
     for (size_t i = 0; i < status->n_losses; i++)
-        if (strcmp(status->losses[i]->kind, "lost_range") == 0 &&
+        if (strcmp(status->losses[i]->kind, loss_names[LOSS_RANGE]) == 0 &&
             status->losses[i]->timeline == status->timeline)
             return fail(why, "its last WAL is damaged");
     return !status->still_new || fail(why, "its store is new, and has never caught up");

@@ -24,7 +24,9 @@ def start_quorum(
     return daemons
 
 
-def roll_back_while_c_is_down(primary: Postgres, trio: Sequence[Pmwal], **settings: object) -> Postgres:
+def roll_back_while_c_is_down(
+    primary: Postgres, trio: Sequence[Pmwal], **settings: object
+) -> Postgres:
     """a and b acknowledge "lost" and refuse the rolled-back primary. c follows it further."""
     a, b, c = trio
     primary.commit("shared")

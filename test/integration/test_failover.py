@@ -209,6 +209,7 @@ def test_a_daemon_that_missed_the_failover_follows_when_promote_runs_again(prima
     assert 'daemon "c" has WAL up to' in promote_with(trio, standby).stdout
     a.kill()
     standby.commit("by b and c")
+    assert c.status()["problems"] == []
 
 
 def test_a_daemon_with_a_new_store_does_not_count_towards_the_quorum(lab, primary, trio):

@@ -212,10 +212,28 @@ def test_a_fence_bars_the_newest_timeline_on_a_daemon_that_missed_it(primary, tr
 
     assert 'on daemon "c"' in a.run("fence", *servers([a, c])).stdout
     c.restart(primary_conninfo=standby.conninfo).wait_for_state("fenced")
-    assert_waits(standby.begin_commit())
+    commit = standby.begin_commit()
+    assert_waits(commit)
     assert "alone may lack acknowledged commits" in a.command("fence").stderr
     a.run("unfence", *servers(trio))
+    commit.result()
+
+
+def test_promote_does_not_excuse_commits_that_a_promotion_by_hand_abandoned(primary, trio):
+    standby = primary.standby(
+        primary_conninfo="", synchronous_standby_names=QUORUM, wal_keep_size="1GB"
+    )
+    primary.commit("abandoned")
+    for daemon in trio:
+        catch_up(daemon, primary)
+    primary.kill()
+    standby.promote()
+    for daemon in trio:
+        daemon.restart(primary_conninfo=standby.conninfo).wait_for_streaming(timeline=2)
     standby.commit()
+
+    promote_with(trio, standby)
+    assert [daemon.status()["losses"][0]["kind"] for daemon in trio] == ["abandoned"] * 3
 
 
 def test_peers_stand_in_for_the_list_of_servers(primary, trio):

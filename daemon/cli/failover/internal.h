@@ -21,6 +21,8 @@ struct failover {
 
     uint32_t timeline; /* the one that is fenced */
     uint64_t attempt;
+    struct wal_branch
+        last_quorum;         /* where acknowledged WAL ends on the old timeline; 0 if unknown */
     bool asked[DAEMONS_MAX]; /* for a promise, so it may have made one */
     bool promised[DAEMONS_MAX];
 

@@ -139,6 +139,28 @@ static bool restore(void)
     return true;
 }
 
+static int (*usual_watcher)(enum call call);
+static bool spare_is_synced;
+
+static int fail_sync_of_exchange(enum call call)
+{
+    int outcome = usual_watcher(call);
+    spare_is_synced |= call == CALL_SYNC;
+    return call == CALL_SYNC_DIRECTORY && spare_is_synced ? EIO : outcome;
+}
+
+static bool amend_while_syncs_fail(void)
+{
+    usual_watcher = machine->watcher;
+    machine->watcher = fail_sync_of_exchange;
+    for (uint32_t word = 1; word <= 8; word++) {
+        spare_is_synced = false;
+        store_record(story.store, server_version, word, &story.err);
+    }
+    machine->watcher = usual_watcher;
+    return true;
+}
+
 #define STEP(function)                                                                             \
     {                                                                                              \
 #function, function, 0                                                                     \
@@ -182,6 +204,8 @@ static const struct opening openings[] = {
     {{SIM_DISK "/ring", SIM_DISK "/mirror"},
      {FIRST_COMMIT, STEP(stop_cleanly), STEP(ruin_ring), STEP(step_open), STEP(connect_to_primary),
       STEP(stop_cleanly), STEP(ruin_mirror), STEP(spoil_mirror), STEP(step_open)}},
+    /* The control file's exchange is not durable, and the process goes on to write the spare. */
+    {{RING}, {STEP(step_open), STEP(amend_while_syncs_fail), STEP(step_amend)}},
 };
 
 const struct opening *opening_for(uint64_t seed)

@@ -467,6 +467,21 @@ static void the_end_position_ends_the_daemon_once_and_commands_still_work(void *
         assert_true(action->type != ACTION_EXIT && action->type != ACTION_CONNECT);
 }
 
+static void a_server_that_was_just_named_is_tried_often_at_first(void **state)
+{
+    (void)state;
+    int64_t named_at = facts.now;
+    facts.store.fenced_timeline = 1;
+    assert_blocks(RECEIVER_FENCED, "is fenced");
+    tell(EVENT_FOLLOW);
+    for (int64_t delay = 0; delay < NS_PER_S; tell(EVENT_DONE)) {
+        assert_blocks(RECEIVER_FENCED, "is fenced");
+        delay = action->until - facts.now;
+        assert_in_range(delay, 25 * NS_PER_MS, max_u64(25 * NS_PER_MS, (facts.now - named_at) / 8));
+        facts.now = action->until;
+    }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -488,6 +503,7 @@ int main(void)
         TEST(skip_gap_finds_a_gap_at_the_primary_and_a_dry_run_changes_nothing),
         TEST(skip_gap_finds_the_rings_lost_range_or_says_that_there_is_no_gap),
         TEST(whatever_happens_only_verified_and_durable_wal_is_acknowledged),
+        TEST(a_server_that_was_just_named_is_tried_often_at_first),
         TEST(the_end_position_ends_the_daemon_once_and_commands_still_work),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

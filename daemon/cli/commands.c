@@ -13,6 +13,7 @@
     ROW(fence)                                                                                     \
     ROW(unfence)                                                                                   \
     ROW(promote)                                                                                   \
+    ROW(rejoin)                                                                                    \
     ROW(skip_gap)                                                                                  \
     ROW(retire)                                                                                    \
     ROW(slot_list)                                                                                 \

@@ -1,0 +1,49 @@
+/* The data directory of a server that is not running. It becomes the working directory, so all of
+ * rejoin names its files by relative paths. */
+#pragma once
+
+#include "cli/programs.h"
+#include "wal/history.h"
+
+enum cluster_state {
+    STATE_SHUT_DOWN,
+    STATE_CRASHED,
+    STATE_SHUT_DOWN_IN_RECOVERY,
+    STATE_IN_RECOVERY, /* a standby that crashed, or what pg_rewind leaves */
+};
+
+struct data_directory {
+    struct path path;
+    const char *given_config_file; /* the caller's: absolute, or NULL to search */
+    struct path config_file;       /* empty if none was found */
+    struct programs programs;
+    int lock_fd;
+
+    /* From pg_control, as of the last data_directory_refresh. */
+    struct cluster_identity cluster;
+    enum cluster_state state;
+    uint32_t timeline;
+    lsn_t checkpoint;
+    lsn_t min_recovery_point;
+    bool logs_hints;
+    bool has_checksums;
+};
+
+/* Acts as its owner from here on, keeps other runs out, and refuses a running server. The bindir
+ * is absolute, or NULL to search. */
+bool data_directory_open(const char *path, const char *bindir, struct data_directory *data,
+                         struct error *err);
+/* Looks for config_file again, once the server's own files are back. */
+void data_directory_find_config(struct data_directory *data);
+bool data_directory_refresh(struct data_directory *data, struct error *err);
+bool data_directory_history(const struct data_directory *data, struct wal_history *history,
+                            struct error *err);
+/* The value that the server would start with. The caller frees it. */
+bool data_directory_setting(const struct data_directory *data, const char *name, char **value,
+                            struct error *err);
+/* Runs crash recovery without opening the server to clients, and shuts it down. */
+bool data_directory_recover(struct data_directory *data, struct error *err);
+
+/* A slot's restart_lsn as of the last checkpoint; 0 if there is no such slot. */
+lsn_t data_directory_slot_position(const char *slot);
+bool data_directory_drop_slot(const char *slot, struct error *err);

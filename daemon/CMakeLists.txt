@@ -1,7 +1,7 @@
 set(PMWAL_CONFIG_DIR /etc/pmwal CACHE PATH "Where the settings files are")
 
 pkg_check_modules(DAEMON_NEEDS REQUIRED IMPORTED_TARGET
-                  libpq libprotobuf-c libsystemd jansson libmicrohttpd openssl numa)
+                  libpq libprotobuf-c libsystemd jansson libmicrohttpd openssl numa yaml-0.1)
 # libev ships no pkg-config file.
 find_library(LIBEV ev REQUIRED)
 find_program(PROTOC_C protoc-c REQUIRED)

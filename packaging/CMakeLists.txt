@@ -24,7 +24,7 @@ install(FILES ${pages}/pmwal.conf.5 DESTINATION share/man/man5)
 install(FILES ${pages}/pmwal.bash DESTINATION share/bash-completion/completions RENAME pmwal)
 install(DIRECTORY ${source}/docs/ DESTINATION share/doc/pmwal FILES_MATCHING PATTERN *.md)
 install(FILES ${source}/conf/pmwal.conf ${source}/conf/primary.conf ${source}/conf/alerts.yml
-              ${source}/conf/dashboard.json DESTINATION share/pmwal)
+              ${source}/conf/dashboard.json ${source}/conf/patroni.yml DESTINATION share/pmwal)
 install(FILES ${source}/systemd/pmwal-ready.target DESTINATION lib/systemd/system)
 install(FILES ${source}/systemd/postgresql-after-pmwal.conf
         DESTINATION lib/systemd/system/postgresql@.service.d RENAME pmwal.conf)

@@ -5,7 +5,7 @@ BUILD_PACKAGES=(
     build-essential cmake ninja-build pkg-config
     libpq-dev libev-dev libsystemd-dev libssl-dev libmicrohttpd-dev
     libpmem-dev libpmem2-dev libndctl-dev libdaxctl-dev libnuma-dev
-    libprotobuf-c-dev protobuf-c-compiler libjansson-dev
+    libprotobuf-c-dev protobuf-c-compiler libjansson-dev libyaml-dev
     libisal-dev libzstd-dev liblz4-dev zlib1g-dev
     libcmocka-dev
 )
@@ -18,6 +18,9 @@ TEST_PACKAGES=(
     python3-pytest python3-pytest-xdist python3-pytest-timeout
     zstd lz4 gzip openssl pgbackrest rclone strace
 )
+
+# What Patroni imports. It and etcd are only unpacked, since their packages start services.
+PATRONI_PACKAGES=(python3-etcd python3-dateutil python3-psutil python3-urllib3)
 
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 

@@ -53,6 +53,8 @@ void check_synchronous_names(struct checkup *checkup);
 /* These need an SQL connection. */
 void check_synchronous_state(struct checkup *checkup);
 void check_synchronous_commit(struct checkup *checkup);
+/* Says nothing unless Patroni manages the primary. */
+void check_patroni(struct checkup *checkup);
 /* Runs a query on the primary. A failure becomes a finding, and gives NULL. */
 PGresult *check_query(struct checkup *checkup, const char *check, const char *format, ...)
     PRINTF_LIKE(3);

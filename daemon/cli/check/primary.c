@@ -206,4 +206,5 @@ void check_primary(struct checkup *checkup)
     }
     check_synchronous_commit(checkup);
     check_each_daemon(checkup);
+    check_patroni(checkup);
 }

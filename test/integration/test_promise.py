@@ -7,6 +7,7 @@ import pytest
 
 from harness import MIB, wait_until
 from harness.checks import assert_waits, catch_up, finish_segment
+from harness.durability import Counters
 from harness.failover import (
     QUORUM,
     assert_refused,
@@ -131,6 +132,14 @@ def test_a_promotion_may_outlast_the_daemons_client_timeout(lab, primary):
     proxy.resume()
     assert command.wait() == 0
     standby.commit()
+
+
+def test_a_standby_that_receives_but_does_not_replay_is_given_up(primary, pmwal):
+    standby = primary.standby().configure(recovery_min_apply_delay="1h")
+    with Counters(primary.conninfo, clients=1) as counters:
+        result = promote(pmwal, standby, "--timeout", "1", check=False)
+        assert_refused(result, "the standby has stopped at", standby)
+        counters.wait_for_commits(1)
 
 
 def test_a_standby_past_the_switchpoint_is_refused_before_the_fence(primary, pmwal):

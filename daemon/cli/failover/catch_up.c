@@ -152,7 +152,9 @@ bool failover_catch_up(struct failover *failover, struct error *err)
         struct standby before = *standby;
         if (!failover_pause(began, err) || !standby_refresh(standby, err))
             return false;
-        if (standby->received > before.received || standby->replayed != before.replayed)
+        /* A primary that lives keeps sending, which says nothing of a replay that is stuck. */
+        bool receiving = before.received < final->end && standby->received > before.received;
+        if (receiving || standby->replayed != before.replayed)
             progress = (struct progress){.moved = monotonic_ns(), .reported = progress.reported};
         else if (monotonic_ns() - progress.moved > failover->options->timeout)
             return give_up(failover, err);

@@ -22,6 +22,8 @@ TEST_PACKAGES=(
 # What Patroni imports. It and etcd are only unpacked, since their packages start services.
 PATRONI_PACKAGES=(python3-etcd python3-dateutil python3-psutil python3-urllib3)
 
+MODEL_PACKAGES=(spin build-essential python3)
+
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 
 LINT_PACKAGES=(git clang-format clang-tidy shellcheck python3-venv)

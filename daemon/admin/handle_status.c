@@ -41,6 +41,8 @@ struct report {
     Pmwal__Latencies latencies[2];
     Pmwal__Forwarding forwarding;
     Pmwal__Promise promise;
+    Pmwal__QuorumEnd quorum_ends[ABANDONED_TAILS_MAX];
+    Pmwal__QuorumEnd *quorum_end_pointers[ABANDONED_TAILS_MAX];
     struct healing_report healing;
     struct device_report devices;
     struct slot_report slots;
@@ -106,6 +108,15 @@ static void describe_fence(const struct call *call, struct report *report)
     status->still_new = call->settings->stream &&
                         (store_is_new(&report->store) || status->durable_lsn < control->first_end);
     status->met_diverged = control->diverged[0] != '\0';
+    status->quorum_ends = report->quorum_end_pointers;
+    for (size_t i = 0; i < ABANDONED_TAILS_MAX; i++) {
+        Pmwal__QuorumEnd *end = &report->quorum_ends[i];
+        if (!control->abandoned[i].dismissed)
+            continue;
+        pmwal__quorum_end__init(status->quorum_ends[status->n_quorum_ends++] = end);
+        end->timeline = control->abandoned[i].timeline;
+        end->lsn = control->abandoned[i].from;
+    }
     if (!promise_in_force(control))
         return;
     pmwal__promise__init(status->promise = &report->promise);

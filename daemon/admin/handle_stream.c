@@ -90,15 +90,18 @@ bool handle_unfence(const struct call *call, struct error *err)
     return true;
 }
 
+bool handle_quorum_end(const struct call *call, struct error *err)
+{
+    const Pmwal__QuorumEnd *end = call->request->quorum_end;
+    return store_dismiss_abandoned(call->store, end->timeline, end->lsn, err);
+}
+
 bool handle_follow(const struct call *call, struct error *err)
 {
     const Pmwal__Address *address = call->request->follow;
     size_t place;
     if (!receiver_of(call))
         return fail(err, "with stream = off, pmwal follows no server");
-    if (!store_dismiss_abandoned(call->store, address->no_quorum_timeline, address->no_quorum_lsn,
-                                 err))
-        return false;
     /* The command cuts short an attempt to reach the old primary, which may be silent. */
     return redirect_set(call->daemon->settings, address->host, address->port, &place, err) &&
            receiver_follow(receiver_of(call), place, err);

@@ -16,6 +16,7 @@ static const struct request_type types[] = {
     {KIND(FENCE), ROLE_ADMIN, OFFLINE_MODIFY, handle_fence},
     {KIND(UNFENCE), ROLE_ADMIN, OFFLINE_MODIFY, handle_unfence},
     {KIND(WITHDRAW), ROLE_ADMIN, OFFLINE_MODIFY, handle_unfence},
+    {KIND(QUORUM_END), ROLE_ADMIN, OFFLINE_MODIFY, handle_quorum_end},
     {KIND(FOLLOW), ROLE_ADMIN, OFFLINE_NEVER, handle_follow},
     {KIND(SLOT_LIST), ROLE_READ, OFFLINE_READ_ONLY, handle_slot_list},
     {KIND(SLOT_DROP), ROLE_ADMIN, OFFLINE_MODIFY, handle_slot_drop},

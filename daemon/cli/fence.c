@@ -169,6 +169,9 @@ static bool fence_quorum(const struct invocation *call, Pmwal__FenceOrder *order
                             "the primary may not be fenced, and the final position is unknown");
 
     const struct holder *source = agreement.source;
+    FOR_EACH_HOLDER (holder, &agreement)
+        if (holder_backs_source(&agreement, holder))
+            agreement_tell_end(&agreement, order->timeline, holder->member);
     if (call->json) {
         json_t *result = describe_daemon(source, true);
         json_object_set(result, "daemons", daemons);
@@ -176,7 +179,8 @@ static bool fence_quorum(const struct invocation *call, Pmwal__FenceOrder *order
         return true;
     }
     show_fence(source->member->reply);
-    say("Every acknowledged commit is on %s.", source->label);
+    if (source->holding->timeline <= order->timeline)
+        say("Every acknowledged commit is on %s.", source->label);
     say_cluster(stdout, "That is", source->status);
     return true;
 }

@@ -23,3 +23,13 @@ static inline bool status_has_loss(const Pmwal__Status *status, enum loss_kind k
             return true;
     return false;
 }
+
+/* Whether the daemon knows that no quorum acknowledged the timeline beyond this position. */
+static inline bool status_rules_out_commits(const Pmwal__Status *status, uint32_t timeline,
+                                            lsn_t lsn)
+{
+    for (size_t i = 0; status && i < status->n_quorum_ends; i++)
+        if (status->quorum_ends[i]->timeline == timeline && status->quorum_ends[i]->lsn <= lsn)
+            return true;
+    return false;
+}

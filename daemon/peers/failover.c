@@ -2,6 +2,7 @@
  * and whether the WAL that it has beyond the switchpoint can hold an acknowledged commit. */
 #include <netdb.h>
 
+#include "client/status.h"
 #include "peers/internal.h"
 #include "quorum/rule.h"
 #include "store/abandoned.h"
@@ -33,12 +34,10 @@ static uint32_t bit_of(const struct round *round, const struct peer *peer)
     return 1U << (peer - round->peers);
 }
 
-/* With NULL, a loss of any kind. */
-static bool reports_loss(const Pmwal__Status *status, uint32_t timeline, const char *kind)
+static bool reports_loss(const Pmwal__Status *status, uint32_t timeline)
 {
     for (size_t i = 0; i < status->n_losses; i++)
-        if (status->losses[i]->timeline == timeline &&
-            (!kind || strcmp(status->losses[i]->kind, kind) == 0))
+        if (status->losses[i]->timeline == timeline)
             return true;
     return status->end_unknown;
 }
@@ -51,7 +50,7 @@ static bool never_had(const struct peer *peer, const struct tail *tail)
             return false;
     }
     return peer->status->first_timeline <= tail->timeline &&
-           !reports_loss(peer->status, tail->timeline, NULL);
+           !reports_loss(peer->status, tail->timeline);
 }
 
 /* The peers that never had the tail, and the rules for a commit that are known. */
@@ -82,22 +81,16 @@ static bool apply_own_rule(void *tally, const Pmwal__Reply *reply, struct error 
     return true;
 }
 
-/* Why the tail cannot hold an acknowledged commit, or NULL if it can. The witnesses are peers, as
- * bits, that have been shown to be of the store's history. */
-static const char *why_unacknowledged(struct round *round, const struct tail *tail,
-                                      uint32_t witnesses)
+/* Whether the daemon could not have made a quorum for the tail. The witnesses are peers, as bits,
+ * that have been shown to be of the store's history. The rules may be the new primary's, so this is
+ * reason enough to follow, but not to dismiss a loss. */
+static bool too_few_had(struct round *round, const struct tail *tail, uint32_t witnesses)
 {
     struct tally tally = {0};
     struct error ignored;
     FOR_EACH_PEER (peer, round) {
-        const Pmwal__Status *status = peer->status;
-        if (!(witnesses & bit_of(round, peer)))
-            continue;
-        if (status->promise && status->promise->timeline == tail->timeline &&
-            !reports_loss(status, tail->timeline, loss_names[LOSS_ABANDONED]))
-            return "the failover was by \"pmwal promote\"";
-        if (never_had(peer, tail))
-            tally.names[tally.count++] = status->application_name;
+        if (witnesses & bit_of(round, peer) && never_had(peer, tail))
+            tally.names[tally.count++] = peer->status->application_name;
     }
     tally.others = 1 + round->names.count - tally.count;
     FOR_EACH_PEER (peer, round) {
@@ -107,9 +100,7 @@ static const char *why_unacknowledged(struct round *round, const struct tail *ta
     bool asked =
         request_serve(round->healer->daemon, EMPTY_REQUEST(STATUS, status),
                       &(struct exchange){.on_reply = apply_own_rule, .context = &tally}, &ignored);
-    return asked && tally.has_rule && !tally.could_commit
-               ? "too few daemons had it to acknowledge a commit"
-               : NULL;
+    return asked && tally.has_rule && !tally.could_commit;
 }
 
 /* ---- Following ---- */
@@ -129,7 +120,7 @@ static bool may_leave_primary(struct round *round, const struct peer *peer, cons
                                     err))
             witnesses |= bit_of(round, other);
     }
-    return why_unacknowledged(round, tail, witnesses) ||
+    return too_few_had(round, tail, witnesses) ||
            fail(err, "nothing shows that there was a failover, and %s",
                 streaming ? "this daemon's primary is still streaming"
                           : "this daemon has WAL that the other timeline lacks");
@@ -212,7 +203,7 @@ void follow_failover(struct round *round)
         healer->saw_failover_at = any ? round->began : 0;
     bool early = round->began - healer->saw_failover_at < FOLLOW_DELAY;
     round->hurry |= any && early;
-    if (!any || early || !store_end(round->store, &end, &err) || end.timeline == 0)
+    if (!any || early || !round_store_end(round, &end, &err) || end.timeline == 0)
         return;
 
     FOR_EACH_PEER (peer, round) {
@@ -252,22 +243,22 @@ static bool dismiss(struct round *round, const struct loss *loss, struct error *
 {
     AUTO_HISTORY struct wal_history history = {0};
     struct store_status status;
-    uint32_t witnesses = 0;
+    bool ruled_out = false;
     if (!store_status(round->store, &status, err) ||
         !store_history(round->store, status.ring.timeline, &history, err))
         return false;
     struct tail tail = {&history, loss->timeline, loss->from};
-    FOR_EACH_PEER (peer, round) {
-        if (has_followed_alike(round, peer, &tail, status.ring.end))
-            witnesses |= bit_of(round, peer);
-    }
-    const char *reason = why_unacknowledged(round, &tail, witnesses);
-    if (!reason)
+    FOR_EACH_PEER (peer, round)
+        ruled_out |= status_rules_out_commits(peer->status, tail.timeline, tail.switchpoint) &&
+                     has_followed_alike(round, peer, &tail, status.ring.end);
+    if (!ruled_out)
         return true;
     if (!store_dismiss_abandoned(round->store, loss->timeline, loss->from, err))
         return false;
-    log_message(LEVEL_INFO, "the WAL of timeline %u after " LSN_FORMAT " is no loss: %s",
-                loss->timeline, LSN_ARGS(loss->from), reason);
+    log_message(LEVEL_INFO,
+                "the WAL of timeline %u after " LSN_FORMAT
+                " is no loss: the failover showed that no quorum had it",
+                loss->timeline, LSN_ARGS(loss->from));
     return true;
 }
 

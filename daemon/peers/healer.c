@@ -34,6 +34,21 @@ bool round_may_continue(struct round *round, struct error *err)
     return !round->interrupted || fail(err, "healing was interrupted");
 }
 
+bool round_store_end(struct round *round, struct store_end *end, struct error *err)
+{
+    struct store_status status;
+    if (!store_status(round->store, &status, err))
+        return false;
+    struct store_wal_end wal = {status.ring.timeline, status.ring.end};
+    if (wal.timeline == 0 && !store_wal_end(round->store, &wal, err))
+        return false;
+    *end = (struct store_end){.timeline = wal.timeline,
+                              .last = {.end = wal.end, .record_end = wal.end},
+                              .resume = wal.end,
+                              .lost_end = status.ring.lost_end};
+    return true;
+}
+
 void round_note_obstacle(struct round *round, const struct error *obstacle)
 {
     struct error ignored;

@@ -6,6 +6,7 @@
 #include "quorum/sample.h"
 #include "store/inventory.h"
 #include "store/refill.h"
+#include "store/writer.h"
 #include "walreceiver/receiver.h"
 
 struct peer_range {
@@ -52,6 +53,8 @@ struct round {
 
 /* False once the round should give way: to a stop, a reload, or news from the receiver. */
 bool round_may_continue(struct round *round, struct error *err);
+/* What store_end tells the ring's writer, from the positions that it publishes. */
+bool round_store_end(struct round *round, struct store_end *end, struct error *err);
 void round_note_obstacle(struct round *round, const struct error *obstacle);
 
 /* ---- peer.c ---- */

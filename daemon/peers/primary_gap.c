@@ -71,7 +71,7 @@ void fill_primary_gap(struct round *round)
     struct error err;
     if (round->receiver.state != RECEIVER_GAP || !round_may_continue(round, &err))
         return;
-    bool filled = store_end(round->store, &gap.end, &err) && meet_primary(round, &gap, &err) &&
+    bool filled = round_store_end(round, &gap.end, &err) && meet_primary(round, &gap, &err) &&
                   peers_try(round, fill_from, &gap, &err);
     if (filled || round->hurry)
         receiver_wake(round->healer->daemon->receiver);

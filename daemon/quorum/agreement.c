@@ -348,6 +348,13 @@ bool agreement_choose(struct agreement *agreement, struct error *err)
     const struct holding *source = choose_source(agreement->holdings, count);
     agreement->source = source ? &agreement->holders[source - agreement->holdings] : NULL;
     agreement->backers = source_backers(agreement->holdings, count, source);
+    uint32_t whole = agreement->backers;
+    FOR_EACH_HOLDER (holder, agreement)
+        if (holder_backs_source(agreement, holder) &&
+            (status_has_loss(holder->status, LOSS_ABANDONED) ||
+             holder->status->first_timeline >= source->timeline))
+            whole &= ~bit_of(agreement, holder);
+    agreement->nothing_abandoned = agreement_would_do(agreement, whole);
     if (check_rules(agreement, agreement->backers, UINT32_MAX, err))
         return true;
     if (err->kind != ERROR_CONFLICT)
@@ -361,6 +368,22 @@ bool agreement_choose(struct agreement *agreement, struct error *err)
         if (!holder->holding->counts && holder->reason.kind == ERROR_UNREACHABLE)
             err->kind = ERROR_UNREACHABLE;
     return with_holders(agreement, err);
+}
+
+void agreement_tell_end(const struct agreement *agreement, uint32_t fenced, struct member *member)
+{
+    const struct holder *source = agreement->source;
+    const struct wal_history *history = &source->wal.history;
+    const struct wal_branch *branch = wal_history_last(history);
+    Pmwal__QuorumEnd end = PMWAL__QUORUM_END__INIT;
+    struct error ignored;
+    /* That the source's parent ends where it does proves nothing if commits were left behind. */
+    if (branch->timeline > fenced && agreement->nothing_abandoned && history->count > 1)
+        branch--;
+    end.timeline = branch->timeline;
+    end.lsn = branch == wal_history_last(history) ? source->holding->end : branch->end;
+    if (end.timeline <= fenced)
+        client_call(&member->client, REQUEST(QUORUM_END, quorum_end, &end), NULL, &ignored);
 }
 
 static bool try_to_reach(struct agreement *agreement, agreement_screen *screen, struct error *err)

@@ -37,6 +37,8 @@ struct agreement {
     bool patient; /* the first to answer did not suffice, so rounds wait for all */
     struct holder *source;
     uint32_t backers; /* the daemons that it contains, itself included */
+    /* Enough backers were there before the source's timeline began, and left no WAL behind. */
+    bool nothing_abandoned;
 };
 
 #define AUTO_AGREEMENT CLEANUP(agreement_close)
@@ -61,6 +63,11 @@ void agreement_compare(struct agreement *agreement);
 /* Chooses the source, and fails unless it is sure to have every acknowledged commit. The failure is
  * ERROR_UNREACHABLE if a daemon did not answer, and else ERROR_CONFLICT. */
 bool agreement_choose(struct agreement *agreement, struct error *err);
+
+/* Once enough daemons are fenced: tells them where acknowledged WAL ends on that timeline, or on
+ * the source's parent if it has gone on. A daemon that went on alone learns from this that its WAL
+ * beyond is no loss. It may run in the member's thread. An older daemon ignores it. */
+void agreement_tell_end(const struct agreement *agreement, uint32_t fenced, struct member *member);
 
 /* Whether a daemon alone has every acknowledged commit, as far as it knows the primary's rule. */
 bool daemon_suffices(const Pmwal__Status *status, struct error *why);

@@ -70,17 +70,21 @@ static bool set_beginning(struct control *control, void *context, struct error *
 {
     const struct server_facts *server = context;
     (void)err;
-    control->first_end = server->end;
+    control->first_end = server->standby ? UINT64_MAX : server->end;
     control->first_timeline = wal_history_last(&server->history)->timeline;
     return true;
 }
 
-/* A new store may have replaced one that had acknowledged all of the server's WAL. */
+/* A new store may have replaced one that had acknowledged all of the primary's WAL. A standby may
+ * lag, so it does not show how much that is. */
 static bool record_beginning(struct store *store, struct server_facts *server, struct error *err)
 {
     struct store_status status;
-    return store_status(store, &status, err) &&
-           (!store_is_new(&status) || store_change_control(store, set_beginning, server, err));
+    if (!store_status(store, &status, err))
+        return false;
+    bool due =
+        store_is_new(&status) || (status.control.first_end == UINT64_MAX && !server->standby);
+    return !due || store_change_control(store, set_beginning, server, err);
 }
 
 static bool set_fence(struct control *control, void *context, struct error *err)

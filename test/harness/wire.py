@@ -100,12 +100,18 @@ class Wire:
             rest = rest[4 + max(size, 0) :]
         return values
 
-    def follow(self, host: str, port: int, more: bytes = b"") -> None:
-        """Sends promote's last request alone. More fields of Address may follow, encoded."""
-        address = b"\x0a%c%s\x12%c%d" % (len(host), host.encode(), len(str(port)), port) + more
+    def _request(self, tag: bytes, message: bytes) -> None:
         self.send(b"Q", b"PMWAL 1\0").until(b"W")
-        outcome = self.send(b"d", b"Q\x7a%c%s" % (len(address), address)).receive()
+        outcome = self.send(b"d", b"Q%s%c%s" % (tag, len(message), message)).receive()
         assert outcome == (b"d", b"Z"), outcome
+
+    def follow(self, host: str, port: int) -> None:
+        """Sends promote's last request alone."""
+        address = b"\x0a%c%s\x12%c%d" % (len(host), host.encode(), len(str(port)), port)
+        self._request(b"\x7a", address)
+
+    def quorum_end(self, timeline: int, lsn: int) -> None:
+        self._request(b"\xea\x03", struct.pack("<BBBQ", 0x08, timeline, 0x11, lsn))
 
     def start(self, arguments: str) -> Self:
         self.send(b"Q", f"START_REPLICATION {arguments}\0".encode()).until(b"W")

@@ -1,6 +1,5 @@
 """WAL that a promotion leaves behind is a loss until it is accepted, unless no quorum had it."""
 
-import struct
 import urllib.request
 
 import pytest
@@ -17,12 +16,9 @@ def lagging_standby(primary):
 
 
 def follow(pmwal, server, no_quorum=None):
-    fields = (
-        struct.pack("<2sB2sQ", b"\x80\x05", no_quorum[0], b"\x89\x05", no_quorum[1])
-        if no_quorum
-        else b""
-    )
-    Wire(pmwal).login().follow("127.0.0.1", server.port, fields)
+    if no_quorum:
+        Wire(pmwal).login().quorum_end(*no_quorum)
+    Wire(pmwal).login().follow("127.0.0.1", server.port)
 
 
 def losses(pmwal):

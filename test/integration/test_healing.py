@@ -12,9 +12,8 @@ from test_network import PASSWORD, add_user, make_certificate
 
 from harness import MIB, free_port, system, wait_until
 from harness.checks import catch_up, finish_segment, flip_bit, restored_notes, skip_gap
+from harness.failover import QUORUM, promote_with
 from harness.ring import offset_of, scribble
-
-QUORUM = "ANY 2 (a, b, c)"
 
 
 @pytest.fixture
@@ -594,8 +593,33 @@ def test_a_daemon_left_with_the_old_primary_follows_and_its_tail_is_no_loss(prim
 
     reload(c, peers=names_of(a, b))
     c.wait_for_streaming(timeline=2)
-    c.wait_for_log("is no loss: " + ("the failover was by" if by == "promote" else "too few"))
+    if by != "promote":
+        assert [loss["kind"] for loss in c.status()["losses"]] == ["abandoned"]
+        promote(standby, a, b)
+        reload(c)
+    c.wait_for_log("is no loss")
     assert c.status()["losses"] == []
+
+
+def test_a_promise_to_another_standby_excuses_no_tail(primary, trio):
+    a, b, c = trio
+    promised, lagging = primary.standby("promised"), primary.standby("lagging")
+    lagging.wait_for_replay(catch_up(b, primary))
+    b.stop()
+    lagging.stop()
+    primary.commit("acknowledged by a and c")
+    primary.kill()
+    b.start()
+    promote_with(trio, promised, "--no-promote", "--quorum", QUORUM)
+    promised.kill()
+    lagging.configure(primary_conninfo="").start().promote().require_standby(QUORUM)
+    for pmwal in (b, a, c):
+        pmwal.restart(primary_conninfo=lagging.conninfo).wait_for_streaming(2)
+    lagging.commit("on timeline 2")
+
+    reload(c)
+    assert settled(c)["usable_peers"] == 2
+    assert [loss["kind"] for loss in c.status()["losses"]] == ["abandoned"]
 
 
 @pytest.mark.parametrize("other", ["has it too", "was replaced"])

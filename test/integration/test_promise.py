@@ -171,3 +171,12 @@ def test_promote_warns_that_logical_slots_will_be_lost(lab):
     standby = primary.standby(wal_level="logical")
     catch_up(pmwal, primary)
     assert "logical slots will be lost" in promote(pmwal, standby).stdout
+
+
+def test_promote_warns_if_those_who_agree_are_no_majority(lab, primary):
+    rule = "ANY 2 (a, b)"
+    a, _ = start_quorum(lab, primary, "ab", rule)
+    (standby,) = standbys_of(primary, [a], rule)
+    assert (
+        "1 of 2 synchronous standbys have not agreed" in promote(a, standby, "--no-promote").stdout
+    )

@@ -275,6 +275,15 @@ def test_a_new_store_does_not_count_until_it_has_caught_up(lab, primary, trio):
     assert_refused(promote_with(trio, standby, check=False), "has never caught up", standby)
 
 
+def test_a_store_that_has_only_followed_a_standby_is_still_new(lab, primary):
+    standby = primary.standby()
+    pmwal = lab.pmwal(standby)
+    pmwal.wait_for_ack(primary.write_wal(1000))
+    assert pmwal.status()["still_new"]
+    standby.promote()
+    pmwal.wait_for_status(lambda status: not status["still_new"], "a store that counts")
+
+
 @pytest.mark.parametrize("fault", ["stopped", "disk"])
 def test_a_daemon_that_hangs_is_left_out(lab, primary, trio, fault):
     """It is first by name, so it is also the one that is asked alone."""

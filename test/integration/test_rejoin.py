@@ -8,6 +8,7 @@ import pytest
 
 from harness import MIB, system, wait_until
 from harness.checks import assert_explains, assert_waits, catch_up, finish_segment
+from harness.failover import servers, start_quorum
 from harness.pmwal import program
 
 SETTINGS = {"wal_log_hints": True, "min_wal_size": "2MB", "max_wal_size": "32MB"}
@@ -271,6 +272,7 @@ def test_a_tail_on_one_daemon_of_a_quorum_was_never_acknowledged(lab, primary):
     c.restart(primary_conninfo=new.conninfo).wait_for_streaming(2)
 
     b.stop()
+    a.command("unfence")  # so that it forgets where the quorum ended
     result = a.run("rejoin", "--data", primary.data, *servers, check=False)
     assert_explains(result.stderr, "has 1 acknowledged commit")
     b.start()
@@ -359,3 +361,17 @@ def test_a_half_rewound_directory_is_not_trusted_after_another_failover(lab, pri
     assert_refused(pmwal, primary, "the cluster has failed over")
     assert_refused(pmwal, primary, "does not have what it saved", "--work-dir", lab.root)
     assert_does_not_start(primary)
+
+
+def test_commits_that_unnamed_daemons_may_have_acknowledged_are_not_undone(lab, primary):
+    a, _, _ = start_quorum(lab, primary)
+    standby = primary.standby(**SETTINGS, wal_keep_size="1GB")
+    standby.wait_for_replay(catch_up(a, primary))
+    a.stop()
+    standby.promote()
+    primary.commit("acknowledged by b and c")
+    primary.kill()
+    a.configure(primary_conninfo=standby.conninfo).start().wait_for_streaming(timeline=2)
+
+    result = a.run("rejoin", "--data", primary.data, *servers([a]), env=primary.env, check=False)
+    assert result.returncode == 1 and "other than the named daemons" in result.stderr

@@ -4,6 +4,14 @@
 
 #define ANOTHER_STANDBY "Promote another standby, or restore a base backup from pmwal."
 
+const char *failover_rule(const struct failover *failover)
+{
+    if (failover->options->quorum)
+        return failover->options->quorum;
+    return *failover->standby_rule ? failover->standby_rule
+                                   : failover->agreement.source->status->synchronous_standby_names;
+}
+
 uint32_t failover_timeline(const struct failover *failover)
 {
     const struct standby *standby = &failover->standby;
@@ -168,11 +176,15 @@ bool failover_recheck(struct failover *failover, bool moved, struct error *err)
             return false;
     if (moved)
         agreement_compare(agreement);
-    if (!agreement_choose(agreement, err))
-        return refuse_for_daemons(failover, err);
+    return agreement_choose(agreement, err) ? failover_check_timeline(failover, err)
+                                            : refuse_for_daemons(failover, err);
+}
+
+bool failover_check_timeline(const struct failover *failover, struct error *err)
+{
     if (!failover->standby.in_recovery || failover_timeline(failover) == failover->timeline)
         return true;
     fail(err, "timeline %u is no longer the newest that the daemons and the standby have",
          failover->timeline);
-    return with_hint(err, "Run this again.") || with_holders(agreement, err);
+    return with_hint(err, "Run this again.") || with_holders(&failover->agreement, err);
 }

@@ -86,7 +86,7 @@ static bool prepare(struct failover *failover, struct error *err)
     /* The slots come first, so that the new primary keeps what a lagging daemon lacks. */
     return failover_create_slots(failover, err) && failover_catch_up(failover, err) &&
            may_go_on(err) && failover_fence(failover, err) && failover_catch_up(failover, err) &&
-           failover_compare(failover, true, err) &&
+           failover_compare(failover, true, err) && failover_check_timeline(failover, err) &&
            standby_restore_source(&failover->standby, err) &&
            failover_warn_of_logical_slots(failover, err) && may_go_on(err);
 }

@@ -77,11 +77,18 @@ static bool take_final_position(const struct failover *failover, struct holder *
 static void warn_of_minority(const struct failover *failover)
 {
     const struct agreement *agreement = &failover->agreement;
-    size_t backers = (size_t)__builtin_popcount(agreement->backers);
-    if (2 * backers <= agreement->group.count)
-        say("Warning: %zu of %zu daemons have agreed, so the others could agree to another "
-            "promotion. Make sure that no other standby has been or is being promoted.",
-            backers, agreement->group.count);
+    struct quorum rule;
+    struct error ignored;
+    if (!quorum_parse(failover_rule(failover), &rule, &ignored))
+        return;
+    size_t all = max_u64(rule.count, quorum_covers(&rule, "*") ? agreement->group.count : 1);
+    size_t others = count_unaccounted(&rule, agreement->holdings, agreement->group.count,
+                                      agreement->backers, agreement->candidate);
+    if (2 * others >= all)
+        say("Warning: %zu of %zu synchronous standbys have not agreed, and could agree to another "
+            "promotion. "
+            "Make sure that no other standby has been or is being promoted.",
+            others, all);
 }
 
 bool failover_fence(struct failover *failover, struct error *err)

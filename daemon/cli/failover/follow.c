@@ -35,26 +35,6 @@ static bool await_streaming(const struct failover *failover, struct member *memb
     return false;
 }
 
-/* A daemon that went on alone with the old primary leaves a tail behind, which is no loss. That
- * holds if enough others never had it, so a daemon that has left one behind itself proves nothing.
- */
-static void find_end_of_quorum(struct failover *failover)
-{
-    const struct agreement *agreement = &failover->agreement;
-    const struct holder *source = agreement->source;
-    const struct wal_history *history = &source->wal.history;
-    uint32_t witnesses = agreement->backers;
-    FOR_EACH_HOLDER (holder, agreement)
-        if (status_has_loss(holder->status, LOSS_ABANDONED))
-            witnesses &= ~(1U << (holder - agreement->holders));
-    if (!agreement_would_do(agreement, witnesses))
-        return;
-    failover->last_quorum =
-        (struct wal_branch){.timeline = source->holding->timeline, .end = source->holding->end};
-    if (source->holding->timeline > failover->timeline && history->count > 1)
-        failover->last_quorum = history->branches[history->count - 2];
-}
-
 static bool follow(struct member *member, void *context, struct error *err)
 {
     struct failover *failover = context;
@@ -63,12 +43,10 @@ static bool follow(struct member *member, void *context, struct error *err)
     Pmwal__Address address = PMWAL__ADDRESS__INIT;
     address.host = failover->host;
     address.port = failover->port;
-    address.no_quorum_timeline = failover->last_quorum.timeline;
-    address.no_quorum_lsn = failover->last_quorum.end;
     if (!fence_latecomer(failover, member, err))
         return false;
-    if (!standby->in_recovery && status_is_streaming(holder->status, standby->timeline) &&
-        !status_has_loss(holder->status, LOSS_ABANDONED))
+    agreement_tell_end(&failover->agreement, failover->timeline, member);
+    if (!standby->in_recovery && status_is_streaming(holder->status, standby->timeline))
         return true;
     return client_call(&member->client, REQUEST(FOLLOW, follow, &address), NULL, err) &&
            (standby->in_recovery || await_streaming(failover, member, err));
@@ -137,7 +115,6 @@ bool failover_follow(struct failover *failover, struct error *err)
     FOR_EACH_HOLDER (holder, agreement)
         holder->member->left_out = !holder->status;
     agreement->group.grace = failover->standby.in_recovery ? RIVAL_PATIENCE : FOLLOW_GRACE;
-    find_end_of_quorum(failover);
     group_run(&agreement->group, follow, enough_follow, failover);
     warn_of_tails(failover);
     FOR_EACH_HOLDER (holder, agreement)

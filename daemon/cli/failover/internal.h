@@ -21,8 +21,6 @@ struct failover {
 
     uint32_t timeline; /* the one that is fenced */
     uint64_t attempt;
-    struct wal_branch
-        last_quorum;         /* where acknowledged WAL ends on the old timeline; 0 if unknown */
     bool asked[DAEMONS_MAX]; /* for a promise, so it may have made one */
     bool promised[DAEMONS_MAX];
 
@@ -44,6 +42,10 @@ bool failover_pause(int64_t began, struct error *err);
 bool failover_check(struct failover *failover, struct error *err);
 /* The same again, once the fence has given the final positions. */
 bool failover_recheck(struct failover *failover, bool moved, struct error *err);
+/* Fails if the standby would not leave the timeline that was fenced. */
+bool failover_check_timeline(const struct failover *failover, struct error *err);
+/* The likeliest synchronous_standby_names of the old primary. Empty if none is known. */
+const char *failover_rule(const struct failover *failover);
 /* The timeline that the standby is leaving, or has left. */
 uint32_t failover_timeline(const struct failover *failover);
 

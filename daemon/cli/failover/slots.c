@@ -21,12 +21,9 @@ static bool create_slot(struct failover *failover, const char *slot, bool *creat
 static void find_absent_daemons(const struct failover *failover, struct quorum *absent)
 {
     const struct agreement *agreement = &failover->agreement;
-    const char *rule = agreement->rule ? agreement->rule : agreement->also_rule;
     struct error ignored;
     size_t silent = 0;
-    if (!*rule)
-        rule = agreement->source->status->synchronous_standby_names;
-    bool alike = quorum_parse(rule, absent, &ignored);
+    bool alike = quorum_parse(failover_rule(failover), absent, &ignored);
     quorum_remove(absent, failover->standby_name);
     FOR_EACH_HOLDER (holder, agreement) {
         silent += !holder->status;

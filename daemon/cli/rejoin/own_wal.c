@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "cli/rejoin/rejoin.h"
+#include "client/status.h"
 #include "quorum/rule.h"
 #include "wal/check.h"
 #include "wal/name.h"
@@ -51,7 +52,7 @@ static lsn_t reach_of(const struct rejoin *rejoin, size_t index)
                           own_part(rejoin, status->timeline, status->durable_lsn));
     for (size_t i = 0; i < status->n_losses; i++) {
         const Pmwal__Loss *loss = status->losses[i];
-        if (strcmp(loss->kind, "abandoned") == 0)
+        if (strcmp(loss->kind, loss_names[LOSS_ABANDONED]) == 0)
             reach = max_u64(reach, own_part(rejoin, loss->timeline, loss->to_lsn));
     }
     return reach;
@@ -75,8 +76,23 @@ static bool find_released(const struct rejoin *rejoin, lsn_t *released, const ch
         return true;
 
     /* Standbys that are not among the daemons may have made up the rest of a quorum. */
-    size_t others = quorum.count - min_u64(quorum.count, daemons->count);
-    size_t needed = quorum.needed > others ? quorum.needed - others : 1;
+    struct quorum unnamed = quorum;
+    size_t silent = 0;
+    FOR_EACH_MEMBER (member, daemons) {
+        const Pmwal__Status *status = member->answered ? member->reply->status : NULL;
+        if (status_rules_out_commits(status, rejoin->data.timeline, rejoin->switchpoint)) {
+            *released = 0;
+            return true;
+        }
+        silent += !status;
+        if (status)
+            quorum_remove(&unnamed, status->application_name);
+    }
+    size_t others = quorum_remaining(&unnamed, silent) - silent;
+    *why = "standbys other than the named daemons may have acknowledged them";
+    if (others >= quorum.needed)
+        return true;
+    size_t needed = quorum.needed - others;
     *released = 0;
     for (size_t i = 0; i < daemons->count; i++) {
         size_t holders = 0;

@@ -191,9 +191,10 @@ static bool check_stored_history(const struct rejoin *rejoin, uint32_t timeline,
     size_t size;
     if (!rejoin_restore(rejoin, path_format("%08X.history", timeline).text, err)) {
         error_add_context(err, "the directory's owner could not fetch WAL from pmwal");
-        return with_hint(
-            err, "See that this user can run \"pmwal archive-get\" with the same -c, -D or "
-                 "--server: enough daemons must be up, and a password must be in its ~/.pgpass.");
+        return with_hint(err,
+                         "See that this user can run \"pmwal archive-get\" with the same -c, -D or "
+                         "--server: enough daemons must be up and on the new timeline, and a "
+                         "password must be in its ~/.pgpass.");
     }
     if (!file_read_text(RESTORED_FILE, WAL_TEXT_FILE_MAX, &text, &size, err) ||
         !file_remove(RESTORED_FILE, err) || !wal_history_parse(timeline, text, size, &stored, err))

@@ -98,14 +98,13 @@ static int run_rejoin(const struct invocation *call)
                             .primary = CONNECTION_INIT};
     AUTO_FREE char *restore_command = NULL;
     const char *data = option_value(call, "data");
-    const char *bindir;
     struct path paths[3];
     struct error err;
     if (!data || !*data)
         return command_usage_error(call, "--data is required");
     if (!checked_conninfo(call, "primary", &rejoin.primary_option, &err) ||
         !checked_conninfo(call, "source", &rejoin.source_option, &err) ||
-        !path_option(call, "bindir", &paths[0], &bindir, &err) ||
+        !path_option(call, "bindir", &paths[0], &rejoin.data.given_bindir, &err) ||
         !path_option(call, "config-file", &paths[1], &rejoin.data.given_config_file, &err) ||
         !path_option(call, "work-dir", &paths[2], &rejoin.work_parent, &err))
         return command_usage_error(call, "%s", err.message);
@@ -113,8 +112,7 @@ static int run_rejoin(const struct invocation *call)
     if (!make_restore_command(call, &restore_command, &err))
         return command_fail(call, &err);
     rejoin.restore_command = restore_command;
-    return rejoin_ask_daemons(&rejoin, &err) &&
-                   data_directory_open(data, bindir, &rejoin.data, &err) &&
+    return rejoin_ask_daemons(&rejoin, &err) && data_directory_open(data, &rejoin.data, &err) &&
                    rejoin_run(&rejoin, &err)
                ? EXIT_OK
                : command_fail(call, &err);

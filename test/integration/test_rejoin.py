@@ -340,7 +340,8 @@ def test_an_interrupted_run_never_starts_and_can_be_repeated(lab, primary, pmwal
         ("mknodat", "recovery.conf"),
         ("write", table),  # in pg_rewind
         ("write", segment),
-        ("write", primary.data / "global/pg_control"),  # after it has removed the old WAL
+        ("write", primary.data / "global/pg_control"),
+        ("fsync", table),  # after it
         ("rename,renameat", "standby.signal.new"),
         ("unlink,unlinkat", "recovery.conf"),
     ]:
@@ -356,6 +357,7 @@ def test_an_interrupted_run_never_starts_and_can_be_repeated(lab, primary, pmwal
 def test_a_half_rewound_directory_is_not_trusted_after_another_failover(lab, primary, pmwal):
     new = fail_over(primary, pmwal)
     interrupt(lab, pmwal, primary, "write", primary.data / "backup_label")
+    interrupt(lab, pmwal, primary, "rename,renameat", "postgresql.conf.new")
     third = new.standby("third", primary_conninfo=pmwal.conninfo, synchronous_standby_names="pmwal")
     promote(pmwal, third)
     assert_refused(pmwal, primary, "the cluster has failed over")

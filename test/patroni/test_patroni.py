@@ -41,9 +41,10 @@ def test_a_crashed_host_loses_nothing_and_comes_back_as_a_replica(cluster):
     assert_takes_over(cluster, db2)
     assert_returns(cluster, db1.start(), db2)
 
-    # Patroni restarts a server that has crashed alone, and promotes it again through the hook.
+    # Patroni restarts a server that has crashed alone. Version 3.0 promotes it through the hook.
+    started = db2.sql("SELECT pg_postmaster_start_time()")[0][0]
     db2.kill_server()
-    cluster.pmwal.wait_for_streaming(timeline=3)
+    db2.wait_for("SELECT pg_postmaster_start_time() > %s", started)
     assert_takes_over(cluster, db2)
     assert_returns(cluster, db1, db2)
 

@@ -41,18 +41,21 @@ static struct path last_option(const char *options, const char *prefix)
 }
 
 /* The server's last command line, or NULL. The caller frees it. */
-static char *read_options(void)
+static char *read_options(const char *directory)
 {
     char *options = NULL;
     struct error ignored;
     size_t size;
-    return file_read_text("postmaster.opts", MIB, &options, &size, &ignored) ? options : NULL;
+    return file_read_text(path_format("%s/postmaster.opts", directory).text, MIB, &options, &size,
+                          &ignored)
+               ? options
+               : NULL;
 }
 
 /* Debian keeps it elsewhere, and names it on the server's command line. */
 void data_directory_find_config(struct data_directory *data)
 {
-    AUTO_FREE char *options = read_options();
+    AUTO_FREE char *options = read_options(".");
     struct path candidates[] = {
         last_option(options, "config_file="),
         last_option(options, "config-file="),
@@ -65,7 +68,7 @@ void data_directory_find_config(struct data_directory *data)
             data->config_file = candidates[i];
 }
 
-static bool enter(const char *path, struct data_directory *data, long *version, struct error *err)
+static bool enter(const char *path, struct data_directory *data, struct error *err)
 {
     AUTO_FREE char *real = realpath(path, NULL);
     if (!real)
@@ -80,24 +83,27 @@ static bool enter(const char *path, struct data_directory *data, long *version, 
     }
     if ((data->lock_fd = file_open(real, O_RDONLY | O_DIRECTORY, err)) < 0)
         return false;
-    if (!file_lock(data->lock_fd, "data directory", real, err))
-        return with_hint(err, "Wait for that to end.");
-    return read_number("PG_VERSION", version, err);
+    return file_lock(data->lock_fd, "data directory", real, err) ||
+           with_hint(err, "Wait for that to end.");
 }
 
-bool data_directory_open(const char *path, const char *bindir, struct data_directory *data,
-                         struct error *err)
+bool data_directory_open(const char *path, struct data_directory *data, struct error *err)
+{
+    return enter(path, data, err) && check_stopped(data, err);
+}
+
+bool data_directory_inspect(struct data_directory *data, const char *own_files, struct error *err)
 {
     long version;
-    if (!enter(path, data, &version, err) || !check_stopped(data, err))
+    if (!read_number("PG_VERSION", &version, err))
         return false;
     data_directory_find_config(data);
-    AUTO_FREE char *options = read_options();
+    AUTO_FREE char *options = read_options(own_files);
     const char *program = options ? strstr(options, "/postgres \"") : NULL;
     struct path last_bindir =
         path_format("%.*s", program ? (int)(program - options) : 0, program ? options : "");
-    return programs_find((int)version, bindir, program ? last_bindir.text : NULL, &data->programs,
-                         err) &&
+    return programs_find((int)version, data->given_bindir, program ? last_bindir.text : NULL,
+                         &data->programs, err) &&
            data_directory_refresh(data, err);
 }
 

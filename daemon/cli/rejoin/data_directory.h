@@ -14,8 +14,9 @@ enum cluster_state {
 
 struct data_directory {
     struct path path;
-    const char *given_config_file; /* the caller's: absolute, or NULL to search */
-    struct path config_file;       /* empty if none was found */
+    const char *given_bindir; /* these two are the caller's: absolute, or NULL to search */
+    const char *given_config_file;
+    struct path config_file; /* empty if none was found */
     struct programs programs;
     int lock_fd;
 
@@ -29,10 +30,11 @@ struct data_directory {
     bool has_checksums;
 };
 
-/* Acts as its owner from here on, keeps other runs out, and refuses a running server. The bindir
- * is absolute, or NULL to search. */
-bool data_directory_open(const char *path, const char *bindir, struct data_directory *data,
-                         struct error *err);
+/* Acts as its owner from here on, keeps other runs out, and refuses a running server. */
+bool data_directory_open(const char *path, struct data_directory *data, struct error *err);
+/* Finds the programs and config_file, and reads the control file. The server's postmaster.opts is
+ * in the named directory. */
+bool data_directory_inspect(struct data_directory *data, const char *own_files, struct error *err);
 /* Looks for config_file again, once the server's own files are back. */
 void data_directory_find_config(struct data_directory *data);
 bool data_directory_refresh(struct data_directory *data, struct error *err);

@@ -117,6 +117,7 @@ bool work_save(const struct rejoin *rejoin, struct error *err)
 {
     return (directory_each(".", save_own_file, (void *)rejoin, err) &&
             directory_each("pg_wal", save_wal_file, (void *)rejoin, err) &&
+            copy("global/pg_control", rejoin->work.text, err) &&
             sync_file_system(rejoin->work.text, err)) ||
            with_hint(err, "Remove the cause, or give another --work-dir, and run this again.");
 }
@@ -167,6 +168,14 @@ bool own_wal_put_back(const struct rejoin *rejoin, struct error *err)
 {
     return directory_each("pg_wal", remove_short_segment, (void *)rejoin, err) &&
            directory_each(in_work(rejoin, "wal").text, put_back_wal_file, (void *)rejoin, err);
+}
+
+bool own_control_file_put_back(const struct rejoin *rejoin, struct error *err)
+{
+    struct path saved = in_work(rejoin, "pg_control");
+    return copy(saved.text, "global/pg_control.new", err) &&
+           file_rename("global/pg_control.new", "global/pg_control", err) &&
+           file_remove("backup_label", err);
 }
 
 bool work_remove(const struct rejoin *rejoin, struct error *err)

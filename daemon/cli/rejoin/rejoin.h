@@ -71,6 +71,8 @@ bool own_files_remove(struct error *err);
 bool own_files_put_back(const struct rejoin *rejoin, struct error *err);
 /* Undoes what an interrupted pg_rewind did to the WAL that the next one reads. */
 bool own_wal_put_back(const struct rejoin *rejoin, struct error *err);
+/* The same for the control file, which version 13 overwrites early. */
+bool own_control_file_put_back(const struct rejoin *rejoin, struct error *err);
 bool work_remove(const struct rejoin *rejoin, struct error *err);
 
 /* ---- configure.c ---- */

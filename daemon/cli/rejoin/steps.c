@@ -168,34 +168,47 @@ static bool claim_copy(const struct rejoin *rejoin, struct error *err)
                      rejoin->work.text);
 }
 
+/* Exists once the rewind is complete and durable. */
+static struct path receipt(const struct rejoin *rejoin)
+{
+    return path_format("%s/rewound", rejoin->work.text);
+}
+
 static bool rewind_directory(struct rejoin *rejoin, bool resumed, struct error *err)
 {
     const struct data_directory *data = &rejoin->data;
-    struct path synced = path_format("%s/synced", rejoin->work.text);
-    if (!path_is_missing(synced.text))
+    if (!path_is_missing(receipt(rejoin).text))
         return true;
-    if (!claim_copy(rejoin, err))
+    if (!claim_copy(rejoin, err) || (resumed && !own_wal_put_back(rejoin, err)))
         return false;
-    /* Its last act is to update the control file. */
-    if (data->state != STATE_IN_RECOVERY) {
-        if (resumed && (!own_wal_put_back(rejoin, err) || !file_remove("backup_label", err)))
-            return false;
-        say("Rewinding to the primary, %s, on timeline %u.", rejoin->primary.server,
-            primary_timeline(rejoin));
-        if (!run_pg_rewind(rejoin, false, err))
-            return with_hint(err, "The server cannot start now. Remove the cause, and run this "
-                                  "again.");
-    }
+    say("Rewinding to the primary, %s, on timeline %u.", rejoin->primary.server,
+        primary_timeline(rejoin));
+    if (!run_pg_rewind(rejoin, false, err))
+        return with_hint(err, "The server cannot start now. Remove the cause, and run this again.");
     return programs_run(&data->programs, WORDS("initdb", "--sync-only", "-D", data->path.text),
                         NULL, err) &&
-           file_replace(synced.text, FILE_MODE, NULL, 0, err);
+           file_replace(receipt(rejoin).text, FILE_MODE, NULL, 0, err);
+}
+
+static bool inspect_interrupted(struct rejoin *rejoin, struct error *err)
+{
+    return work_open(rejoin, false, err) &&
+           (!path_is_missing(receipt(rejoin).text) || own_control_file_put_back(rejoin, err)) &&
+           data_directory_inspect(&rejoin->data, path_format("%s/files", rejoin->work.text).text,
+                                  err) &&
+           rejoin_find_primary(rejoin, err);
+}
+
+static bool inspect(struct rejoin *rejoin, struct error *err)
+{
+    return data_directory_inspect(&rejoin->data, ".", err) && rejoin_find_primary(rejoin, err) &&
+           find_switchpoint(rejoin, err) && check_directory(rejoin, err);
 }
 
 bool rejoin_run(struct rejoin *rejoin, struct error *err)
 {
     bool resumed = has_marker();
-    if ((resumed && !work_open(rejoin, false, err)) || !rejoin_find_primary(rejoin, err) ||
-        (!resumed && (!find_switchpoint(rejoin, err) || !check_directory(rejoin, err))))
+    if (!(resumed ? inspect_interrupted(rejoin, err) : inspect(rejoin, err)))
         return false;
     if (resumed || has_diverged(rejoin)) {
         if (resumed)

@@ -6,6 +6,8 @@
 
 #define FOLLOW_WAIT (3 * NS_PER_S)
 #define FOLLOW_POLL_MS 20
+/* libpq allocates each frame, and in a daemon that heals a whole chunk would cost a mapping. */
+#define FRAME_SIZE (CHUNK_SIZE / 2)
 
 bool handle_find_copy(const struct call *call, struct error *err)
 {
@@ -71,13 +73,13 @@ bool handle_push(const struct call *call, struct error *err)
 static bool send_part(const struct call *call, struct store_file *file, uint64_t from, uint64_t to,
                       struct error *err)
 {
-    AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
+    AUTO_FREE char *chunk = malloc(FRAME_SIZE);
     if (!chunk)
         return fail_memory(err);
     if (!store_file_skip(file, from, err))
         return false;
-    for (uint64_t offset = from; offset < to; offset += CHUNK_SIZE) {
-        size_t size = min_u64(CHUNK_SIZE, to - offset);
+    for (uint64_t offset = from; offset < to; offset += FRAME_SIZE) {
+        size_t size = min_u64(FRAME_SIZE, to - offset);
         if (!store_file_read(file, chunk, size, err) || !call_send(call, chunk, size, err))
             return false;
     }

@@ -5,6 +5,7 @@
 
 /* Between rounds it reads two counters this often. */
 #define TICK NS_PER_S
+#define TICK_BLOCKED (50 * NS_PER_MS)
 /* Even news that never ends does not keep it busy. */
 #define PAUSE (20 * NS_PER_MS)
 #define DELAY_MIN (250 * NS_PER_MS)
@@ -141,7 +142,8 @@ static int64_t step(struct job *job)
             return WORKER_FOREVER;
     }
     int64_t left = healer->next_round - monotonic_ns();
-    return left > PAUSE ? (int64_t)min_u64(left, TICK) : PAUSE;
+    int64_t tick = healer->receiver_state == RECEIVER_STREAMING ? TICK : TICK_BLOCKED;
+    return left > PAUSE ? (int64_t)min_u64(left, tick) : PAUSE;
 }
 
 bool healer_start(struct healer *healer, const struct job_env *env, const struct admin_env *daemon,

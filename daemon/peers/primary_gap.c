@@ -60,7 +60,14 @@ static bool fill_from(struct round *round, struct peer *peer, void *context, str
         !peer_may_continue_store(round, peer, history, gap->end.last.end, err))
         return false;
     /* If both have the segment that is needed, the receiver has yet to find that out. */
-    return run.to <= run.from + round->cluster.segment_size || fetch_run(round, peer, &run, err);
+    if (run.to <= run.from + round->cluster.segment_size)
+        return true;
+    store_limit_skipping(round->store, run.from);
+    bool fetched = fetch_run(round, peer, &run, err);
+    store_limit_skipping(round->store, 0);
+    if (round->hurry)
+        receiver_wake(round->healer->daemon->receiver);
+    return fetched;
 }
 
 void fill_primary_gap(struct round *round)
@@ -73,8 +80,6 @@ void fill_primary_gap(struct round *round)
         return;
     bool filled = round_store_end(round, &gap.end, &err) && meet_primary(round, &gap, &err) &&
                   peers_try(round, fill_from, &gap, &err);
-    if (filled || round->hurry)
-        receiver_wake(round->healer->daemon->receiver);
     if (filled)
         return;
     error_add_context(&err, "could not fetch the WAL that the primary has removed");

@@ -30,6 +30,8 @@ struct store {
      */
     pthread_rwlock_t pruning;
 
+    _Atomic lsn_t skip_limit; /* see store_limit_skipping */
+
     pthread_mutex_t damage_mutex; /* no other lock is taken under it */
     struct damaged_files damaged;
     _Atomic uint64_t damage_count;

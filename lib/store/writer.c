@@ -198,6 +198,18 @@ lsn_t store_first_unarchived(struct store *store, const struct wal_history *hist
     }
 }
 
+void store_limit_skipping(struct store *store, lsn_t limit)
+{
+    store->skip_limit = limit;
+}
+
+static lsn_t end_of_skip(struct store *store, const struct wal_history *history, lsn_t start)
+{
+    lsn_t limit = store->skip_limit;
+    lsn_t end = store_first_unarchived(store, history, start);
+    return limit ? max_u64(start, min_u64(end, limit)) : end;
+}
+
 bool store_skip_archived(struct store *store, const struct wal_history *history, bool *moved,
                          struct error *err)
 {
@@ -208,12 +220,12 @@ bool store_skip_archived(struct store *store, const struct wal_history *history,
     if (!make_ring_sound(store, err) || !store_end(store, &end, err))
         return false;
     lsn_t start = segment_start(&cluster, end.resume);
-    if (store_first_unarchived(store, history, start) == start)
+    if (end_of_skip(store, history, start) == start)
         return true;
     /* Archiving sets aside a pushed segment that contradicts the ring, so look again after it. */
     if (!store_archive_all(store, err))
         return false;
-    lsn_t lsn = store_first_unarchived(store, history, start);
+    lsn_t lsn = end_of_skip(store, history, start);
     *moved = lsn > start;
     return !*moved || move_ring(store, history, wal_history_file_timeline(history, &cluster, lsn),
                                 lsn, end.lost_end, err);

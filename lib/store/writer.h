@@ -59,6 +59,9 @@ bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_
                   struct error *err);
 /* The first segment from this one on that the archive lacks. Any thread may ask. */
 lsn_t store_first_unarchived(struct store *store, const struct wal_history *history, lsn_t start);
+/* Any thread may keep store_skip_archived from passing a segment's start; 0 lifts that. While
+ * segments keep coming, each step after them would cost a handshake and a restart of the ring. */
+void store_limit_skipping(struct store *store, lsn_t limit);
 /* Moves the ring past the pushed segments that continue it, and says whether there were any. */
 bool store_skip_archived(struct store *store, const struct wal_history *history, bool *moved,
                          struct error *err);

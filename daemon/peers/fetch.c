@@ -169,6 +169,7 @@ static bool take_turn(struct pipeline *pipeline, size_t index, struct refill **r
     pipeline->ended = !is_wanted(pipeline, *refill);
     if (pipeline->ended)
         return true;
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers */
     if (!array_add(&pipeline->waiting, *refill, err))
         return false;
     *refill = NULL;
@@ -237,7 +238,7 @@ static bool watch(void *context, uint64_t done, uint64_t total, struct error *er
     return true;
 }
 
-static void show_run(struct round *round, const char *text, uint64_t bytes)
+void fetch_show(struct round *round, const char *text, uint64_t bytes)
 {
     struct healing *healing = &round->healer->healing;
     HOLD(&healing->mutex);
@@ -261,13 +262,13 @@ bool fetch_run(struct round *round, struct peer *peer, const struct run *run, st
         path_format("%s, " LSN_FORMAT " to " LSN_FORMAT ", from peer %s", run->purpose,
                     LSN_ARGS(run->from), LSN_ARGS(run->to), peer->member->label.text);
     log_message(LEVEL_INFO, "fetching %s", what.text);
-    show_run(round, what.text, run->to - run->from);
+    fetch_show(round, what.text, run->to - run->from);
     int64_t began = monotonic_ns();
     bool ran = parallel_each(min_u64(LANES, pipeline.count), run_lane, &pipeline,
                              &(struct progress){watch, &pipeline}, err);
     drop_waiting(&pipeline);
     free(pipeline.waiting.items);
-    show_run(round, "", 0);
+    fetch_show(round, "", 0);
     if (pipeline.installed > 0) {
         round->hurry = true;
         log_message(LEVEL_INFO, "fetched %zu segment%s from peer %s in %s",

@@ -105,6 +105,8 @@ bool peer_may_continue_store(struct round *round, struct peer *peer,
 /* Receives the start of the peer's file `theirs`, as this store's file `ours`. */
 bool fetch_refill(struct round *round, struct client *client, struct wal_name theirs,
                   struct wal_name ours, uint64_t limit, struct refill **refill, struct error *err);
+/* Says in the status what is being fetched, or with empty text that nothing is. */
+void fetch_show(struct round *round, const char *text, uint64_t bytes);
 /* Tells the daemon's other parts of a file that was installed. */
 void fetch_count(struct round *round, const struct refill *refill);
 /* Fails unless the archive's file system has this much to spare. */

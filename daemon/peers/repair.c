@@ -8,13 +8,17 @@ static bool fetch_copy(struct round *round, struct peer *peer, const struct cata
                        struct wal_name theirs, struct error *err)
 {
     AUTO_REFILL struct refill *refill = NULL;
-    if (!fetch_refill(round, &peer->member->client, theirs, damaged->name, damaged->length, &refill,
-                      err) ||
-        !refill_repair(refill, damaged, err))
+    struct path what = path_format("a good copy of \"%s\" from peer %s",
+                                   wal_name_format(damaged->name).text, peer->member->label.text);
+    fetch_show(round, what.text, damaged->length);
+    bool repaired = fetch_refill(round, &peer->member->client, theirs, damaged->name,
+                                 damaged->length, &refill, err) &&
+                    refill_repair(refill, damaged, err);
+    fetch_show(round, "", 0);
+    if (!repaired)
         return false;
     fetch_count(round, refill);
-    log_message(LEVEL_INFO, "fetched a good copy of \"%s\" from peer %s",
-                wal_name_format(damaged->name).text, peer->member->label.text);
+    log_message(LEVEL_INFO, "fetched %s", what.text);
     return true;
 }
 

@@ -34,6 +34,11 @@ class Proxy:
     def stalled(self) -> bool:
         return self._replies_stalled
 
+    @property
+    def has_delivered_all(self) -> bool:
+        """All that stall_after() allowed."""
+        return self._allowance == 0
+
     def stall(self) -> None:
         """Goes silent in both directions, closing nothing. New connections hang too."""
         with self._changed:

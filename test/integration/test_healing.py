@@ -375,6 +375,28 @@ def test_a_lost_range_is_fetched_though_the_primary_is_dead(lab, primary, follow
     assert restored_notes(backup, alone(b)) == ["first", "damaged here", "last"]
 
 
+@pytest.mark.parametrize("harm", ["a lost range", "a lost ring"])
+def test_a_damaged_ring_streams_again_though_the_primary_has_removed_its_wal(lab, primary, harm):
+    a = daemon(lab, primary, "a")
+    b = daemon(lab, primary, "b", a)
+    backup = primary.base_backup()
+    finish_segment(b, primary)
+    primary.commit("damaged here")
+    catch_up(b, primary)
+    lose_range(b, "damaged here")
+    if harm == "a lost ring":
+        b.ring_path.unlink()
+        alone(b).command("skip-gap")
+    primary.write_wal(2 * MIB)
+    remove_old_wal(primary, a)
+
+    b.start()
+    primary.make_synchronous("b")
+    primary.commit("back")
+    assert b.status()["losses"] == []
+    assert restored_notes(backup, alone(b)) == ["damaged here", "back"]
+
+
 # Peers with other WAL
 
 
@@ -498,7 +520,7 @@ def test_a_peer_that_hangs_in_a_fetch_delays_no_commit_fence_or_stop(lab, primar
     proxy.stall_after(3 * MIB)
     new = daemon(lab, primary, "new", peer, primary_timeout="1h")
     new.wait_for_status(lambda status: status["healing"]["fetching"], "a fetch")
-    wait_until(lambda: proxy.stalled or new.status()["healing"]["fetched_files"], "the stall")
+    wait_until(lambda: proxy.has_delivered_all, "the stall")
     assert re.search("Healing +fetching older WAL.* to go", new.command("status").stdout)
 
     primary.make_synchronous("new")

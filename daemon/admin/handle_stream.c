@@ -83,6 +83,8 @@ bool handle_unfence(const struct call *call, struct error *err)
 {
     const Pmwal__Request *request = call->request;
     bool withdraws = request->kind_case == PMWAL__REQUEST__KIND_WITHDRAW;
+    if (call->daemon && !withdraws && !redirect_forget_offer(call->daemon->settings, err))
+        return false;
     if (!store_change_control(call->store, lower_fence, withdraws ? request->withdraw : NULL, err))
         return false;
     if (receiver_of(call))
@@ -103,6 +105,7 @@ bool handle_follow(const struct call *call, struct error *err)
     if (!receiver_of(call))
         return fail(err, "with stream = off, pmwal follows no server");
     /* The command cuts short an attempt to reach the old primary, which may be silent. */
-    return redirect_set(call->daemon->settings, address->host, address->port, &place, err) &&
+    return (address->candidate ? redirect_offer : redirect_set)(
+               call->daemon->settings, address->host, address->port, &place, err) &&
            receiver_follow(receiver_of(call), place, err);
 }

@@ -22,13 +22,35 @@ static int failure_code(const struct invocation *call)
     return misses_on_error(call) ? EXIT_ABSENT : EXIT_STOP_RESTORE;
 }
 
+/* One daemon of a quorum may lack the newest commits. After a fence of the quorum, it knows. */
+static void check_lone_daemon(struct client *client, struct error *err)
+{
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
+    struct error why;
+    if (!client_status(client, &reply, &why))
+        return;
+    const Pmwal__Status *status = reply->status;
+    for (size_t i = 0; i < status->n_quorum_ends; i++) {
+        const Pmwal__QuorumEnd *end = status->quorum_ends[i];
+        if (end->timeline < status->timeline || end->lsn <= status->durable_lsn)
+            continue;
+        fail_as(err, ERROR_GAP,
+                "this daemon's WAL ends at " LSN_FORMAT ", and its quorum's at " LSN_FORMAT,
+                LSN_ARGS(status->durable_lsn), LSN_ARGS(end->lsn));
+        error_set_hint(err, "Give --server for each daemon, or -c with a file that sets peers. To "
+                            "go on without those commits, give --quorum with this daemon's name.");
+        return;
+    }
+    if (!status_rules_out_commits(status, status->timeline, status->durable_lsn) &&
+        !daemon_suffices(status, &why))
+        log_message(LEVEL_WARNING, "%s. Give --server for each daemon.", why.message);
+}
+
 static bool fetch(const struct invocation *call, struct error *err)
 {
     AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
-    AUTO_REPLY Pmwal__Reply *reply = NULL;
     const char *name = call->operands[0];
     bool unfinished = !option_given(call, "no-partial");
-    struct error why;
     if (call->daemons.count > 1)
         return fetch_from_quorum(&call->daemons, &call->settings, option_value(call, "quorum"),
                                  name, call->operands[1], unfinished, err);
@@ -36,8 +58,8 @@ static bool fetch(const struct invocation *call, struct error *err)
         return true;
     /* Recovery looks for a later timeline as it begins, and before it promotes. */
     if (err->kind == ERROR_ABSENT && strstr(name, ".history") && !misses_on_error(call) &&
-        client_status(&client, &reply, &why) && !daemon_suffices(reply->status, &why))
-        log_message(LEVEL_WARNING, "%s. Give --server for each daemon.", why.message);
+        !option_given(call, "quorum"))
+        check_lone_daemon(&client, err);
     return false;
 }
 

@@ -238,6 +238,8 @@ static int run_unfence(const struct invocation *call)
                call->daemons.count > 1 ? DEFAULT_TIMEOUT_S * NS_PER_S : 0);
     group_ask(&group, EMPTY_REQUEST(UNFENCE, unfence), PMWAL__REPLY__KIND__NOT_SET, NULL, NULL);
     FOR_EACH_MEMBER (member, &group) {
+        if (member->answered && group.count > 1)
+            say("Lifted any fence on %s.", member->label.text);
         if (member->answered)
             continue;
         if (group.count > 1)

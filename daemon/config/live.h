@@ -10,12 +10,18 @@ struct setting_names {
     char text[512];
 };
 
+struct server_address {
+    char host[256];
+    char port[8];
+};
+
 struct live_settings {
     struct conninfo_overrides overrides; /* these never change */
 
     pthread_mutex_t lock; /* guards the rest, which only daemon/config touches */
     struct settings configured;
     char redirected_conninfo[SETTING_TEXT_MAX]; /* replaces primary_conninfo unless empty */
+    struct server_address candidate;            /* see redirect_offer; its host is empty for none */
     struct setting_names awaiting_restart;
 };
 

@@ -6,8 +6,7 @@
 /* A stored format. */
 struct redirect {
     uint64_t conninfo_digest; /* of the primary_conninfo that it amends */
-    char host[256];
-    char port[8];
+    struct server_address address;
 };
 _Static_assert(sizeof(struct redirect) == 272, "a stored format");
 
@@ -27,15 +26,15 @@ static uint64_t digest_of(const struct settings *settings)
     return digest_add(0, settings->primary_conninfo, strlen(settings->primary_conninfo));
 }
 
-static bool apply(struct redirect *redirect, struct settings *settings, struct error *err)
+static bool apply(struct server_address *address, struct settings *settings, struct error *err)
 {
-    redirect->host[sizeof(redirect->host) - 1] = redirect->port[sizeof(redirect->port) - 1] = '\0';
+    address->host[sizeof(address->host) - 1] = address->port[sizeof(address->port) - 1] = '\0';
     AUTO_FREE char *text =
-        conninfo_with_first_host(settings->primary_conninfo, redirect->host, redirect->port);
+        conninfo_with_first_host(settings->primary_conninfo, address->host, address->port);
     if (!text)
         return fail_memory(err);
     if (strlen(text) >= sizeof(settings->primary_conninfo))
-        return fail(err, "primary_conninfo is too long for host \"%s\"", redirect->host);
+        return fail(err, "primary_conninfo is too long for host \"%s\"", address->host);
     memcpy(settings->primary_conninfo, text, strlen(text) + 1);
     return true;
 }
@@ -48,39 +47,7 @@ bool redirect_settings(struct settings *settings, struct error *err)
         return false;
     if (count > 0 && redirect->conninfo_digest != digest_of(settings))
         return table_write(settings->archive_dir, &format, redirect, 0, err);
-    return count == 0 || apply(redirect, settings, err);
-}
-
-static void configured_settings(struct live_settings *live, struct settings *settings)
-{
-    HOLD(&live->lock);
-    *settings = live->configured;
-}
-
-static bool load(struct live_settings *live, struct error *err)
-{
-    struct settings settings;
-    configured_settings(live, &settings);
-    uint64_t configured = digest_of(&settings);
-    if (!redirect_settings(&settings, err))
-        return false;
-    HOLD(&live->lock);
-    live->redirected_conninfo[0] = '\0';
-    if (digest_of(&settings) != configured)
-        memcpy(live->redirected_conninfo, settings.primary_conninfo, SETTING_TEXT_MAX);
-    return true;
-}
-
-bool redirect_reserve(const char *directory, struct error *err)
-{
-    HOLD(&changing);
-    return table_reserve(directory, &format, err);
-}
-
-bool redirect_load(struct live_settings *live, struct error *err)
-{
-    HOLD(&changing);
-    return load(live, err);
+    return count == 0 || apply(&redirect->address, settings, err);
 }
 
 /* libpq takes one port for all hosts, or one for each. */
@@ -101,26 +68,100 @@ static bool lists_server(const char *conninfo, const char *host, const char *por
     return false;
 }
 
-bool redirect_set(struct live_settings *live, const char *host, const char *port, size_t *place,
-                  struct error *err)
+static void configured_settings(struct live_settings *live, struct settings *settings)
 {
+    HOLD(&live->lock);
+    *settings = live->configured;
+}
+
+/* The place is the candidate's among the hosts. */
+static bool load(struct live_settings *live, size_t *place, struct error *err)
+{
+    struct server_address *candidate = &live->candidate;
     struct settings settings;
-    struct redirect redirect = {0};
-    if (!*host || strlen(host) >= sizeof(redirect.host) || !*port ||
-        strlen(port) >= sizeof(redirect.port) || port[strspn(port, "0123456789")])
+    configured_settings(live, &settings);
+    uint64_t configured = digest_of(&settings);
+    if (!redirect_settings(&settings, err) ||
+        (*candidate->host &&
+         !lists_server(settings.primary_conninfo, candidate->host, candidate->port, place) &&
+         !apply(candidate, &settings, err)))
+        return false;
+    HOLD(&live->lock);
+    live->redirected_conninfo[0] = '\0';
+    if (digest_of(&settings) != configured)
+        memcpy(live->redirected_conninfo, settings.primary_conninfo, SETTING_TEXT_MAX);
+    return true;
+}
+
+bool redirect_reserve(const char *directory, struct error *err)
+{
+    HOLD(&changing);
+    return table_reserve(directory, &format, err);
+}
+
+bool redirect_load(struct live_settings *live, struct error *err)
+{
+    HOLD(&changing);
+    return load(live, &(size_t){0}, err);
+}
+
+static bool parse_address(const struct live_settings *live, const char *host, const char *port,
+                          struct server_address *address, struct error *err)
+{
+    if (!*host || strlen(host) >= sizeof(address->host) || !*port ||
+        strlen(port) >= sizeof(address->port) || port[strspn(port, "0123456789")])
         return fail(err, "invalid host \"%.100s\" or port \"%.20s\"", host, port);
     if (live->overrides.host || live->overrides.port) {
         fail(err, "the daemon's command line fixes the primary's host or port");
         return with_hint(err, "Restart it with those of the new primary.");
     }
-    HOLD(&changing);
+    *address = (struct server_address){0};
+    memcpy(address->host, host, strlen(host));
+    memcpy(address->port, port, strlen(port));
+    return true;
+}
+
+static bool store(struct live_settings *live, struct server_address address, size_t *place,
+                  struct error *err)
+{
+    struct settings settings;
     configured_settings(live, &settings);
-    redirect.conninfo_digest = digest_of(&settings);
-    memcpy(redirect.host, host, strlen(host));
-    memcpy(redirect.port, port, strlen(port));
-    size_t count = lists_server(settings.primary_conninfo, host, port, place) ? 0 : 1;
-    return apply(&redirect, &settings, err) &&
-           table_write(settings.archive_dir, &format, &redirect, count, err) && load(live, err);
+    struct redirect redirect = {digest_of(&settings), address};
+    size_t count =
+        lists_server(settings.primary_conninfo, address.host, address.port, place) ? 0 : 1;
+    if (!apply(&address, &settings, err) ||
+        !table_write(settings.archive_dir, &format, &redirect, count, err))
+        return false;
+    live->candidate = (struct server_address){0};
+    return load(live, place, err);
+}
+
+bool redirect_set(struct live_settings *live, const char *host, const char *port, size_t *place,
+                  struct error *err)
+{
+    struct server_address address;
+    HOLD(&changing);
+    return parse_address(live, host, port, &address, err) && store(live, address, place, err);
+}
+
+bool redirect_offer(struct live_settings *live, const char *host, const char *port, size_t *place,
+                    struct error *err)
+{
+    HOLD(&changing);
+    return parse_address(live, host, port, &live->candidate, err) && load(live, place, err);
+}
+
+bool redirect_confirm(struct live_settings *live, size_t *place, struct error *err)
+{
+    HOLD(&changing);
+    return !*live->candidate.host || store(live, live->candidate, place, err);
+}
+
+bool redirect_forget_offer(struct live_settings *live, struct error *err)
+{
+    HOLD(&changing);
+    live->candidate = (struct server_address){0};
+    return load(live, &(size_t){0}, err);
 }
 
 bool redirect_is_active(struct live_settings *live, struct error *warning)

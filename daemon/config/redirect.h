@@ -13,6 +13,13 @@ bool redirect_load(struct live_settings *live, struct error *err);
  * index among the hosts that are then in effect. */
 bool redirect_set(struct live_settings *live, const char *host, const char *port, size_t *place,
                   struct error *err);
+/* The same for a standby that is yet to be promoted. It is only kept in memory, and comes before
+ * any redirect, until a server has been accepted or the failover is called off. */
+bool redirect_offer(struct live_settings *live, const char *host, const char *port, size_t *place,
+                    struct error *err);
+/* Makes the offer, if any, the redirect. Only then does it set the place. */
+bool redirect_confirm(struct live_settings *live, size_t *place, struct error *err);
+bool redirect_forget_offer(struct live_settings *live, struct error *err);
 bool redirect_is_active(struct live_settings *live, struct error *warning);
 /* Makes sure that redirect_set will work on a full disk. */
 bool redirect_reserve(const char *directory, struct error *err);

@@ -3,6 +3,8 @@
 #include "client/status.h"
 
 #define GRACE NS_PER_S
+#define EVERY_DAEMON_HINT                                                                          \
+    "See that each daemon is up, lets this user in, and is named once, by --server or in peers."
 
 static uint32_t bit_of(const struct agreement *agreement, const struct holder *holder)
 {
@@ -84,11 +86,16 @@ static bool check_rule(const struct agreement *agreement, const char *text, uint
             "other WAL, and a commit needs only %zu",
             unaccounted, rule.needed);
     if (agreement->rule)
-        return with_hint(err, "Name every daemon with --server, and start those that are down.");
-    return with_hint(err,
-                     "Name every daemon with --server, and start those that are down. If the old "
-                     "primary's synchronous_standby_names is not '%.200s', give it with --quorum.",
-                     text);
+        return with_hint(err, EVERY_DAEMON_HINT);
+    if (!*text)
+        return with_hint(err,
+                         EVERY_DAEMON_HINT " The primary's synchronous_standby_names is unknown, "
+                                           "so all are needed unless you give it with --quorum.");
+    return with_hint(
+        err,
+        EVERY_DAEMON_HINT
+        " If the old primary's synchronous_standby_names is not '%.200s', give it with --quorum.",
+        text);
 }
 
 /* The primary cannot be asked, so every rule that a witness has seen must hold, whatever its
@@ -363,6 +370,13 @@ bool agreement_choose(struct agreement *agreement, struct error *err)
         *err = agreement->holders->reason;
         return with_context(err, "%s", agreement->holders->label);
     }
+    /* A daemon that answers, and cannot be used, has a better hint than the general one. */
+    FOR_EACH_HOLDER (holder, agreement)
+        if (!holder->holding->counts && holder->status && holder->reason.kind != ERROR_UNREACHABLE)
+            error_set_hint(err, "%s",
+                           *holder->reason.hint ? holder->reason.hint
+                                                : "Remove the cause that is given for each daemon, "
+                                                  "and start those that are down.");
     hint_at_dissent(agreement, err);
     FOR_EACH_HOLDER (holder, agreement)
         if (!holder->holding->counts && holder->reason.kind == ERROR_UNREACHABLE)

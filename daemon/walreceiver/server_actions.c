@@ -1,4 +1,6 @@
 /* Carries out the receiver's actions on the server. */
+#include "base/log.h"
+#include "config/redirect.h"
 #include "walreceiver/internal.h"
 #include "walreceiver/queries.h"
 #include "walreceiver/slot.h"
@@ -26,6 +28,18 @@ static bool connect_to_server(struct receiver *receiver, bool latest, struct err
     return latest ? query_latest_host(&receiver->conn, store_cluster(receiver->env.store),
                                       &receiver->settings, overrides, &timeline, err)
                   : connection_open(&receiver->conn, &receiver->settings, overrides, NULL, err);
+}
+
+/* A server has passed the fence, so the failover has happened. Commits need not wait if this fails.
+ */
+static void remember_new_primary(struct receiver *receiver)
+{
+    struct error err;
+    size_t place = SIZE_MAX;
+    if (!redirect_confirm(receiver->env.settings, &place, &err))
+        log_report(LEVEL_WARNING, &err);
+    else if (place != SIZE_MAX)
+        receiver->named_host = place + 1;
 }
 
 static bool fetch_history(struct connection *conn, uint32_t timeline, struct facts *facts)
@@ -174,6 +188,7 @@ static bool perform(struct receiver *receiver, const struct action *action)
                query_wal(conn, action->timeline, action->lsn, facts->fetched.data, action->size,
                          err);
     case ACTION_PREPARE_SLOT:
+        remember_new_primary(receiver);
         return slot_prepare(conn, receiver->settings.slot, &facts->server, facts->end.timeline == 0,
                             &facts->lsn, err);
     case ACTION_FIND_OLDEST:

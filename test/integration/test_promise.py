@@ -87,6 +87,8 @@ def test_no_promote_leaves_only_the_promotion_to_do(lab, primary):
     assert standby.value("SELECT pg_is_in_recovery()") and standby.notes() == ["only in pmwal"]
     assert "primary_" not in (standby.data / "postgresql.auto.conf").read_text()
     standby.promote().commit("new")
+    pmwal.restart()
+    standby.commit("after a restart")
 
 
 @pytest.mark.parametrize("fenced_by_hand", [None, "before", "meanwhile"])
@@ -180,3 +182,16 @@ def test_promote_warns_if_those_who_agree_are_no_majority(lab, primary):
     assert (
         "1 of 2 synchronous standbys have not agreed" in promote(a, standby, "--no-promote").stdout
     )
+
+
+def test_a_failover_that_is_called_off_leaves_the_daemon_with_its_primary(primary, pmwal):
+    """That primary is known only from an earlier failover, and the standby later becomes a copy."""
+    current, candidate = standbys_of(primary, [pmwal, pmwal], "pmwal")
+    promote(pmwal, current)
+    promote(pmwal, candidate, "--no-promote")
+    pmwal.command("unfence")
+    current.commit("called off")
+
+    candidate.promote()
+    current.restart().commit("restarted")
+    assert pmwal.status()["timeline"] == 2

@@ -159,6 +159,21 @@ def test_a_restore_uses_every_daemon_and_stops_if_too_few_answer(lab, primary):
     assert_restore_stops(pair, backup, "does not answer")
 
 
+def test_a_restore_from_one_daemon_stops_if_the_fence_showed_it_to_be_behind(primary, trio):
+    a, b, _ = trio
+    backup = primary.base_backup()
+    primary.commit("all")
+    catch_up(a, primary)
+    a.stop()
+    primary.commit("by b and c")
+    primary.kill()
+    a.start().run("fence", *servers(trio))
+
+    assert_restore_stops([a], backup, "and its quorum's at")
+    assert restored_from([a], backup, "--quorum", "a") == ["all"]
+    assert restored_from([a, b], backup, "--quorum", QUORUM) == ["all", "by b and c"]
+
+
 def test_a_restore_takes_the_later_timeline_over_the_higher_position(primary, trio):
     a, b, c = trio
     backup = primary.base_backup()

@@ -114,6 +114,10 @@ bool failover_fence(struct failover *failover, struct error *err)
     if (!failover_recheck(failover, moved, err))
         return refused && with_hint(err, PROMISED_HINT);
     warn_of_minority(failover);
+    const Pmwal__Status *before = agreement->source->status;
+    if (failover->standby.in_recovery && status_is_streaming(before, failover->timeline))
+        say("The primary at %s was still connected. Its commits now wait for ever, so stop it.",
+            before->primary);
     return true;
 }
 

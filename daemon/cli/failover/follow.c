@@ -43,6 +43,7 @@ static bool follow(struct member *member, void *context, struct error *err)
     Pmwal__Address address = PMWAL__ADDRESS__INIT;
     address.host = failover->host;
     address.port = failover->port;
+    address.candidate = standby->in_recovery;
     if (!fence_latecomer(failover, member, err))
         return false;
     agreement_tell_end(&failover->agreement, failover->timeline, member);

@@ -185,7 +185,8 @@ bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, str
         return standby->in_recovery || standby->timeline == timeline ||
                fail_as(err, ERROR_CONFLICT,
                        "the server is a primary on timeline %u, and pmwal is on timeline %u",
-                       standby->timeline, timeline);
+                       standby->timeline, timeline) ||
+               with_hint(err, "It has been replaced. \"pmwal rejoin\" makes it a standby.");
     if (!run(standby, &file, err, "TIMELINE_HISTORY %u", standby->timeline) ||
         !wal_history_parse(standby->timeline, PQgetvalue(file, 0, 1), PQgetlength(file, 0, 1),
                            &history, err))

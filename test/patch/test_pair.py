@@ -4,33 +4,20 @@
 """
 
 import contextlib
-import os
 import shutil
-from pathlib import Path
 
 import psycopg2
 import pytest
+from servers import patched
 
 from harness import MIB, system
 from harness.durability import Counters
 from harness.installation import find_installation
 
-BINDIR = Path(os.environ.get("PATCHED_BINDIR", Path(__file__).parents[2] / "build/postgresql/bin"))
 KILLS = 10
 
 each_feature = pytest.mark.parametrize("feature", ["pmem_drain", "buffer"])
 needs_mount = pytest.mark.skipif(not system.can_mount(), reason="needs to mount a file system")
-
-
-def patched(lab, feature, **settings):
-    """A primary that is not started yet."""
-    features = {
-        "pmem_drain": {"wal_sync_method": "pmem_drain"},
-        "buffer": {"wal_pmem_buffer_file": lab.scratch / "wal_buffer", "wal_buffers": "2MB"},
-    }
-    server = lab.postgres(bindir=BINDIR, start=False, fsync=True, **features[feature] | settings)
-    server.env["PMEM_IS_PMEM_FORCE"] = "1"
-    return server
 
 
 def kill_under_load(server, counters, commits):

@@ -157,7 +157,7 @@ def drain(lab: Lab, options: argparse.Namespace) -> None:
 def buffer(lab: Lab, options: argparse.Namespace) -> None:
     print("\n== wal_pmem_buffer_file on tmpfs, with pg_wal on disk")
     servers = {
-        "buffer": Server(lab, DISK, wal_pmem_buffer_file=buffer_file(lab)),
+        "buffer": Server(lab, DISK, wal_pmem_buffer_file=buffer_file(lab), wal_init_zero=False),
         "asynchronous": Server(lab, DISK, synchronous_commit=False),
         "synchronous": Server(lab, DISK),
     }
@@ -173,7 +173,7 @@ def buffer(lab: Lab, options: argparse.Namespace) -> None:
 
 def pair(lab: Lab, options: argparse.Namespace) -> None:
     print("\n== With a synchronous standby; all on disk but the buffer and the ring")
-    ours = Server(lab, DISK, DISK, wal_pmem_buffer_file=buffer_file(lab))
+    ours = Server(lab, DISK, DISK, wal_pmem_buffer_file=buffer_file(lab), wal_init_zero=False)
     stock = Server(lab, DISK, DISK)
     ring = new_directory(lab, TMPFS) / "ring"
     stock.postgres.sql("SELECT pg_create_physical_replication_slot('peer', true)")

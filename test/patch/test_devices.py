@@ -137,6 +137,14 @@ def test_a_poisoned_page_elsewhere_is_reported_and_commits_go_to_the_disk(device
     assert in_pg_wal(server, "on the disk")
 
 
+def test_a_poisoned_page_in_a_new_file_keeps_no_start_from_working(device):
+    server = device.server("buffer")
+    device.poison(server.settings["wal_pmem_buffer_file"], 1_000_000)
+
+    server.start().restart()
+    assert server.log.count("The device may have bad blocks") == 2
+
+
 def test_a_poisoned_segment_is_reported_and_written_with_system_calls(device):
     server = device.server("pmem_drain").start()
     server.switch_wal()

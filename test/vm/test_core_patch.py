@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from test_nvdimm import sector_of
 
 from harness import system
 from harness.durability import Counters
@@ -41,6 +42,9 @@ class Server:
     def start(self, check=True):
         command = f"{BIN}/pg_ctl -D {self.data} -l {self.data}.log -t {TIMEOUT} start >/dev/null"
         return self.run(f"{command} || {{ cat {self.data}.log; false; }}", check=check)
+
+    def stop(self, mode):
+        self.run(f"{BIN}/pg_ctl -D {self.data} -m {mode} -t {TIMEOUT} stop")
 
     def log(self):
         return self.run(f"cat {self.data}.log").stdout
@@ -86,6 +90,38 @@ def test_an_ordinary_disk_is_refused(installed, name, setting):
     result = Server(installed, name, 5440).create(setting).start(check=False)
     assert result.returncode != 0
     assert "is not on persistent memory" in result.stdout
+
+
+def test_a_bad_block_in_the_buffer_is_reported_and_a_new_file_avoids_it(installed):
+    file = f"{DAX}/poisoned"
+    server = Server(installed, "poisoned", 5444).create(f"wal_pmem_buffer_file = '{file}'")
+    server.start()
+    server.stop("fast")
+    installed.run(f"echo {sector_of(installed, file, 1_000_000)} 1 >/sys/block/pmem0/badblocks")
+
+    server.start()
+    server.stop("fast")
+    assert "Could not access all of the file" in server.log()
+
+    server.run(f"mv {file} {file}.bad")
+    server.start()
+    server.run(f"test -e {server.data}/pg_wal/pmem_buffer_in_use")
+    server.stop("fast")
+
+
+def test_a_risen_shutdown_count_is_found_through_the_kernel(installed):
+    """QEMU's NVDIMM has no count, so a directory with one is mounted over its own."""
+    nfit = "/sys/bus/nd/devices/nmem0/nfit"
+    installed.run(f"mount -t tmpfs -o mode=755 tmpfs {nfit}; echo 3 >{nfit}/dirty_shutdown")
+    server = Server(installed, "unsafe", 5445).create(f"wal_pmem_buffer_file = '{DAX}/unsafe'")
+    server.start()
+    server.stop("immediate")
+    installed.run(f"echo 4 >{nfit}/dirty_shutdown")
+
+    result = server.start(check=False)
+    installed.run(f"umount {nfit}")
+    assert result.returncode != 0
+    assert "count of unsafe shutdowns went from 3 to 4" in result.stdout
 
 
 def start_pmwal(guest):

@@ -52,7 +52,7 @@ static void print_range(const json_t *range)
            json_text_at(range, "last_file"), json_text_at(range, "from_lsn"),
            json_text_at(range, "to_lsn"));
     if (files > 0)
-        printf("%" PRId64 " file%s, %s, stored %s to %s", files, files == 1 ? "" : "s",
+        printf("%" PRId64 " file%s, %s, stored %s to %s", files, plural(files),
                format_size((uint64_t)json_integer_at(range, "bytes")).text,
                format_time(json_integer_at(range, "first_time")).text,
                format_time(json_integer_at(range, "last_time")).text);
@@ -108,9 +108,8 @@ static void print_inventory(const struct errand *errand, const json_t *report)
         }
     }
     int64_t files = json_integer_at(report, "files");
-    printf("%" PRId64 " file%s, %s, %zu gap%s\n", files, files == 1 ? "" : "s",
-           format_size((uint64_t)json_integer_at(report, "bytes")).text, gaps,
-           gaps == 1 ? "" : "s");
+    printf("%" PRId64 " file%s, %s, %zu gap%s\n", files, plural(files),
+           format_size((uint64_t)json_integer_at(report, "bytes")).text, gaps, plural(gaps));
 }
 
 static int list(const struct invocation *call)

@@ -74,7 +74,7 @@ static void print_storage(const Pmwal__Status *status)
         else
             print_row(i ? "Mirror" : "Ring", NULL, "%s", status->ring_paths[i]);
     print_row("Archive", NULL, "%" PRIu64 " file%s, %s, in %s", status->archive_files,
-              status->archive_files == 1 ? "" : "s", format_size(status->archive_bytes).text,
+              plural(status->archive_files), format_size(status->archive_bytes).text,
               status->archive_dir);
     if (status->forwarding && status->forwarding->waiting_files > 0)
         print_row("Forwarding", NULL, "%s waiting, the oldest file for %s",

@@ -82,12 +82,12 @@ static void print_verdict(const struct errand *errand, const json_t *report)
         print_escaped(stdout, json_text_at(finding, "message"));
         putchar('\n');
     }
-    printf("Checked %" PRId64 " file%s, %s: ", files, files == 1 ? "" : "s",
+    printf("Checked %" PRId64 " file%s, %s: ", files, plural(files),
            format_size((uint64_t)json_integer_at(report, "bytes")).text);
     if (faults == 0)
         puts("the store is whole");
     else
-        printf("%zu fault%s\n", faults, faults == 1 ? "" : "s");
+        printf("%zu fault%s\n", faults, plural(faults));
 }
 
 static bool is_whole(const json_t *report)

@@ -1,5 +1,6 @@
 #include "client/group.h"
 
+#include <assert.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/timerfd.h>
@@ -54,8 +55,10 @@ static struct member *collect_one(struct round *round, struct job *jobs)
     while (sem_wait(&round->finishes) != 0)
         continue;
     struct job *job = jobs;
-    while (!job->member->pending || !job->finished)
+    while (!job->finished)
         job++;
+    assert(job->member);
+    job->finished = false;
     if (job->threaded)
         pthread_join(job->thread, NULL);
     job->member->pending = false;

@@ -357,7 +357,7 @@ bool agreement_choose(struct agreement *agreement, struct error *err)
     agreement->backers = source_backers(agreement->holdings, count, source);
     uint32_t whole = agreement->backers;
     FOR_EACH_HOLDER (holder, agreement)
-        if (holder_backs_source(agreement, holder) &&
+        if (source && holder_backs_source(agreement, holder) &&
             (status_has_loss(holder->status, LOSS_ABANDONED) ||
              holder->status->first_timeline >= source->timeline))
             whole &= ~bit_of(agreement, holder);

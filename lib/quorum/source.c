@@ -47,7 +47,8 @@ size_t count_unaccounted(const struct quorum *rule, const struct holding *holdin
         if (backers >> i & 1)
             quorum_remove(&left, holdings[i].name);
         else
-            others += !holdings[i].name || rule->count == 0 || quorum_covers(rule, holdings[i].name);
+            others +=
+                !holdings[i].name || rule->count == 0 || quorum_covers(rule, holdings[i].name);
     }
     return quorum_remaining(&left, others);
 }

@@ -37,4 +37,4 @@ static inline bool loss_is_reported(const struct loss *loss)
 
 /* What is lost, and the way on. */
 void loss_explain(const struct loss *loss, const struct cluster_identity *cluster,
-                  struct error *explanation);
+                  struct error *text);

@@ -24,6 +24,8 @@ PATRONI_PACKAGES=(python3-etcd python3-dateutil python3-psutil python3-urllib3)
 
 MODEL_PACKAGES=(spin build-essential python3)
 
+CHAOS_PACKAGES=(e2fsprogs mount)
+
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 
 LINT_PACKAGES=(git clang-format clang-tidy shellcheck python3-venv)

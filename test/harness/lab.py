@@ -133,6 +133,15 @@ class Lab:
         self.on_close(subprocess.run, ["umount", "--lazy", path], check=True)
         return path
 
+    def disk_volume(self, name: str, megabytes: int) -> Path:
+        """The same on ext4, which counts as durable. See can_mount_images()."""
+        path, image = self.directory(name), self.root / f"{name}.img"
+        subprocess.run(["truncate", "-s", f"{megabytes}M", image], check=True)
+        subprocess.run(["mkfs.ext4", "-q", "-m", "0", "-b", "4096", image], check=True)
+        subprocess.run(["mount", "-o", "loop", image, path], check=True)
+        self.on_close(subprocess.run, ["umount", "--lazy", path], check=True)
+        return system.give_away(path)
+
     def file(self, name: str, content: str | bytes, mode: int = 0o600) -> Path:
         return system.write_file(self.root / name, content, mode)
 

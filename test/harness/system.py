@@ -57,6 +57,11 @@ def free_port() -> int:
         return port
 
 
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def as_test_user() -> dict[str, Any]:
     """The arguments that make subprocess drop root."""
     if not IS_ROOT:
@@ -113,6 +118,12 @@ def can_mount() -> bool:
     """Root usually can, but not in every container."""
     trial = ["unshare", "--mount", "mount", "-t", "tmpfs", "tmpfs", DISK]
     return IS_ROOT and subprocess.run(trial, capture_output=True).returncode == 0
+
+
+@functools.cache
+def can_mount_images() -> bool:
+    """A container that may mount can still lack loop devices."""
+    return can_mount() and subprocess.run(["losetup", "-f"], capture_output=True).returncode == 0
 
 
 def clean_environment() -> dict[str, str]:
@@ -196,9 +207,13 @@ def is_alive(pid: int) -> bool:
     return _process_fields(pid)[0] not in "XZ"
 
 
+def parent_of(pid: int) -> int:
+    return int(_process_fields(pid)[1])
+
+
 def children_of(parent: int) -> list[int]:
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    return [pid for pid in pids if int(_process_fields(pid)[1]) == parent]
+    return [pid for pid in pids if parent_of(pid) == parent]
 
 
 class Service:

@@ -7,13 +7,15 @@
 /* A restore pays this for every file, while a daemon hangs. */
 #define GRACE (200 * NS_PER_MS)
 
-/* Beyond its end, it may have what another history has pushed. */
+/* Beyond its end, it may have what another history has pushed. That does not matter on a timeline
+ * that it has left, whose tail is in no history, and which pg_rewind asks for. */
 static bool may_stand_in(const struct holder *holder, struct wal_name name)
 {
     const struct cluster_identity *cluster = &holder->wal.cluster;
     if (!wal_name_holds_wal(name))
         return name.kind != WAL_HISTORY || wal_history_find(&holder->wal.history, name.timeline);
-    return wal_name_start(cluster, name) + cluster->segment_size <= holder->holding->end &&
+    return (name.timeline < holder->holding->timeline ||
+            wal_name_start(cluster, name) + cluster->segment_size <= holder->holding->end) &&
            wal_history_find(&holder->wal.history, name.timeline);
 }
 

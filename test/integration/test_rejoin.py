@@ -8,7 +8,7 @@ import pytest
 
 from harness import MIB, system, wait_until
 from harness.checks import assert_explains, assert_waits, catch_up, finish_segment
-from harness.failover import servers, start_quorum
+from harness.failover import QUORUM, promote_with, servers, start_quorum
 from harness.pmwal import program
 
 SETTINGS = {"wal_log_hints": True, "min_wal_size": "2MB", "max_wal_size": "32MB"}
@@ -277,6 +277,41 @@ def test_a_tail_on_one_daemon_of_a_quorum_was_never_acknowledged(lab, primary):
     assert_explains(result.stderr, "has 1 acknowledged commit")
     b.start()
     a.run("rejoin", "--data", primary.data, *servers)
+    assert_follows(primary, new)
+
+
+def fail_over_in_a_quorum(lab, primary):
+    """Only the last daemon is not fenced, and only the second gets the old primary's pushes."""
+    daemons = start_quorum(lab, primary)
+    primary.configure(archive_mode=True, archive_command=daemons[1].archive_command()).restart()
+    new = primary.standby(synchronous_standby_names=QUORUM, primary_conninfo=daemons[0].conninfo)
+    primary.commit("before")
+    daemons[2].stop()
+    promote_with(daemons, new)
+    new.commit("after")
+    return daemons, new
+
+
+def test_wal_that_the_old_primary_pushed_after_the_failover_was_never_acknowledged(lab, primary):
+    (a, b, c), new = fail_over_in_a_quorum(lab, primary)
+    c.start()
+    assert_waits(primary.begin_commit("streamed to c, and pushed to b"))
+    primary.wait_for_archiver(primary.switch_wal())
+    catch_up(c, primary)
+    primary.kill()
+    a.run("rejoin", "--data", primary.data, *servers([a, b, c]))
+    assert_follows(primary, new)
+
+
+def test_a_recycled_tail_comes_from_the_one_daemon_that_it_was_pushed_to(lab, primary):
+    (a, b, c), new = fail_over_in_a_quorum(lab, primary)
+    primary.configure(max_slot_wal_keep_size=0)
+    tail = primary.switch_wal()
+    while primary.wal_file(tail).exists():
+        primary.wait_for_archiver(primary.switch_wal())
+        primary.sql("CHECKPOINT")
+    primary.kill()
+    a.run("rejoin", "--data", primary.data, *servers([a, b, c]))
     assert_follows(primary, new)
 
 

@@ -42,15 +42,17 @@ static bool reports_loss(const Pmwal__Status *status, uint32_t timeline)
     return status->end_unknown;
 }
 
-/* A store that began after the failover may have replaced one that acknowledged the tail. */
+/* A store that began after the failover may have replaced one that acknowledged the tail. Files of
+ * the tail may only have been pushed. They count against a store that does not know its first
+ * timeline, since that is from a release that recorded no abandoned WAL. */
 static bool never_had(const struct peer *peer, const struct tail *tail)
 {
+    uint32_t first = peer->status->first_timeline;
     FOR_EACH (range, &peer->ranges) {
-        if (range->timeline == tail->timeline && range->to > tail->switchpoint)
+        if (first == 0 && range->timeline == tail->timeline && range->to > tail->switchpoint)
             return false;
     }
-    return peer->status->first_timeline <= tail->timeline &&
-           !reports_loss(peer->status, tail->timeline);
+    return first <= tail->timeline && !reports_loss(peer->status, tail->timeline);
 }
 
 /* The peers that never had the tail, and the rules for a commit that are known. */

@@ -611,6 +611,8 @@ def test_a_daemon_left_with_the_old_primary_follows_and_its_tail_is_no_loss(prim
         for pmwal in (a, b):
             pmwal.configure(primary_conninfo=standby.conninfo).start().wait_for_streaming(2)
     tail = primary.write_wal(200_000)
+    # The old primary's archive_command may still run, and a push acknowledges no commit.
+    a.push(primary.wal_file(primary.switch_wal()))
     c.configure(peers=None).start().wait_for_ack(tail)
 
     reload(c, peers=names_of(a, b))

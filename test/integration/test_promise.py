@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness import MIB, wait_until
-from harness.checks import assert_waits, catch_up, finish_segment
+from harness.checks import assert_explains, assert_waits, catch_up, finish_segment
 from harness.durability import Counters
 from harness.failover import (
     QUORUM,
@@ -195,3 +195,24 @@ def test_a_failover_that_is_called_off_leaves_the_daemon_with_its_primary(primar
     candidate.promote()
     current.restart().commit("restarted")
     assert pmwal.status()["timeline"] == 2
+
+
+def test_a_promotion_that_a_crash_cut_short_can_be_finished(lab, primary, pmwal):
+    # PostgreSQL asks for the old timeline's history once it has removed standby.signal.
+    hanging = lab.root / "hanging"
+    hang = f"test -e standby.signal || {{ touch {hanging}; sleep 600; }}; exit 1"
+    standby = primary.standby(restore_command=hang, synchronous_standby_names="pmwal")
+    primary.commit("kept")
+    command = [pmwal.program, "promote", "-c", pmwal.config_path, "--standby", standby.conninfo]
+    first = lab.spawn("promote", *command)
+    wait_until(hanging.exists, "the promotion to begin")
+    standby.kill()
+    assert first.wait() == 1
+
+    standby.configure(restore_command=pmwal.restore_command()).start()
+    standby.wait_for("SELECT NOT pg_is_in_recovery()")
+    assert_explains(promote(pmwal, standby, check=False).stderr, "promotion was cut short")
+    standby.stop("immediate")
+    promote(pmwal, standby.start_standby())
+    standby.commit("new")
+    assert standby.notes() == ["kept", "new"]

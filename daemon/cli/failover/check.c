@@ -108,10 +108,29 @@ static bool check_not_promised(struct failover *failover, struct error *err)
     return with_hint(err, PROMISED_HINT) || refuse_for_daemons(failover, err);
 }
 
+/* PostgreSQL removes standby.signal before it writes the new timeline's first record. */
+static bool check_left_timeline(struct failover *failover, struct error *err)
+{
+    const struct standby *standby = &failover->standby;
+    FOR_EACH_HOLDER (holder, &failover->agreement) {
+        const Pmwal__Promise *promise = holder->status ? holder->status->promise : NULL;
+        if (!promise || promise->timeline != standby->timeline ||
+            strcmp(promise->candidate, standby->identity.text) != 0)
+            continue;
+        fail(err, "the server's promotion was cut short, and it is a primary on fenced timeline %u",
+             standby->timeline);
+        return with_hint(err, "Nothing is lost. Stop it, create standby.signal, start it, and run "
+                              "this again.");
+    }
+    return true;
+}
+
 /* Another server may have been promoted onto the same number. */
 static bool check_primary(struct failover *failover, struct error *err)
 {
     struct standby *standby = &failover->standby;
+    if (!check_left_timeline(failover, err))
+        return false;
     if (standby->timeline == 1)
         return fail(err, "the server is not a standby, and never was promoted");
     FOR_EACH_HOLDER (holder, &failover->agreement) {

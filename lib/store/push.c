@@ -52,15 +52,20 @@ static bool stage_text(struct store *store, struct wal_name name, const struct b
            store_stage_text(store, name, text, source->size, staged, err);
 }
 
-static bool read_header(struct store *store, struct wal_name name, struct peeked *peeked,
-                        struct cluster_identity *cluster, struct error *err)
+static bool peek_header(struct peeked *peeked, struct error *err)
 {
-    struct cluster_identity ours = store_cluster(store);
     uint64_t size = peeked->source->size;
     if (size < sizeof(peeked->header))
         return fail(err, "it is truncated: %" PRIu64 " bytes are not a WAL segment", size);
-    if (!source_read(peeked->source, peeked->header, sizeof(peeked->header), err) ||
-        !wal_read_identity(peeked->header, cluster, err) ||
+    return source_read(peeked->source, peeked->header, sizeof(peeked->header), err);
+}
+
+static bool check_header(struct store *store, struct wal_name name, const struct peeked *peeked,
+                         struct cluster_identity *cluster, struct error *err)
+{
+    struct cluster_identity ours = store_cluster(store);
+    uint64_t size = peeked->source->size;
+    if (!wal_read_identity(peeked->header, cluster, err) ||
         (ours.segment_size != 0 && !wal_same_cluster(&ours, cluster, err)))
         return false;
     if (size != cluster->segment_size)
@@ -89,9 +94,8 @@ static bool starting_decoder(struct store *store, const struct wal_history *hist
            store_decoder_before(store, history, start, decoder, err);
 }
 
-/* Whether the valid WAL ends where a later timeline took over from the file's, or after that. */
-static bool reaches_a_switchpoint(struct store *store, const struct wal_scan *scan,
-                                  uint32_t timeline)
+/* Whether a later timeline took over from this one between two positions, both included. */
+static bool has_switchpoint(struct store *store, uint32_t timeline, lsn_t first, lsn_t last)
 {
     AUTO_LISTING const struct listing *listing = archive_listing(store->archive);
     for (const struct catalog_entry *entry = listing_from(listing, wal_history_name(timeline));
@@ -101,11 +105,40 @@ static bool reaches_a_switchpoint(struct store *store, const struct wal_scan *sc
         if (!store_history(store, entry->name.timeline, &later, &ignored) || later.count < 2)
             continue;
         const struct wal_branch *parent = wal_history_last(&later) - 1;
-        if (parent->timeline == timeline && parent->end > scan->start &&
-            parent->end <= scan->start + wal_scan_length(scan))
+        if (parent->timeline == timeline && parent->end >= first && parent->end <= last)
             return true;
     }
     return false;
+}
+
+/* Whether the valid WAL ends where a later timeline took over from the file's, or after that. */
+static bool reaches_a_switchpoint(struct store *store, const struct wal_scan *scan,
+                                  uint32_t timeline)
+{
+    return has_switchpoint(store, timeline, scan->start + 1, scan->start + wal_scan_length(scan));
+}
+
+/* A standby may read the segment of a switchpoint from the later timeline's file. It then keeps the
+ * older timeline's as it was, recycled or half received, and archives that once it is promoted.
+ * The file has nothing that the later one lacks, and a refusal would stop the archiver for good. */
+static bool may_be_left_over(struct store *store, struct wal_name name, uint64_t size)
+{
+    struct cluster_identity cluster = store_cluster(store);
+    if (name.kind != WAL_SEGMENT || size == 0 || size != cluster.segment_size ||
+        !wal_name_fits(&cluster, name))
+        return false;
+    lsn_t start = wal_name_start(&cluster, name);
+    return has_switchpoint(store, name.timeline, start, start + size - 1);
+}
+
+static bool skip_rest(const struct peeked *peeked, struct error *err)
+{
+    char chunk[8 * KIB];
+    for (uint64_t at = sizeof(peeked->header); at < peeked->source->size; at += sizeof(chunk))
+        if (!source_read(peeked->source, chunk, min_u64(sizeof(chunk), peeked->source->size - at),
+                         err))
+            return false;
+    return true;
 }
 
 static bool accept_scan(struct store *store, const struct wal_scan *scan,
@@ -133,15 +166,23 @@ static bool accept_scan(struct store *store, const struct wal_scan *scan,
                      own->timeline);
 }
 
+/* A file that is left over is not to be installed. */
 static bool stage_wal(struct store *store, struct wal_name name, const struct byte_source *source,
-                      struct wal_scan *scan, struct archive_file *staged, struct error *err)
+                      struct wal_scan *scan, struct archive_file *staged, bool *left_over,
+                      struct error *err)
 {
     struct peeked peeked = {.source = source, .pending = true};
     struct byte_source whole = {read_peeked, &peeked, source->size};
     AUTO_HISTORY struct wal_history history = {0};
     struct cluster_identity cluster;
     struct decoder_state decoder;
-    if (!read_header(store, name, &peeked, &cluster, err) ||
+    if (!peek_header(&peeked, err))
+        return false;
+    *left_over = all_zero(peeked.header, sizeof(peeked.header)) &&
+                 may_be_left_over(store, name, source->size);
+    if (*left_over)
+        return skip_rest(&peeked, err);
+    if (!check_header(store, name, &peeked, &cluster, err) ||
         !store_history(store, name.timeline, &history, err) ||
         !starting_decoder(store, &history, wal_name_start(&cluster, name), &decoder, err))
         return false;
@@ -149,9 +190,11 @@ static bool stage_wal(struct store *store, struct wal_name name, const struct by
     /* The archiver waits for a push, so unlike the drain it may take several cores. */
     struct compression compression = store_compression(store);
     compression.threads = (int)min_u64(thread_core_count(), COMPRESSION_THREADS_MAX);
-    return archive_stage(store->archive, name, compression, &whole, scan, staged, err) &&
-           accept_scan(store, scan, &history, &staged->entry.name, err) &&
-           store_bind(store, &cluster, err);
+    if (!archive_stage(store->archive, name, compression, &whole, scan, staged, err))
+        return false;
+    if (accept_scan(store, scan, &history, &staged->entry.name, err))
+        return store_bind(store, &cluster, err);
+    return *left_over = scan->stopped && may_be_left_over(store, name, source->size);
 }
 
 /* The ring may stream other bytes after this. They then win when they are installed. */
@@ -173,10 +216,13 @@ bool store_push(struct store *store, struct wal_name name, const struct byte_sou
     AUTO_STAGED struct archive_file staged = {0};
     struct wal_scan scan;
     bool wal = wal_name_holds_wal(name);
+    bool left_over = false;
     if (!store_is_open_to_wal(store, err) ||
-        !(wal ? stage_wal(store, name, source, &scan, &staged, err)
+        !(wal ? stage_wal(store, name, source, &scan, &staged, &left_over, err)
               : stage_text(store, name, source, &staged, err)))
         return with_context(err, "could not archive \"%s\"", wal_name_format(name).text);
+    if (left_over)
+        return true;
     if (!ON_SNAPSHOT(store, snapshot,
                      admit_timeline(snapshot, &staged, live_timeline, err) &&
                          (!wal || agrees_with_ring(snapshot, &staged, err)),

@@ -115,7 +115,8 @@ struct store_copy {
 /* Lets a client skip sending what the stream has delivered. */
 bool store_find_copy(struct store *store, struct wal_name name, struct store_copy *copy,
                      struct error *err);
-/* Succeeds once the file is checked and durable. It may fail before it has read the source.
+/* Succeeds once the file is checked and durable, or is found to be what a standby has left over of
+ * a switchpoint's segment. It may fail before it has read the source.
  * live_timeline is that of a primary that is streaming now, else 0: files of later timelines then
  * are foreign, and are set aside with ERROR_CONFLICT. */
 bool store_push(struct store *store, struct wal_name name, const struct byte_source *source,

@@ -9,6 +9,7 @@ import pytest
 from harness import MIB, system
 from harness.boundaries import end_wal_at
 from harness.checks import assert_same_wal, catch_up, finish_segment, flip_bit, restored_notes
+from harness.wal import segment_start
 
 
 @pytest.fixture
@@ -257,3 +258,26 @@ def test_a_push_fails_while_the_daemon_is_down_and_the_archiver_tries_again(prim
     primary.switch_wal()
     primary.wait_for_archiver(name)
     assert archive.archived(name)
+
+
+@pytest.mark.parametrize("leftover", ["recycled", "half received", "zeros"])
+def test_a_standbys_leftover_of_a_switchpoints_segment_does_not_stop_the_archiver(
+    lab, primary, pmwal, leftover
+):
+    primary.write_wal(MIB)
+    earlier = primary.switch_wal()
+    standby = primary.standby()
+    name = primary.segment_name(primary.write_wal(200_000))
+    pmwal.command("promote", "--standby", standby.conninfo)
+    recycled = primary.wal_file(earlier).read_bytes()
+    content = {
+        "recycled": recycled,
+        "half received": primary.wal_file(name).read_bytes()[:65536] + recycled[65536:],
+        "zeros": bytes(MIB),
+    }[leftover]
+    kept = pmwal.get(name)
+    pmwal.push(lab.file(name, content))
+    assert pmwal.get(name) == kept and not pmwal.archived(name)
+    # Any other segment must still be sound.
+    for other in (primary.segment_name(segment_start(name, MIB) + step * MIB) for step in (-3, 1)):
+        assert pmwal.push(lab.file(other, content), check=False).returncode == 1

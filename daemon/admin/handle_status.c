@@ -145,7 +145,7 @@ static bool describe_store(const struct call *call, struct report *report, struc
     status->durable_lsn = end.end;
     describe_fence(call, report);
     status->received_lsn = status->durable_lsn;
-    if (!call->daemon || !call->daemon->primary_watch->rule_is_stale)
+    if (!store->end_unknown && (!call->daemon || !call->daemon->primary_watch->rule_is_stale))
         status->synchronous_standby_names = (char *)seen_rule_at(&store->control.seen_rule, end);
     status->drained_lsn =
         ring_is_empty(ring->phase) ? status->durable_lsn : min_u64(ring->base.position, ring->end);

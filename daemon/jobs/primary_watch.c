@@ -1,6 +1,7 @@
 /* A round gathers facts from every host, and each conclusion is a function of those facts. */
 #include "jobs/primary_watch.h"
 
+#include "quorum/rule.h"
 #include "store/seen_rule.h"
 #include "walreceiver/hosts.h"
 
@@ -12,6 +13,7 @@ struct round {
     bool saw_source;
     bool superseded;
     struct error successor;
+    const char *name; /* the daemon's application_name */
 };
 
 static bool is_current(const struct round *round)
@@ -44,6 +46,19 @@ static void limit_rule(struct primary_watch *watch)
                                : seen_rule_limited(status.control.seen_rule, status.ring.end));
 }
 
+/* A daemon is added to the rule once it streams. So a rule without it, at a new store's first look,
+ * is likely to be replaced before the next. */
+static bool predates_daemon(const struct round *round, const char *names)
+{
+    struct store_status status;
+    struct quorum rule;
+    struct error ignored;
+    return !round->watch->saw_rule &&
+           store_status(round->watch->job.env->store, &status, &ignored) &&
+           status.control.seen_rule.timeline == 0 && quorum_parse(names, &rule, &ignored) &&
+           !quorum_covers(&rule, round->name);
+}
+
 /* Only the receiver can tell that a server has the store's history. So any other primary of the
  * rule's timeline can put the rule in doubt, but cannot replace it. */
 static void note_rule(struct round *round, const struct host *host, const char *names)
@@ -53,7 +68,9 @@ static void note_rule(struct round *round, const struct host *host, const char *
     if (host->timeline == round->source.timeline &&
         strcmp(host->conn->server, round->source.server) == 0) {
         round->saw_source = true;
-        record_rule(round->watch, seen_rule_new(names, host->timeline));
+        if (!predates_daemon(round, names))
+            record_rule(round->watch, seen_rule_new(names, host->timeline));
+        round->watch->saw_rule = true;
     } else if (round->source.timeline == 0 &&
                store_status(round->watch->job.env->store, &status, &ignored) &&
                status.control.seen_rule.timeline == host->timeline &&
@@ -96,8 +113,8 @@ static bool visit(void *context, const struct host *host)
 static int64_t look(struct job *job)
 {
     struct primary_watch *watch = (struct primary_watch *)job;
-    struct round round = {.watch = watch};
     struct settings settings;
+    struct round round = {.watch = watch, .name = settings.application_name};
     live_settings_get(job->env->settings, &settings);
     {
         HOLD(&watch->lock);

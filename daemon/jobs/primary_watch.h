@@ -13,6 +13,7 @@ struct primary_watch {
     /* The store's copy of the rule could not be brought up to date. Any thread may read this. */
     atomic_bool rule_is_stale;
     uint64_t rounds;
+    bool saw_rule;
 
     pthread_mutex_t lock; /* guards these two, and is never held during I/O */
     struct receiver_source source;

@@ -112,9 +112,9 @@ class Cluster:
         }
         return SERVER_SETTINGS | own | for_host(self.options.server_settings, name)
 
-    def source_of(self, name: str) -> str:
+    def source_of(self, name: str, behind_daemon: bool = True) -> str:
         """As a standby, the last server is behind a daemon, and the others behind the primary."""
-        if name == SERVERS[-1]:
+        if name == SERVERS[-1] and behind_daemon:
             return f"{self.network.conninfo(DAEMONS[0])} application_name={name}"
         others = self.network.conninfo(*(other for other in SERVERS if other != name))
         return f"{others} application_name={name} target_session_attrs=read-write"

@@ -249,7 +249,9 @@ class Run:
         (cluster.kill if server.name in self.old_primaries else cluster.stop)(server.name)
         flags = ["--data", server.data, "--bindir", server.bindir, *cluster.server_flags()]
         flags += ["--primary", self.primary.conninfo]
-        flags += ["--source", cluster.source_of(server.name)]
+        # rejoin refuses a source that does not answer.
+        cut_off = server.name == SERVERS[-1] and self.faults.aimed_at(DAEMONS[0])
+        flags += ["--source", cluster.source_of(server.name, behind_daemon=not cut_off)]
         result = cluster.daemons[DAEMONS[0]].run("rejoin", *flags, env=server.env, check=False)
         self.note(f"  rejoin of {server.name} exited {result.returncode}:\n{result.stdout}")
         require(result.returncode == 0, f"rejoin failed:\n{result.stderr}")

@@ -27,6 +27,7 @@ from .promoting import Promote, disturb
 from .schedule import DAEMONS, ROLES, STANDBYS, Fault, Promotion, Step
 
 # --timeout of promote, which waits 7 s for a standby before it tries the next daemon.
+SLOW_START = 5
 PATIENT, IMPATIENT = 10, 2
 BURST_BYTES = 9 * MIB
 LEFT_BEHIND = re.compile("is not a child of this server's history|not contain minimum recovery")
@@ -147,7 +148,15 @@ class Run:
         """A standby behind a daemon that was away may have taken an old timeline's tail from it."""
         self.faults.lift(self.faults.on_host(name))
         server = self.cluster.servers[name]
-        self._await(f"{name} to answer", lambda: None if self._answers(server) else "it starts")
+        slow = time.monotonic() + SLOW_START
+
+        def obstacle() -> str | None:
+            # Without a quorum, each restore_command waits 10 s for a daemon that hangs.
+            if time.monotonic() > slow:
+                self._regain_quorum()
+            return None if self._answers(server) else "it starts"
+
+        self._await(f"{name} to answer", obstacle)
         if self._has_diverged(server):
             self._restore_host(self.primary.name)
             self.rejoin()

@@ -27,9 +27,9 @@ from .promoting import Promote, disturb
 from .schedule import DAEMONS, ROLES, STANDBYS, Fault, Promotion, Step
 
 # --timeout of promote, which waits 7 s for a standby before it tries the next daemon.
-SLOW_START = 5
 PATIENT, IMPATIENT = 10, 2
 BURST_BYTES = 9 * MIB
+SLOW_START = 5  # seconds
 LEFT_BEHIND = re.compile("is not a child of this server's history|not contain minimum recovery")
 
 

@@ -52,6 +52,9 @@ MIRRORED_STATE = "the other copy keeps a sound state until this copy's next one 
 HARMLESS = {
     TEMPORARY_DIRECTORY: "nothing in pmwal/tmp has to last",
     "barrier: swap_reserve": "a spare's content means nothing, and each start reserves it",
+    "barrier: catalog_create > file_replace > file_rename > directory_sync": (
+        "the control file comes next, and its write begins by syncing that directory"
+    ),
     "barrier: create_on_device": "the next fence also comes before the magic number",
     "barrier: ring_restart > ring_erase > ring_barrier": "write_prefix's barrier follows",
     "barrier: cut_off > ring_barrier #1": "it only empties the direct medium's buffer",

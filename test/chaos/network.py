@@ -115,6 +115,9 @@ class Network:
                 self._await_passage(connection)
                 if is_port:
                     server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    # After a shutdown Linux keeps a full window shut, and the sender would hang
+                    # for a minute. A host whose program has gone answers with a reset.
+                    server.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("2i", 1, 0))
                 server.connect(("127.0.0.1", target) if is_port else str(target))
                 arguments = (connection, client, server)
                 requests = threading.Thread(target=self._carry, args=arguments, daemon=True)

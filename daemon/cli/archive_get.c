@@ -10,11 +10,16 @@
 #define DEFAULT_RETRY_S 10
 #define RETRY_PAUSE_MS 250
 
+static bool serves_standby(void)
+{
+    return access("standby.signal", F_OK) == 0;
+}
+
 /* A standby asks again by itself, and would shut down on any code above 125. */
 static bool misses_on_error(const struct invocation *call)
 {
     const char *choice = option_value(call, "on-error");
-    return choice ? strcmp(choice, "miss") == 0 : access("standby.signal", F_OK) == 0;
+    return choice ? strcmp(choice, "miss") == 0 : serves_standby();
 }
 
 static int failure_code(const struct invocation *call)
@@ -30,9 +35,12 @@ static void check_lone_daemon(struct client *client, struct error *err)
     if (!client_status(client, &reply, &why))
         return;
     const Pmwal__Status *status = reply->status;
+    /* A tail that the fence did not release may be stale. */
+    lsn_t flushed = status_flushed(status);
     for (size_t i = 0; i < status->n_quorum_ends; i++) {
         const Pmwal__QuorumEnd *end = status->quorum_ends[i];
-        if (end->timeline < status->timeline || end->lsn <= status->durable_lsn)
+        if (end->timeline < status->timeline || end->lsn <= flushed ||
+            end->lsn == status->durable_lsn)
             continue;
         fail_as(err, ERROR_GAP,
                 "this daemon's WAL ends at " LSN_FORMAT ", and its quorum's at " LSN_FORMAT,
@@ -41,7 +49,7 @@ static void check_lone_daemon(struct client *client, struct error *err)
                             "go on without those commits, give --quorum with this daemon's name.");
         return;
     }
-    if (!status_rules_out_commits(status, status->timeline, status->durable_lsn) &&
+    if (!status_rules_out_commits(status, status->timeline, flushed) &&
         !daemon_suffices(status, &why))
         log_message(LEVEL_WARNING, "%s. Give --server for each daemon.", why.message);
 }
@@ -50,11 +58,12 @@ static bool fetch(const struct invocation *call, struct error *err)
 {
     AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     const char *name = call->operands[0];
-    bool unfinished = !option_given(call, "no-partial");
+    struct wanted_file wanted = {name, call->operands[1], !option_given(call, "no-partial"),
+                                 .flushed_only = serves_standby()};
     if (call->daemons.count > 1)
         return fetch_from_quorum(&call->daemons, &call->settings, option_value(call, "quorum"),
-                                 name, call->operands[1], unfinished, err);
-    if (fetch_file(&client, name, call->operands[1], unfinished, err))
+                                 wanted, err);
+    if (fetch_file(&client, wanted, err))
         return true;
     /* Recovery looks for a later timeline as it begins, and before it promotes. */
     if (err->kind == ERROR_ABSENT && strstr(name, ".history") && !misses_on_error(call) &&
@@ -119,7 +128,8 @@ const struct command archive_get_command = {
         "Checks the file and writes it to PATH, whole or not at all. The unfinished segment, "
         "which has the newest commits, is given under its plain name and padded to full size. "
         "With `-D` or `-c` it also works while the daemon is down, and changes nothing in the "
-        "store.\n"
+        "store. If the working directory has `standby.signal`, it leaves out WAL that the primary "
+        "has not flushed.\n"
         "With several daemons, it goes by the one that has every acknowledged commit, and takes "
         "from the others what that one lacks. If they disagree, or too few answer, that is an "
         "error.\n"

@@ -85,6 +85,7 @@ static void examine_daemons(struct checkup *checkup)
         member->client.timeout *= LIST_PATIENCE;
         checkup_select(checkup, member);
         check_store(checkup);
+        check_direct_commit(checkup);
         check_fence(checkup);
     }
     checkup->findings.daemon = NULL;
@@ -119,6 +120,7 @@ static void examine(const struct invocation *call, struct checkup *checkup)
         check_primary(checkup);
     check_quorum(checkup);
     if (checkup->has_sql) {
+        check_wal_completion(checkup);
         check_logical(checkup);
         check_hosts(checkup, &call->settings);
     }

@@ -7,6 +7,7 @@
     ROW(check)                                                                                     \
     ROW(archive_push)                                                                              \
     ROW(archive_get)                                                                               \
+    ROW(complete_wal)                                                                              \
     ROW(archive_cleanup)                                                                           \
     ROW(list)                                                                                      \
     ROW(verify)                                                                                    \

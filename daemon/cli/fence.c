@@ -53,22 +53,48 @@ static void show_fence(const Pmwal__Reply *reply)
            fence->fenced_timeline, LSN_ARGS(fence->final_lsn), fence->timeline);
 }
 
-/* The fence holds whether or not this works. */
-static void describe_lone_daemon(const struct invocation *call)
+/* Returns false if the daemon is known to be one of a quorum. The fence holds in any case. */
+static bool describe_lone_daemon(const struct invocation *call, struct client *client)
 {
-    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     AUTO_REPLY Pmwal__Reply *reply = NULL;
     struct error err;
-    client.timeout = 10 * NS_PER_S;
-    if (!client_status(&client, &reply, &err))
-        return;
+    if (!client_status(client, &reply, &err))
+        return true;
     if (!call->json)
         say_cluster(stdout, "That is", reply->status);
-    if (!daemon_suffices(reply->status, &err))
-        log_message(LEVEL_WARNING,
-                    "%s. The primary may go on without it, or be on a timeline that "
-                    "it has not met. Give --server for each daemon.",
-                    err.message);
+    if (daemon_suffices(reply->status, &err))
+        return true;
+    log_message(LEVEL_WARNING,
+                "%s. The primary may go on without it, or be on a timeline that "
+                "it has not met. Give --server for each daemon.",
+                err.message);
+    return false;
+}
+
+static bool explain_held_tail(struct error *err)
+{
+    error_add_context(err, "the fence holds, but standbys cannot reach the final position");
+    return with_hint(err, "Run this again.");
+}
+
+/* Only the rest of a quorum could show that the tail is not stale. */
+static bool finish_lone_fence(const struct invocation *call, const Pmwal__Fence *fence,
+                              struct error *err)
+{
+    AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
+    client.timeout = 10 * NS_PER_S;
+    bool suffices = describe_lone_daemon(call, &client) || option_given(call, "quorum");
+    lsn_t flushed = flushed_end(fence->run, fence->flushed_lsn, fence->final_lsn);
+    if (flushed == fence->final_lsn || fence->timeline > fence->fenced_timeline)
+        return true;
+    if (suffices)
+        return daemon_release_tail(&client, fence->timeline, fence->final_lsn, err) ||
+               explain_held_tail(err);
+    log_message(LEVEL_WARNING,
+                "standbys get its WAL only up to " LSN_FORMAT ", since the primary may have taken "
+                "back the rest. To go by this daemon alone, give --quorum with its name.",
+                LSN_ARGS(flushed));
+    return true;
 }
 
 static int fence_one(const struct invocation *call, Pmwal__FenceOrder *order)
@@ -79,7 +105,8 @@ static int fence_one(const struct invocation *call, Pmwal__FenceOrder *order)
                             show_fence, &reply);
     if (code != EXIT_OK)
         return code;
-    describe_lone_daemon(call);
+    if (!finish_lone_fence(call, reply->fence, &err))
+        return command_fail(call, &err);
     if (!reply->fence->end_in_doubt)
         return EXIT_OK;
     error_set(&err, ERROR_DAMAGE,
@@ -172,12 +199,17 @@ static bool fence_quorum(const struct invocation *call, Pmwal__FenceOrder *order
     FOR_EACH_HOLDER (holder, &agreement)
         if (holder_backs_source(&agreement, holder))
             agreement_tell_end(&agreement, order->timeline, holder->member);
+    if (source->holding->timeline <= order->timeline && !agreement_release_tail(&agreement, err))
+        return explain_held_tail(err);
     if (call->json) {
         json_t *result = describe_daemon(source, true);
         json_object_set(result, "daemons", daemons);
         print_json(result);
         return true;
     }
+    FOR_EACH_HOLDER (holder, &agreement)
+        if (holder_has_stale_tail(&agreement, holder))
+            holder_say_stale(holder);
     show_fence(source->member->reply);
     if (source->holding->timeline <= order->timeline)
         say("Every acknowledged commit is on %s.", source->label);
@@ -195,6 +227,7 @@ static int run_fence(const struct invocation *call)
         !option_number(call, "timeout", &timeout, &err))
         return command_usage_error(call, "%s", err.message);
     order.timeline = (uint32_t)timeline;
+    order.hold_tail = true;
     if (!confirm_default_cluster(call, &err))
         return command_fail(call, &err);
     if (call->daemons.count == 1)
@@ -208,7 +241,8 @@ const struct command fence_command = {
     .description =
         "Once it returns, a primary on the current timeline or an older one gets no further "
         "acknowledgement, across restarts too. It prints the final position: no acknowledged "
-        "commit lies beyond it. Restores and standbys are still served, and a primary on a later "
+        "commit lies beyond it. Restores and standbys are still served, now with the WAL "
+        "that the primary had not flushed, and a primary on a later "
         "timeline is acknowledged as usual. If an unsafe shutdown has put that position in doubt, "
         "it fences and then exits 1.\n"
         "With several daemons, it fences on each the newest timeline that any has met, and names "

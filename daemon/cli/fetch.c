@@ -169,16 +169,18 @@ static bool check_cluster(struct client *client, struct error *err)
     return with_hint(err, "Name this cluster's store in restore_command.");
 }
 
-bool fetch_file(struct client *client, const char *name, const char *path, bool take_unfinished,
-                struct error *err)
+bool fetch_file(struct client *client, struct wanted_file wanted, struct error *err)
 {
+    const char *name = wanted.name;
+    const char *path = wanted.path;
     CLEANUP(discard)
-    struct download download = {name, path, take_unfinished, .fd = -1};
+    struct download download = {name, path, wanted.take_unfinished, .fd = -1};
     struct exchange exchange = {.on_reply = begin_file, .on_data = add_data, .context = &download};
     Pmwal__FileName request = PMWAL__FILE_NAME__INIT;
     struct wal_name parsed;
     struct stat target;
     request.name = (char *)name;
+    request.flushed_only = wanted.flushed_only;
     if (!wal_name_parse(name, &parsed, err))
         return false;
     if (strlen(path) >= DIRECTORY_MAX)

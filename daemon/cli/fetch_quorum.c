@@ -9,21 +9,22 @@
 
 /* Beyond its end, it may have what another history has pushed. That does not matter on a timeline
  * that it has left, whose tail is in no history, and which pg_rewind asks for. */
-static bool may_stand_in(const struct holder *holder, struct wal_name name)
+static bool may_stand_in(const struct agreement *agreement, const struct holder *holder,
+                         struct wal_name name)
 {
     const struct cluster_identity *cluster = &holder->wal.cluster;
     if (!wal_name_holds_wal(name))
         return name.kind != WAL_HISTORY || wal_history_find(&holder->wal.history, name.timeline);
     return (name.timeline < holder->holding->timeline ||
-            wal_name_start(cluster, name) + cluster->segment_size <= holder->holding->end) &&
+            wal_name_start(cluster, name) + cluster->segment_size <=
+                holder_agreed_end(agreement, holder)) &&
            wal_history_find(&holder->wal.history, name.timeline);
 }
 
-static bool fetch_agreed(struct agreement *agreement, const char *name, const char *path,
-                         bool take_unfinished, struct error *err)
+static bool fetch_agreed(struct agreement *agreement, struct wanted_file wanted, struct error *err)
 {
     struct wal_name parsed;
-    if (!wal_name_parse(name, &parsed, err))
+    if (!wal_name_parse(wanted.name, &parsed, err))
         return false;
     FOR_EACH_MEMBER (member, &agreement->group)
         member->client.timeout = STATUS_TIMEOUT;
@@ -34,16 +35,17 @@ static bool fetch_agreed(struct agreement *agreement, const char *name, const ch
     /* A whole segment may take long, on a slow link. */
     FOR_EACH_MEMBER (member, &agreement->group)
         member->client.timeout = 0;
-    if (fetch_file(&agreement->source->member->client, name, path, take_unfinished, err))
+    if (fetch_file(&agreement->source->member->client, wanted, err))
         return true;
     error_add_context(err, "%s", agreement->source->label);
 
+    wanted.take_unfinished = false;
     FOR_EACH_HOLDER (holder, agreement) {
         struct error cause;
         if (holder == agreement->source || !holder_backs_source(agreement, holder) ||
-            !may_stand_in(holder, parsed))
+            !may_stand_in(agreement, holder, parsed))
             continue;
-        if (fetch_file(&holder->member->client, name, path, false, &cause))
+        if (fetch_file(&holder->member->client, wanted, &cause))
             return true;
         /* A source that began later does not know that the file should exist. */
         if (err->kind == ERROR_ABSENT && cause.kind != ERROR_ABSENT) {
@@ -62,13 +64,12 @@ static bool fetch_agreed(struct agreement *agreement, const char *name, const ch
 }
 
 bool fetch_from_quorum(const struct daemon_list *daemons, const struct settings *settings,
-                       const char *rule, const char *name, const char *path, bool take_unfinished,
-                       struct error *err)
+                       const char *rule, struct wanted_file wanted, struct error *err)
 {
     AUTO_AGREEMENT struct agreement agreement = {.rule = rule};
     agreement_init(&agreement, daemons, settings, STATUS_TIMEOUT);
     agreement.group.grace = GRACE;
-    return fetch_agreed(&agreement, name, path, take_unfinished, err) ||
+    return fetch_agreed(&agreement, wanted, err) ||
            (err->kind != ERROR_ABSENT && agreement_be_patient(&agreement) &&
-            fetch_agreed(&agreement, name, path, take_unfinished, err));
+            fetch_agreed(&agreement, wanted, err));
 }

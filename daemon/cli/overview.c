@@ -1,6 +1,7 @@
 #include "cli/overview.h"
 
 #include "cli/message_json.h"
+#include "client/status.h"
 
 const Pmwal__Status *member_status(const struct member *member)
 {
@@ -11,6 +12,12 @@ const char *member_name(const struct member *member)
 {
     const Pmwal__Status *status = member_status(member);
     return status && *status->application_name ? status->application_name : member->label.text;
+}
+
+struct path direct_commit_summary(const Pmwal__DirectCommit *path)
+{
+    return path_format("%.16s, sent by the %.16s%s%.256s", path->mode, path->sender,
+                       *path->reason ? ": " : "", path->reason);
 }
 
 const struct member *overview_find(const struct overview *overview, const char *name)
@@ -37,7 +44,7 @@ static bool knows_more(const Pmwal__Status *one, const Pmwal__Status *other)
         return streams(one);
     if (!*one->synchronous_standby_names != !*other->synchronous_standby_names)
         return *one->synchronous_standby_names;
-    return one->durable_lsn > other->durable_lsn;
+    return status_flushed(one) > status_flushed(other);
 }
 
 static bool is_of_cluster(const struct overview *overview, const struct member *member)

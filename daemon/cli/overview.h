@@ -30,6 +30,8 @@ void overview_set_rule(struct overview *overview, const char *text);
 const Pmwal__Status *member_status(const struct member *member);
 /* Its application_name, or failing that its address. */
 const char *member_name(const struct member *member);
+/* The path that the primary's commits take to a daemon, in words. */
+struct path direct_commit_summary(const Pmwal__DirectCommit *path);
 /* The first that answers to this application_name, or NULL. */
 const struct member *overview_find(const struct overview *overview, const char *name);
 /* The newest timeline that any daemon of the reference's cluster has met. */

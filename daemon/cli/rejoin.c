@@ -124,7 +124,8 @@ const struct command rejoin_command = {
     .description =
         "Rewinds a stopped or crashed server's data directory with `pg_rewind`, which gets from "
         "pmwal the WAL that the server has recycled. It keeps the server's own configuration, adds "
-        "a standby's, and drops pmwal's leftover slot. It does not start the server.\n"
+        "a standby's, and drops pmwal's leftover slot. It does not start the server. A "
+        "directory that has nothing that the new primary lacks is not rewound.\n"
         "It refuses, with the reason, if that would undo an acknowledged commit. After an "
         "interruption or a failure, run it again: until then the server does not start.\n"
         "Run it on the server's host, as the directory's owner or as root.",

@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/message_json.h"
 #include "cli/overview.h"
+#include "client/status.h"
 
 #define WATCH_INTERVAL_S 1
 #define CLEAR_SCREEN "\033[H\033[J"
@@ -47,12 +48,23 @@ static void print_identity(const Pmwal__Status *status)
                   status->promise->timeline, status->promise->address);
 }
 
+static void print_direct_commit(const Pmwal__DirectCommit *path)
+{
+    if (path)
+        print_row("Direct commit", *path->reason ? COLOUR_YELLOW : NULL, "%s",
+                  direct_commit_summary(path).text);
+}
+
 static void print_positions(const Pmwal__Status *status)
 {
     if (status->received_lsn)
         print_row("Received", NULL, LSN_FORMAT, LSN_ARGS(status->received_lsn));
     if (status->durable_lsn)
         print_row("Durable", NULL, LSN_FORMAT, LSN_ARGS(status->durable_lsn));
+    if (status_flushed(status) < status->durable_lsn)
+        print_row("Unflushed", NULL, "%s after " LSN_FORMAT ", which the primary may not have",
+                  format_size(status->durable_lsn - status->flushed_lsn).text,
+                  LSN_ARGS(status->flushed_lsn));
     if (status->acked_lsn && status->primary_lsn > status->acked_lsn)
         print_row("Acknowledged", NULL, LSN_FORMAT ", %s behind the primary",
                   LSN_ARGS(status->acked_lsn),
@@ -184,6 +196,7 @@ static void print_status(struct sample sample, struct sample earlier)
 {
     const Pmwal__Status *status = sample.status;
     print_identity(status);
+    print_direct_commit(status->direct_commit);
     print_positions(status);
     print_activity(sample, earlier);
     print_storage(status);
@@ -200,11 +213,14 @@ static void print_member(const struct member *member)
         print_row("Daemon", COLOUR_RED, "at %s: %s", member->label.text, member->error.message);
         return;
     }
+    struct path tail = {""};
+    if (status_flushed(status) < status->durable_lsn)
+        tail = path_format(", unflushed after " LSN_FORMAT, LSN_ARGS(status->flushed_lsn));
     print_row("Daemon", is_healthy(status) ? NULL : COLOUR_RED,
-              "\"%s\" %s%s: %s, timeline %u, durable to " LSN_FORMAT, status->application_name,
+              "\"%s\" %s%s: %s, timeline %u, durable to " LSN_FORMAT "%s", status->application_name,
               member->client.conninfo ? "at " : "here",
               member->client.conninfo ? member->label.text : "", status->state, status->timeline,
-              LSN_ARGS(status->durable_lsn));
+              LSN_ARGS(status->durable_lsn), tail.text);
 }
 
 /* The troubles of a daemon that is shown in full have been printed. */

@@ -2,11 +2,18 @@
 #pragma once
 
 #include "client/client.h"
+#include "quorum/source.h"
 #include "store/losses.h"
 
 static inline bool client_status(struct client *client, Pmwal__Reply **reply, struct error *err)
 {
     return client_ask(client, EMPTY_REQUEST(STATUS, status), PMWAL__REPLY__KIND_STATUS, reply, err);
+}
+
+/* Its durable position, without the unflushed tail. */
+static inline lsn_t status_flushed(const Pmwal__Status *status)
+{
+    return flushed_end(status->run, status->flushed_lsn, status->durable_lsn);
 }
 
 /* The status may be NULL. */

@@ -236,7 +236,8 @@ static bool has_followed_alike(struct round *round, struct peer *peer, const str
     struct error ignored;
     if (!shares_switchpoint(round, peer, tail))
         return false;
-    end = min_u64(end, min_u64(peer->status->durable_lsn, peer_switchpoint(peer, tail->history)));
+    end =
+        min_u64(end, min_u64(status_flushed(peer->status), peer_switchpoint(peer, tail->history)));
     return end > tail->switchpoint &&
            peer_agrees_with_store(round, peer, tail->history, end, &ignored);
 }

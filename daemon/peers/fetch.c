@@ -36,6 +36,7 @@ bool fetch_refill(struct round *round, struct client *client, struct wal_name th
     Pmwal__FileName request = PMWAL__FILE_NAME__INIT;
     request.name = text.text;
     request.length = limit;
+    request.flushed_only = true;
     if (!refill_open(round->store, ours, limit, &refill, err))
         return false;
     struct download download = {.refill = refill};

@@ -164,8 +164,9 @@ bool peer_stretch(struct round *round, struct peer *peer, const struct wal_histo
             stretch->from = range->from;
         stretch->to = max_u64(stretch->to, min_u64(range->to, branch->end));
     }
-    /* What lies beyond its durable position was pushed, perhaps by another server. */
-    stretch->to = min_u64(stretch->to, min_u64(switchpoint, peer->status->durable_lsn));
+    /* What lies beyond its durable position was pushed, perhaps by another server. And its
+     * unflushed tail may be stale. */
+    stretch->to = min_u64(stretch->to, min_u64(switchpoint, status_flushed(peer->status)));
     return (stretch->from <= lsn && lsn < stretch->to) ||
            fail_as(err, ERROR_ABSENT, "it lacks the WAL at " LSN_FORMAT, LSN_ARGS(lsn));
 }

@@ -1,5 +1,6 @@
 #include "quorum/agreement.h"
 
+#include "base/text.h"
 #include "client/status.h"
 
 #define GRACE NS_PER_S
@@ -53,6 +54,24 @@ bool holder_backs_source(const struct agreement *agreement, const struct holder 
     return agreement->backers & bit_of(agreement, holder);
 }
 
+bool holder_has_stale_tail(const struct agreement *agreement, const struct holder *holder)
+{
+    return holder_backs_source(agreement, holder) &&
+           agreement->source->holding->supersedes & bit_of(agreement, holder);
+}
+
+void holder_say_stale(const struct holder *holder)
+{
+    say("The WAL of %s counts only up to " LSN_FORMAT ": its unflushed tail is stale.",
+        holder->label, LSN_ARGS(holding_flushed(holder->holding)));
+}
+
+lsn_t holder_agreed_end(const struct agreement *agreement, const struct holder *holder)
+{
+    return holder_has_stale_tail(agreement, holder) ? holding_flushed(holder->holding)
+                                                    : holder->holding->end;
+}
+
 uint32_t holder_newest_timeline(const struct holder *holder)
 {
     return holder->status ? max_u64(holder->holding->timeline, holder->status->joined_timeline) : 0;
@@ -62,6 +81,8 @@ void holder_take_fence(struct holder *holder, const Pmwal__Fence *fence)
 {
     holder->holding->timeline = fence->timeline;
     holder->holding->end = fence->final_lsn;
+    holder->holding->run = fence->run;
+    holder->holding->flushed = fence->flushed_lsn;
 }
 
 /* ---- The rules ---- */
@@ -152,8 +173,7 @@ bool agreement_has_enough(const struct group *group, void *context)
 
 /* ---- Asking ---- */
 
-/* Whether its end covers all that was ever acknowledged under its name. */
-static bool vouches_for_end(const Pmwal__Status *status, bool alone, struct error *why)
+static bool has_certain_end(const Pmwal__Status *status, struct error *why)
 {
     if (status->end_unknown) {
         fail(why, "its ring is not recovered, so its end is unknown");
@@ -163,15 +183,27 @@ static bool vouches_for_end(const Pmwal__Status *status, bool alone, struct erro
         fail(why, "it may lack acknowledged commits, after an unsafe shutdown");
         return with_hint(why, "Go by other daemons, or accept that with \"pmwal skip-gap\".");
     }
-    if (status->timeline == 0)
-        return fail(why, "it has no WAL, so it has acknowledged nothing");
-    if (alone)
-        return true;
+    return status->timeline != 0 || fail(why, "it has no WAL, so it has acknowledged nothing");
+}
+
+bool daemon_knows_end(const Pmwal__Status *status, struct error *why)
+{
+    if (!has_certain_end(status, why))
+        return false;
     for (size_t i = 0; i < status->n_losses; i++)
         if (strcmp(status->losses[i]->kind, loss_names[LOSS_RANGE]) == 0 &&
             status->losses[i]->timeline == status->timeline)
             return fail(why, "its last WAL is damaged");
-    return !status->still_new || fail(why, "its store is new, and has never caught up");
+    return true;
+}
+
+/* Whether its end covers all that was ever acknowledged under its name. */
+static bool vouches_for_end(const Pmwal__Status *status, bool alone, struct error *why)
+{
+    if (alone)
+        return has_certain_end(status, why);
+    return daemon_knows_end(status, why) &&
+           (!status->still_new || fail(why, "its store is new, and has never caught up"));
 }
 
 static bool fetch_status(struct member *member, void *context, struct error *err)
@@ -187,7 +219,10 @@ static bool fetch_status(struct member *member, void *context, struct error *err
         .counts = vouches_for_end(status, agreement->group.count == 1, &holder->reason),
         .name = status->application_name,
         .timeline = status->timeline,
-        .end = status->durable_lsn};
+        .end = status->durable_lsn,
+        .run = status->run,
+        .flushed = status->flushed_lsn,
+        .met_diverged = status->met_diverged};
     return true;
 }
 
@@ -266,14 +301,15 @@ static bool find_contained(struct member *member, void *context, struct error *e
 {
     struct agreement *agreement = context;
     struct holder *holder = holder_of(agreement, member);
-    holder->holding->contains = holder->differs = 0;
+    holder->holding->contains = holder->holding->differs = 0;
     FOR_EACH_HOLDER (other, agreement) {
         bool has;
         if (other == holder || !other->holding->counts ||
             other->holding->end > holder->holding->end)
             continue;
         if (has_last_wal_of(holder, other, &has, err))
-            *(has ? &holder->holding->contains : &holder->differs) |= bit_of(agreement, other);
+            *(has ? &holder->holding->contains : &holder->holding->differs) |=
+                bit_of(agreement, other);
         else if (err->kind == ERROR_UNREACHABLE)
             return false;
     }
@@ -288,10 +324,50 @@ static void run_round(struct agreement *agreement, group_task *task)
             holder_leave_out(holder, &holder->member->error);
 }
 
+/* False if that is unknown. */
+static bool is_known_to(bool match, const struct holder *holder, const struct holder *other,
+                        lsn_t end)
+{
+    AUTO_FREE struct wal_sample *sample = malloc(sizeof(*sample));
+    struct error ignored;
+    bool matches;
+    return sample && remote_wal_last(&other->wal, end, sample, &ignored) &&
+           remote_wal_matches(&holder->wal, sample, &matches, &ignored) && matches == match;
+}
+
+static bool supersedes(const struct agreement *agreement, const struct holder *witness,
+                       const struct holder *holder)
+{
+    const struct holding *ours = witness->holding;
+    const struct holding *theirs = holder->holding;
+    if (!ours->counts || !theirs->counts || !may_supersede(ours, theirs) ||
+        !(ours->differs & bit_of(agreement, holder) ||
+          theirs->differs & bit_of(agreement, witness)))
+        return false;
+    /* A promotion takes nothing back: what it leaves behind may have been acknowledged. */
+    lsn_t switchpoint = wal_history_switchpoint(&witness->wal.history, &holder->wal.history);
+    if (switchpoint <= theirs->flushed || (switchpoint < min_u64(ours->end, theirs->end) &&
+                                           !is_known_to(false, witness, holder, switchpoint)))
+        return false;
+    return is_known_to(true, witness, holder, theirs->flushed);
+}
+
+/* It asks only about daemons that differ, which is too rare to be worth a round. */
+static void find_stale_tails(struct agreement *agreement)
+{
+    FOR_EACH_HOLDER (witness, agreement) {
+        witness->holding->supersedes = 0;
+        FOR_EACH_HOLDER (holder, agreement)
+            if (supersedes(agreement, witness, holder))
+                witness->holding->supersedes |= bit_of(agreement, holder);
+    }
+}
+
 void agreement_compare(struct agreement *agreement)
 {
     run_round(agreement, read_last_wal);
     run_round(agreement, find_contained);
+    find_stale_tails(agreement);
 }
 
 /* ---- Choosing ---- */
@@ -301,7 +377,7 @@ bool holder_has_other_history(const struct agreement *agreement, const struct ho
     const struct holder *source = agreement->source;
     return source && holder->holding->counts && !holder_backs_source(agreement, holder) &&
            (holder->holding->end > source->holding->end ||
-            source->differs & bit_of(agreement, holder));
+            source->holding->differs & bit_of(agreement, holder));
 }
 
 const char *holder_standing(const struct agreement *agreement, const struct holder *holder)
@@ -395,9 +471,31 @@ void agreement_tell_end(const struct agreement *agreement, uint32_t fenced, stru
     if (branch->timeline > fenced && agreement->nothing_abandoned && history->count > 1)
         branch--;
     end.timeline = branch->timeline;
-    end.lsn = branch == wal_history_last(history) ? source->holding->end : branch->end;
+    end.lsn = branch == wal_history_last(history)
+                  ? max_u64(source->holding->end, agreement->candidate_end)
+                  : branch->end;
     if (end.timeline <= fenced)
         client_call(&member->client, REQUEST(QUORUM_END, quorum_end, &end), NULL, &ignored);
+}
+
+bool daemon_release_tail(struct client *client, uint32_t timeline, lsn_t end, struct error *err)
+{
+    Pmwal__TailEnd tail = PMWAL__TAIL_END__INIT;
+    tail.timeline = timeline;
+    tail.lsn = end;
+    return client_call(client, REQUEST(RELEASE_TAIL, release_tail, &tail), NULL, err);
+}
+
+bool agreement_release_tail(struct agreement *agreement, struct error *err)
+{
+    const struct holder *source = agreement->source;
+    struct holding *holding = source->holding;
+    if (holding_has_tail(holding) &&
+        !daemon_release_tail(&source->member->client, holding->timeline, holding->end, err))
+        return with_context(err, "%s could not release its unflushed WAL to standbys",
+                            source->label);
+    holding->flushed = holding->end;
+    return true;
 }
 
 static bool try_to_reach(struct agreement *agreement, agreement_screen *screen, struct error *err)

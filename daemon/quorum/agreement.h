@@ -21,7 +21,6 @@ struct holder {
     struct error reason;         /* why it does not count */
     struct remote_wal wal;       /* open for each that counts, after agreement_compare */
     struct wal_sample *last;     /* its last WAL, if there are several daemons */
-    uint32_t differs;            /* the daemons whose WAL is known not to be in its history */
 };
 
 struct agreement {
@@ -29,6 +28,7 @@ struct agreement {
     const char *rule;      /* synchronous_standby_names, in place of all that is known of it */
     const char *also_rule; /* one more that must hold, beside those that the daemons have seen */
     const char *candidate; /* the name of a standby whose own WAL is accounted for */
+    lsn_t candidate_end;   /* up to here its WAL stands in for stale tails; 0 if there are none */
 
     struct group group;
     struct holder holders[DAEMONS_MAX];
@@ -69,6 +69,14 @@ bool agreement_choose(struct agreement *agreement, struct error *err);
  * beyond is no loss. It may run in the member's thread. An older daemon ignores it. */
 void agreement_tell_end(const struct agreement *agreement, uint32_t fenced, struct member *member);
 
+/* Lets standbys have the source's unflushed tail, which no primary can then take back. Its timeline
+ * must be fenced, and nothing may be left that could show the tail to be stale. */
+bool agreement_release_tail(struct agreement *agreement, struct error *err);
+/* The same for any daemon, up to this position. */
+bool daemon_release_tail(struct client *client, uint32_t timeline, lsn_t end, struct error *err);
+
+/* Whether a daemon's end covers all that its store has acknowledged. */
+bool daemon_knows_end(const Pmwal__Status *status, struct error *why);
 /* Whether a daemon alone has every acknowledged commit, as far as it knows the primary's rule. */
 bool daemon_suffices(const Pmwal__Status *status, struct error *why);
 /* Whether these daemons, as bits, would be enough if their WAL agreed. */
@@ -78,12 +86,17 @@ bool agreement_has_enough(const struct group *group, void *agreement);
 /* The daemon no longer counts, and rounds pass it over. */
 void holder_leave_out(struct holder *holder, const struct error *reason);
 bool holder_backs_source(const struct agreement *agreement, const struct holder *holder);
-/* Whether its WAL is known not to be in the source's history. */
+/* Whether it backs the source only with the WAL before its tail. */
+bool holder_has_stale_tail(const struct agreement *agreement, const struct holder *holder);
+void holder_say_stale(const struct holder *holder);
+/* How much of a backer's WAL is known to be the source's. */
+lsn_t holder_agreed_end(const struct agreement *agreement, const struct holder *holder);
 struct holder *holder_of(struct agreement *agreement, const struct member *member);
 /* The newest timeline that the daemon has met. */
 uint32_t holder_newest_timeline(const struct holder *holder);
 /* Moves its holding to the final position. agreement_compare must follow if that has changed. */
 void holder_take_fence(struct holder *holder, const Pmwal__Fence *fence);
+/* Whether its WAL is known not to be in the source's history. */
 bool holder_has_other_history(const struct agreement *agreement, const struct holder *holder);
 /* Why it does not back the source; empty if it does. */
 const char *holder_standing(const struct agreement *agreement, const struct holder *holder);

@@ -1,10 +1,14 @@
 #include "quorum/sample.h"
 
+#include "wal/check.h"
+
 /* One get. An older daemon sends the whole file, whatever part was asked for. */
 struct reading {
     uint64_t from;
     uint64_t to;
-    char *bytes; /* takes from..to; may be NULL */
+    char *bytes;    /* takes from..to; may be NULL */
+    wal_sink *sink; /* the same */
+    void *context;
 
     uint64_t offset;      /* of the next data */
     uint64_t nonzero_end; /* just past the last byte of from..to that is not zero */
@@ -26,8 +30,9 @@ static bool take_data(void *context, const void *data, size_t size, struct error
     uint64_t start = reading->offset;
     uint64_t from = max_u64(start, reading->from);
     uint64_t to = min_u64(start + size, reading->to);
-    (void)err;
     reading->offset += size;
+    if (from < to && reading->sink)
+        return reading->sink(reading->context, bytes + (from - start), to - from, err);
     if (from < to && reading->bytes)
         memcpy(reading->bytes + (from - reading->from), bytes + (from - start), to - from);
     if (from >= to || all_zero(bytes + (from - start), to - from))
@@ -80,14 +85,54 @@ struct wal_name remote_wal_name(const struct remote_wal *wal, lsn_t lsn)
     return wal_name_at(&wal->cluster, timeline, lsn, WAL_SEGMENT);
 }
 
-bool remote_wal_read(const struct remote_wal *wal, struct wal_sample *sample, struct error *err)
+static bool read_range(const struct remote_wal *wal, lsn_t lsn, uint64_t size,
+                       struct reading reading, struct error *err)
 {
-    struct wal_name name = remote_wal_name(wal, sample->lsn);
-    uint64_t from = sample->lsn % wal->cluster.segment_size;
-    struct reading reading = {.from = from, .to = from + sample->size, .bytes = sample->bytes};
+    struct wal_name name = remote_wal_name(wal, lsn);
+    reading.from = lsn % wal->cluster.segment_size;
+    reading.to = reading.from + size;
     return read_part(wal->client, name, &reading, err) &&
            (reading.offset >= reading.to ||
             fail_as(err, ERROR_ABSENT, "its \"%s\" ends too early", wal_name_format(name).text));
+}
+
+bool remote_wal_read(const struct remote_wal *wal, struct wal_sample *sample, struct error *err)
+{
+    return read_range(wal, sample->lsn, sample->size, (struct reading){.bytes = sample->bytes},
+                      err);
+}
+
+bool remote_wal_copy(const struct remote_wal *wal, lsn_t from, lsn_t to, wal_sink *sink,
+                     void *context, struct error *err)
+{
+    return read_range(wal, from, to - from, (struct reading){.sink = sink, .context = context},
+                      err);
+}
+
+static bool check_wal(void *checker, const void *data, size_t size, struct error *err)
+{
+    return wal_check(checker, data, size, err);
+}
+
+bool remote_wal_has_record(const struct remote_wal *wal, lsn_t after, lsn_t end, bool *has,
+                           struct error *err)
+{
+    char header[WAL_LONG_HEADER_SIZE];
+    struct cluster_identity cluster;
+    if (!read_range(wal, segment_start(&wal->cluster, after), sizeof(header),
+                    (struct reading){.bytes = header}, err) ||
+        !wal_read_identity(header, &cluster, err))
+        return false;
+    struct wal_checker checker = wal_checker_at(
+        &cluster, wal_history_last(&wal->history)->timeline,
+        decoder_after_record(&cluster, (struct last_record){.end = after, .record_end = after}));
+    for (lsn_t from = after, to; from < end && checker.decoder.last.end == after; from = to) {
+        to = min_u64(min_u64(end, from + CHUNK_SIZE), segment_end(&wal->cluster, from));
+        if (!remote_wal_copy(wal, from, to, check_wal, &checker, err))
+            return false;
+    }
+    *has = checker.decoder.last.end > after;
+    return true;
 }
 
 bool remote_wal_last(const struct remote_wal *wal, lsn_t end, struct wal_sample *sample,

@@ -34,6 +34,13 @@ void remote_wal_close(struct remote_wal *wal);
 struct wal_name remote_wal_name(const struct remote_wal *wal, lsn_t lsn);
 /* Fills in the bytes that the sample's lsn and size name. */
 bool remote_wal_read(const struct remote_wal *wal, struct wal_sample *sample, struct error *err);
+/* The same for any part of one segment, which goes to the callback in order. */
+typedef bool wal_sink(void *context, const void *data, size_t size, struct error *err);
+bool remote_wal_copy(const struct remote_wal *wal, lsn_t from, lsn_t to, wal_sink *sink,
+                     void *context, struct error *err);
+/* Whether a whole record lies between the end of another and a position. */
+bool remote_wal_has_record(const struct remote_wal *wal, lsn_t after, lsn_t end, bool *has,
+                           struct error *err);
 /* The last WAL before a position, without the padding of a switch. */
 bool remote_wal_last(const struct remote_wal *wal, lsn_t end, struct wal_sample *sample,
                      struct error *err);

@@ -1,6 +1,6 @@
-/* Every parser of text: file names, positions, history files, and the settings file with its
- * values. Also the messages of the primary's stream. run.sh seeds it with the strings of the unit
- * tests and the sample settings. */
+/* Every parser of text: file names, positions, history files, direct commit's marker, and the
+ * settings file with its values. Also the messages of the primary's stream. run.sh seeds it with
+ * the strings of the unit tests and the sample settings. */
 #include <stdio.h>
 
 #include "archive/archive.h"
@@ -10,6 +10,7 @@
 #include "config/load.h"
 #include "fuzz/harness.h"
 #include "pgproto/replication.h"
+#include "quorum/marker.h"
 
 static void parse_names(const char *text)
 {
@@ -41,6 +42,18 @@ static void parse_history(const uint8_t *data, size_t size)
         assert(branch->begin == branch->end || wal_history_at(&history, branch->begin) == branch);
     }
     assert(wal_history_switchpoint(&history, &history) == UINT64_MAX);
+}
+
+static void parse_marker(const char *text, size_t size)
+{
+    static struct marker marker;
+    struct error err;
+    if (!marker_parse(text, size, &marker, &err))
+        return;
+    assert(marker.needed >= 1 && marker.needed <= marker.count && marker.run != 0);
+    for (size_t i = 0; i < marker.count; i++)
+        assert(marker_find(&marker, marker.receivers[i].identity) == &marker.receivers[i] &&
+               !strpbrk(marker.receivers[i].identity, "/."));
 }
 
 static void parse_values(const char *text)
@@ -94,6 +107,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     parse_names(text);
     parse_history(data, size);
     parse_message((const char *)data, size);
+    parse_marker(text, size);
     parse_values(text);
     parse_settings(text, size);
     return 0;
@@ -101,9 +115,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 void fuzz_prepare(void)
 {
-    static const char *const texts[] = {"1\t0/3000000\tno recovery target\n\n2\t1/A0\treason\n",
-                                        "include_if_exists 'conf'\ninclude_dir = '.'\n",
-                                        "00000001000000000000000A.00000028.backup.zst"};
+    static const char *const texts[] = {
+        "1\t0/3000000\tno recovery target\n\n2\t1/A0\treason\n",
+        "include_if_exists 'conf'\ninclude_dir = '.'\n",
+        "00000001000000000000000A.00000028.backup.zst",
+        "version 1\nsystem 7\ntimeline 1\nrun 0/1000028\nlead 1048576\nneeded 1\n"
+        "receiver 0123456789abcdef0123456789abcdef pmwal\nend\n"};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         fuzz_seed(texts[i], strlen(texts[i]));
     for (const struct setting *row = setting_table; row->name; row++) {

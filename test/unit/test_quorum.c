@@ -1,4 +1,5 @@
 /* The decisions of a failover. */
+#include "quorum/marker.h"
 #include "quorum/promise.h"
 #include "quorum/source.h"
 #include "unit/support.h"
@@ -69,6 +70,121 @@ static void a_history_contains_an_ancestor_only_up_to_the_switchpoint(void **sta
     assert_false(history_contains(&three, &two, 150));
 }
 
+static struct holding with_tail(const char *name, lsn_t run, lsn_t flushed, lsn_t end)
+{
+    return (struct holding){true, name, 1, end, .run = run, .flushed = flushed};
+}
+
+static void only_flushed_wal_of_another_run_can_supersede_a_tail(void **state)
+{
+    struct holding old = with_tail("a", 10, 100, 900);
+    struct holding witness = with_tail("b", 120, 130, 140);
+    (void)state;
+    assert_true(may_supersede(&witness, &old));
+    assert_false(may_supersede(&old, &witness));
+    assert_true(may_supersede(NULL, &old));
+    witness = with_tail("b", 0, 0, 140);
+    assert_true(may_supersede(&witness, &old));
+    assert_false(may_supersede(NULL, &witness));
+    witness = with_tail("b", 10, 130, 140);
+    assert_false(may_supersede(&witness, &old));
+    witness = with_tail("b", 120, 130, 90);
+    assert_false(may_supersede(&witness, &old));
+
+    old.met_diverged = true;
+    assert_false(may_supersede(NULL, &old));
+    old = with_tail("a", 10, 900, 900);
+    assert_false(may_supersede(NULL, &old));
+}
+
+static void a_stale_tail_backs_only_the_daemon_that_supersedes_it(void **state)
+{
+    struct holding daemons[] = {with_tail("stale", 10, 100, 900), with_tail("new", 120, 130, 140),
+                                with_tail("behind", 10, 100, 110)};
+    (void)state;
+    daemons[0].contains = daemons[1].contains = 1 << 2;
+    daemons[0].differs = 1 << 1;
+    daemons[1].supersedes = 1 << 0;
+    assert_ptr_equal(choose_source(daemons, 3), &daemons[1]);
+    assert_int_equal(source_backers(daemons, 3, &daemons[1]), 7);
+    assert_int_equal(source_backers(daemons, 3, &daemons[2]), 1 << 2);
+
+    daemons[1].counts = false;
+    assert_ptr_equal(choose_source(daemons, 3), &daemons[0]);
+    assert_int_equal(stale_tails(daemons, 3, &daemons[1]), 0);
+}
+
+static void no_tail_is_stale_beside_flushed_wal_that_differs(void **state)
+{
+    struct holding daemons[] = {with_tail("late", 10, 100, 200), with_tail("rolled", 100, 300, 300),
+                                with_tail("flushed", 10, 200, 200)};
+    (void)state;
+    daemons[0].contains = 1 << 2;
+    daemons[2].contains = 1 << 0;
+    daemons[1].differs = 1 << 0 | 1 << 2;
+    daemons[1].supersedes = 1 << 0;
+    assert_int_equal(stale_tails(daemons, 3, &daemons[1]), 0);
+    assert_ptr_equal(choose_source(daemons, 3), &daemons[2]);
+}
+
+#define STORE_A "0123456789abcdef0123456789abcdef"
+#define STORE_B "ffffffffffffffffffffffffffffffff"
+#define MARKER_HEAD                                                                                \
+    "version 1\nsystem 18446744073709551615\ntimeline 2\nrun 1/28\nlead 1048576\nneeded 2\n"
+#define RECEIVERS "receiver " STORE_A " a\nreceiver " STORE_B " two words\n"
+
+static void a_marker_is_read_whole_or_refused(void **state)
+{
+    static const char whole[] = MARKER_HEAD RECEIVERS "end\n";
+    static const char *const faults[][2] = {
+        {"version 2\n", "version 2"},
+        {"version 1\nsystem 18446744073709551616\n", "line 2"},
+        {"version 1\nsystem -1\n", "line 2"},
+        {"version 1\nsystem 1\ntimeline 0\n", "line 3"},
+        {"version 1\nsystem 1\ntimeline 1\nrun 0/0\n", "line 4"},
+        {MARKER_HEAD "receiver " STORE_A " a\nend\n", "2 of only 1"},
+        {MARKER_HEAD "receiver ../3456789abcdef0123456789abcdef a\n", "line 7"},
+        {MARKER_HEAD "receiver " STORE_A " " STORE_B STORE_B "\n", "line 7"},
+        {MARKER_HEAD RECEIVERS "receiver " STORE_A " c\nend\n", "second time"},
+        {MARKER_HEAD RECEIVERS "end\nend\n", "line 9"},
+    };
+    struct marker marker;
+    struct error err;
+    (void)state;
+    assert_succeeds(marker_parse(whole, strlen(whole), &marker, &err));
+    assert_true(marker.system_id == UINT64_MAX && marker.run == (1ULL << 32 | 0x28));
+    assert_true(marker.timeline == 2 && marker.lead == MIB && marker.needed == 2);
+    assert_string_equal(marker_find(&marker, STORE_B)->name, "two words");
+    assert_null(marker_find(&marker, ""));
+
+    for (size_t size = 0; size < strlen(whole); size++) {
+        AUTO_FREE char *part = strndup(whole, size);
+        assert_false(marker_parse(part, size, &marker, &err));
+    }
+    assert_false(marker_parse(MARKER_HEAD RECEIVERS "end\n\0", sizeof(whole), &marker, &err));
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        assert_fails(marker_parse(faults[i][0], strlen(faults[i][0]), &marker, &err), ERROR_OTHER,
+                     faults[i][1]);
+}
+
+static void an_answer_has_all_that_its_run_can_have_lost(void **state)
+{
+    struct marker marker = {.timeline = 2, .run = 40, .lead = MIB};
+    lsn_t end = 9 * MIB;
+    (void)state;
+    assert_int_equal(marker_answer(&marker, 2, 40, end - 8, end).start, 8 * MIB - 64 * KIB);
+    assert_int_equal(marker_answer(&marker, 2, 40, MIB, end).start, MIB);
+    assert_int_equal(marker_answer(&marker, 2, 40, 50, 60).start, 0);
+
+    struct answer released = marker_answer(&marker, 2, 40, end + 8, end);
+    assert_true(released.run == 40 && released.flushed == end && released.start < 8 * MIB);
+    struct answer earlier = marker_answer(&marker, 2, 30, MIB, end);
+    assert_true(earlier.run == 30 && earlier.flushed == MIB && earlier.start == end);
+    struct answer none = marker_answer(&marker, 2, 0, 0, end);
+    assert_true(none.flushed == end && none.start == end);
+    assert_int_equal(marker_answer(&marker, 1, 40, MIB, end).start, end);
+}
+
 static bool promise(struct control *control, uint32_t timeline, char candidate, uint64_t attempt)
 {
     struct promise wanted = {.timeline = timeline, .attempt = attempt, .candidate = {candidate}};
@@ -132,6 +248,11 @@ int main(void)
         cmocka_unit_test(a_quorum_of_k_in_n_is_denied_by_n_minus_k_plus_one),
         cmocka_unit_test(the_source_is_the_one_that_contains_the_most),
         cmocka_unit_test(a_history_contains_an_ancestor_only_up_to_the_switchpoint),
+        cmocka_unit_test(only_flushed_wal_of_another_run_can_supersede_a_tail),
+        cmocka_unit_test(a_stale_tail_backs_only_the_daemon_that_supersedes_it),
+        cmocka_unit_test(no_tail_is_stale_beside_flushed_wal_that_differs),
+        cmocka_unit_test(a_marker_is_read_whole_or_refused),
+        cmocka_unit_test(an_answer_has_all_that_its_run_can_have_lost),
         cmocka_unit_test(a_timeline_is_promised_to_one_standby),
         cmocka_unit_test(no_attempt_withdraws_what_another_relies_on),
         cmocka_unit_test(a_promise_ends_with_its_fence),

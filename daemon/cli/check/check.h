@@ -37,13 +37,16 @@ void check_devices(struct findings *findings, const Pmwal__Status *status);
 void check_primary(struct checkup *checkup);
 /* Whether several daemons have the same WAL. */
 void check_histories(struct checkup *checkup, const struct settings *configured);
+/* Which path the primary's commits take to the daemon. Says nothing of a stock primary. */
+void check_direct_commit(struct checkup *checkup);
 /* A fence or a promise that no promotion has followed. */
 void check_fence(struct checkup *checkup);
 
 /* ---- After check_primary, once for all daemons ---- */
 
 void check_quorum(struct checkup *checkup);
-/* These two need has_sql. */
+/* These need has_sql. */
+void check_wal_completion(struct checkup *checkup);
 void check_logical(struct checkup *checkup);
 void check_hosts(struct checkup *checkup, const struct settings *configured);
 

@@ -40,6 +40,16 @@ static void report_outsider(struct findings *findings, const struct agreement *a
            "restore from each alone before you retire a store.");
 }
 
+static void report_stale_tail(struct findings *findings, const struct holding *holding)
+{
+    found(findings, "history", SEVERITY_NOTE,
+          "its unflushed tail, after " LSN_FORMAT ", is stale: the primary has written other WAL "
+          "there since a crash",
+          LSN_ARGS(holding->flushed));
+    fix_by(findings, "Let it connect to the primary, which replaces the tail. Until then, do not "
+                     "restore from this daemon alone.");
+}
+
 void check_histories(struct checkup *checkup, const struct settings *configured)
 {
     struct findings *findings = &checkup->findings;
@@ -66,4 +76,10 @@ void check_histories(struct checkup *checkup, const struct settings *configured)
     findings->daemon = NULL;
     if (findings->count == before)
         found(findings, "history", SEVERITY_OK, "%zu daemons have the same history", daemons.count);
+    for (size_t i = 0; i < daemons.count; i++) {
+        findings->daemon = member_name(members[i]);
+        if (holder_has_stale_tail(&agreement, &agreement.holders[i]))
+            report_stale_tail(findings, agreement.holders[i].holding);
+    }
+    findings->daemon = NULL;
 }

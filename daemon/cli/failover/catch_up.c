@@ -19,6 +19,12 @@ static char *source_of(const struct failover *failover, const struct holder *hol
     return conninfo_of_daemon(given);
 }
 
+/* No daemon serves an unflushed tail. */
+static lsn_t target_of(const struct failover *failover)
+{
+    return holding_flushed(final_position(failover));
+}
+
 static lsn_t next_needed(const struct failover *failover)
 {
     const struct standby *standby = &failover->standby;
@@ -27,7 +33,7 @@ static lsn_t next_needed(const struct failover *failover)
     lsn_t held = standby->timeline < final->timeline
                      ? standby->replayed
                      : max_u64(standby->received, standby->replayed);
-    return min_u64(held, final->end - 1);
+    return min_u64(held, target_of(failover) - 1);
 }
 
 static bool has_next_wal(struct failover *failover, const struct holder *holder)
@@ -35,7 +41,7 @@ static bool has_next_wal(struct failover *failover, const struct holder *holder)
     AUTO_FREE struct wal_sample *probe = malloc(sizeof(*probe));
     struct error ignored;
     if (!probe || !holder_backs_source(&failover->agreement, holder) ||
-        holder->holding->end <= next_needed(failover))
+        holding_flushed(holder->holding) <= next_needed(failover))
         return false;
     probe->lsn = next_needed(failover);
     probe->size = 1;
@@ -75,7 +81,7 @@ static bool lacks_wal(const struct failover *failover)
 {
     const struct standby *standby = &failover->standby;
     const struct holding *final = final_position(failover);
-    return standby->received < final->end || standby->timeline < final->timeline;
+    return standby->received < target_of(failover) || standby->timeline < final->timeline;
 }
 
 static bool give_up(struct failover *failover, struct error *err)
@@ -102,6 +108,7 @@ struct progress {
     int64_t moved;  /* when the standby last received or replayed something */
     int64_t turned; /* when it was last pointed elsewhere; 0 if it has moved since */
     int64_t reported;
+    lsn_t examined; /* the replay position at which a further record was last looked for */
 };
 
 /* A supplier that has run out of WAL loses its turn at once. */
@@ -122,7 +129,7 @@ static bool find_supply(struct failover *failover, struct progress *progress, st
 static void report(const struct failover *failover, struct progress *progress)
 {
     lsn_t replayed = failover->standby.replayed;
-    lsn_t end = final_position(failover)->end;
+    lsn_t end = target_of(failover);
     if (monotonic_ns() - progress->reported < REPORT_INTERVAL ||
         progress->moved <= progress->reported)
         return;
@@ -131,12 +138,34 @@ static void report(const struct failover *failover, struct progress *progress)
         format_size(end - min_u64(end, replayed)).text);
 }
 
-static bool has_replayed(const struct failover *failover)
+static bool has_reached(const struct failover *failover, lsn_t lsn)
 {
     const struct standby *standby = &failover->standby;
     const struct holding *final = final_position(failover);
     return standby->timeline > final->timeline ||
-           (standby->timeline == final->timeline && standby->replayed >= final->end);
+           (standby->timeline == final->timeline && standby->replayed >= lsn);
+}
+
+bool failover_has_replayed(const struct failover *failover)
+{
+    return has_reached(failover, final_position(failover)->end);
+}
+
+/* A tail may begin inside a record, which replay then cannot begin. */
+static bool has_reached_tail(const struct failover *failover, struct progress *progress)
+{
+    const struct standby *standby = &failover->standby;
+    const struct holder *source = failover->agreement.source;
+    struct error ignored;
+    bool more;
+    if (has_reached(failover, target_of(failover)))
+        return true;
+    if (standby->timeline != source->holding->timeline || progress->examined == standby->replayed)
+        return false;
+    progress->examined = standby->replayed;
+    return remote_wal_has_record(&source->wal, standby->replayed, target_of(failover), &more,
+                                 &ignored) &&
+           !more;
 }
 
 bool failover_catch_up(struct failover *failover, struct error *err)
@@ -145,13 +174,19 @@ bool failover_catch_up(struct failover *failover, struct error *err)
     const struct holding *final = final_position(failover);
     int64_t began = monotonic_ns();
     struct progress progress = {.moved = began, .reported = began};
-    if (!has_replayed(failover))
+    if (!has_reached(failover, target_of(failover)))
         say("Waiting for the standby to replay " LSN_FORMAT " on timeline %u.",
-            LSN_ARGS(final->end), final->timeline);
-    while (!has_replayed(failover)) {
+            LSN_ARGS(target_of(failover)), final->timeline);
+    while (!failover_has_replayed(failover)) {
         struct standby before = *standby;
-        if (!failover_pause(began, err) || !standby_refresh(standby, err))
+        /* WAL that it has yet to replay may show the tail to be stale. */
+        bool idle = false;
+        if (!failover_pause(began, err) ||
+            (holding_has_tail(final) && !standby_awaits_wal(standby, &idle, err)) ||
+            !standby_refresh(standby, err))
             return false;
+        if (idle && has_reached_tail(failover, &progress))
+            break;
         /* A primary that lives keeps sending, which says nothing of a replay that is stuck. */
         bool receiving = before.received < final->end && standby->received > before.received;
         if (receiving || standby->replayed != before.replayed)
@@ -162,5 +197,6 @@ bool failover_catch_up(struct failover *failover, struct error *err)
             return false;
         report(failover, &progress);
     }
-    return standby_descends(standby, final->timeline, final->end, err);
+    /* Whether a tail beyond its switchpoint is stale is for failover_recheck to find. */
+    return standby_descends(standby, final->timeline, holding_flushed(final), err);
 }

@@ -48,6 +48,7 @@ static bool screen_daemon(struct failover *failover, struct holder *holder, stru
     if (*status->system_id && strcmp(status->system_id, cluster) != 0)
         return fail(err, "the standby is of cluster %s, and %s of cluster %s", cluster,
                     holder->label, status->system_id);
+    failover_drop_stale_tail(failover, holder);
     return leave_out_if_ahead(failover, holder, err);
 }
 
@@ -167,10 +168,13 @@ static bool check_standby(struct failover *failover, struct error *err)
 
 static void say_who_is_left_out(const struct agreement *agreement)
 {
-    FOR_EACH_HOLDER (holder, agreement)
+    FOR_EACH_HOLDER (holder, agreement) {
         if (!holder_backs_source(agreement, holder))
             say("Leaving out %s (%s): %s", holder->label, holder->member->label.text,
                 holder_standing(agreement, holder));
+        else if (holder_has_stale_tail(agreement, holder))
+            holder_say_stale(holder);
+    }
 }
 
 bool failover_check(struct failover *failover, struct error *err)
@@ -190,9 +194,11 @@ bool failover_recheck(struct failover *failover, bool moved, struct error *err)
     struct agreement *agreement = &failover->agreement;
     if (!standby_refresh(&failover->standby, err))
         return false;
-    FOR_EACH_HOLDER (holder, agreement)
+    FOR_EACH_HOLDER (holder, agreement) {
+        moved |= failover_drop_stale_tail(failover, holder);
         if (!leave_out_if_ahead(failover, holder, err))
             return false;
+    }
     if (moved)
         agreement_compare(agreement);
     return agreement_choose(agreement, err) ? failover_check_timeline(failover, err)

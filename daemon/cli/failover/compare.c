@@ -85,3 +85,55 @@ bool failover_compare(struct failover *failover, bool final, struct error *err)
         return true;
     return with_hint(err, "Promote another standby, or restore a base backup from pmwal.");
 }
+
+/* False if that is unknown. */
+static bool is_known_to(bool match, struct standby *standby, const struct remote_wal *wal,
+                        lsn_t end)
+{
+    AUTO_FREE struct wal_sample *sample = malloc(sizeof(*sample));
+    struct error ignored;
+    bool differs;
+    return sample && remote_wal_last(wal, end, sample, &ignored) &&
+           look_up(standby, wal, sample, false, &differs, &ignored) && differs != match;
+}
+
+/* Only what the server has replayed tells: its files may hold anything beyond that. And a promotion
+ * takes nothing back, so the difference must precede the switchpoint. */
+static bool supersedes(struct failover *failover, const struct holder *holder)
+{
+    struct standby *standby = &failover->standby;
+    const struct holding *holding = holder->holding;
+    CLEANUP(remote_wal_close) struct remote_wal wal = {0};
+    struct error ignored;
+    lsn_t switchpoint;
+    if (!standby_switchpoint(standby, holding->timeline, &switchpoint, &ignored))
+        return false;
+    lsn_t end = min_u64(min_u64(holding->end, switchpoint),
+                        standby->in_recovery ? standby->replayed : standby->flushed);
+    if (end <= holding->flushed ||
+        !remote_wal_open(&holder->member->client, holder->status->segment_size, holding->timeline,
+                         &wal, &ignored) ||
+        !is_known_to(false, standby, &wal, end) ||
+        !is_known_to(true, standby, &wal, holding->flushed))
+        return false;
+    if (holding->timeline == standby->timeline - !standby->in_recovery)
+        failover->agreement.candidate_end = max_u64(failover->agreement.candidate_end, end);
+    return true;
+}
+
+bool failover_drop_stale_tail(struct failover *failover, struct holder *holder)
+{
+    struct holding *holding = holder->holding;
+    struct holding *known = &failover->stale[holder - failover->agreement.holders];
+    if (!holding->counts || !may_supersede(NULL, holding))
+        return false;
+    if (known->timeline != holding->timeline || known->run != holding->run ||
+        known->end != holding->end) {
+        if (!supersedes(failover, holder))
+            return false;
+        *known = *holding;
+        holder_say_stale(holder);
+    }
+    holding->end = holding->flushed;
+    return true;
+}

@@ -81,12 +81,30 @@ static bool begin(struct failover *failover, struct error *err)
     return (failover->host && failover->port) || fail_memory(err);
 }
 
+/* A tail that is released stays for good. So that comes last, when the standby has replayed all
+ * that could show it to be stale, and only if the standby needs it. */
+static bool supply_tail(struct failover *failover, struct error *err)
+{
+    struct agreement *agreement = &failover->agreement;
+    const struct holder *settled = NULL;
+    while (settled != agreement->source && holding_has_tail(final_position(failover))) {
+        settled = agreement->source;
+        if (!failover_catch_up(failover, err) || !failover_recheck(failover, false, err))
+            return false;
+    }
+    if (!holding_has_tail(final_position(failover)) || failover_has_replayed(failover))
+        return true;
+    return failover_compare(failover, false, err) && may_go_on(err) &&
+           agreement_release_tail(agreement, err);
+}
+
 static bool prepare(struct failover *failover, struct error *err)
 {
     /* The slots come first, so that the new primary keeps what a lagging daemon lacks. */
     return failover_create_slots(failover, err) && failover_catch_up(failover, err) &&
-           may_go_on(err) && failover_fence(failover, err) && failover_catch_up(failover, err) &&
-           failover_compare(failover, true, err) && failover_check_timeline(failover, err) &&
+           may_go_on(err) && failover_fence(failover, err) && supply_tail(failover, err) &&
+           failover_catch_up(failover, err) && failover_compare(failover, true, err) &&
+           failover_check_timeline(failover, err) &&
            standby_restore_source(&failover->standby, err) &&
            failover_warn_of_logical_slots(failover, err) && may_go_on(err);
 }

@@ -20,6 +20,7 @@ bool failover_ask_promise(struct failover *failover, struct member *member, stru
     order.address = address.text;
     order.attempt = failover->attempt;
     order.promoted = !failover->standby.in_recovery;
+    order.hold_tail = true;
     /* Fencing again would only interrupt a daemon that already follows the new timeline. */
     if (failover->promised[index] ||
         (status->fenced_timeline == order.timeline && status->timeline > order.timeline))
@@ -70,7 +71,8 @@ static bool take_final_position(const struct failover *failover, struct holder *
         holder->label, LSN_ARGS(fence->final_lsn));
     if (!fence->promised)
         say("Warning: %s is too old to refuse a second promotion.", holder->label);
-    return before.timeline != fence->timeline || before.end != fence->final_lsn;
+    return before.timeline != fence->timeline || before.end != fence->final_lsn ||
+           before.run != fence->run;
 }
 
 /* Under a rule that needs most of the daemons for a commit, a few suffice for a failover. */

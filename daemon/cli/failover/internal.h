@@ -24,8 +24,9 @@ struct failover {
     bool asked[DAEMONS_MAX]; /* for a promise, so it may have made one */
     bool promised[DAEMONS_MAX];
 
-    bool compared;                 /* the standby's WAL, with the source's */
-    const struct holder *supplier; /* the daemon that the standby is pointed at, or NULL */
+    struct holding stale[DAEMONS_MAX]; /* as it was when the standby showed its tail to be stale */
+    bool compared;                     /* the standby's WAL, with the source's */
+    const struct holder *supplier;     /* the daemon that the standby is pointed at, or NULL */
     size_t slot_count;
     char slots[2 * DAEMONS_MAX][QUORUM_NAME_SIZE]; /* those that this run has created */
 };
@@ -60,12 +61,17 @@ bool failover_create_slots(struct failover *failover, struct error *err);
 void failover_drop_slots(struct failover *failover);
 bool failover_warn_of_logical_slots(struct failover *failover, struct error *err);
 
-/* catch_up.c: waits until the standby has replayed all that the source holds. It may leave the
- * standby pointed at a daemon, until standby_restore_source. */
+/* catch_up.c: waits until the standby has replayed all that the source holds, or of an unflushed
+ * tail as much as it has itself. It may leave the standby pointed at a daemon, until
+ * standby_restore_source. */
 bool failover_catch_up(struct failover *failover, struct error *err);
+/* Whether it has replayed all, the tail included. */
+bool failover_has_replayed(const struct failover *failover);
 
 /* compare.c: fails if the server has other WAL than the source, as far as both have got. */
 bool failover_compare(struct failover *failover, bool final, struct error *err);
+/* If the server shows the daemon's tail to be stale, cuts that off its holding and returns true. */
+bool failover_drop_stale_tail(struct failover *failover, struct holder *holder);
 
 /* follow.c */
 bool failover_follow(struct failover *failover, struct error *err);

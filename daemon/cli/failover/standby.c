@@ -159,6 +159,18 @@ bool standby_refresh(struct standby *standby, struct error *err)
            (read_pause(standby, err) || (read_positions(standby, err) && read_pause(standby, err)));
 }
 
+bool standby_awaits_wal(struct standby *standby, bool *awaits, struct error *err)
+{
+    AUTO_RESULT PGresult *result = NULL;
+    if (!run(standby, &result, err,
+             "SELECT NOT pg_is_in_recovery() OR EXISTS (SELECT FROM pg_stat_activity"
+             " WHERE backend_type = 'startup'"
+             " AND wait_event IN ('RecoveryWalStream', 'RecoveryRetrieveRetryInterval'))"))
+        return false;
+    *awaits = *PQgetvalue(result, 0, 0) == 't';
+    return true;
+}
+
 bool standby_setting(struct standby *standby, const char *name, char **value, struct error *err)
 {
     AUTO_RESULT PGresult *result = NULL;
@@ -177,22 +189,34 @@ bool standby_name(struct standby *standby, char **name, struct error *err)
     return *name || standby_setting(standby, "cluster_name", name, err);
 }
 
-bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, struct error *err)
+bool standby_switchpoint(struct standby *standby, uint32_t timeline, lsn_t *switchpoint,
+                         struct error *err)
 {
     AUTO_RESULT PGresult *file = NULL;
     AUTO_HISTORY struct wal_history history = {0};
+    *switchpoint = standby->timeline == timeline ? UINT64_MAX : 0;
+    if (standby->timeline <= timeline)
+        return true;
+    if (!run(standby, &file, err, "TIMELINE_HISTORY %u", standby->timeline) ||
+        !wal_history_parse(standby->timeline, PQgetvalue(file, 0, 1), PQgetlength(file, 0, 1),
+                           &history, err))
+        return false;
+    const struct wal_branch *branch = wal_history_find(&history, timeline);
+    *switchpoint = branch ? branch->end : 0;
+    return true;
+}
+
+bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, struct error *err)
+{
+    lsn_t switchpoint;
     if (standby->timeline <= timeline)
         return standby->in_recovery || standby->timeline == timeline ||
                fail_as(err, ERROR_CONFLICT,
                        "the server is a primary on timeline %u, and pmwal is on timeline %u",
                        standby->timeline, timeline) ||
                with_hint(err, "It has been replaced. \"pmwal rejoin\" makes it a standby.");
-    if (!run(standby, &file, err, "TIMELINE_HISTORY %u", standby->timeline) ||
-        !wal_history_parse(standby->timeline, PQgetvalue(file, 0, 1), PQgetlength(file, 0, 1),
-                           &history, err))
+    if (!standby_switchpoint(standby, timeline, &switchpoint, err))
         return false;
-    const struct wal_branch *branch = wal_history_find(&history, timeline);
-    lsn_t switchpoint = branch ? branch->end : 0;
     if (switchpoint >= lsn)
         return true;
     if (switchpoint)

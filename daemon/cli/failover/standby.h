@@ -33,10 +33,15 @@ void standby_close(struct standby *standby);
 /* An advisory lock, which lasts as long as the connection. */
 bool standby_try_lock(struct standby *standby, bool *locked, struct error *err);
 bool standby_refresh(struct standby *standby, struct error *err);
+/* Whether its replay has run out of WAL, at this moment. */
+bool standby_awaits_wal(struct standby *standby, bool *awaits, struct error *err);
 /* The caller frees the value. */
 bool standby_setting(struct standby *standby, const char *name, char **value, struct error *err);
 /* The name under which it replicates. The caller frees it. */
 bool standby_name(struct standby *standby, char **name, struct error *err);
+/* Where its history leaves a timeline: UINT64_MAX for its own, and 0 for one that it never had. */
+bool standby_switchpoint(struct standby *standby, uint32_t timeline, lsn_t *switchpoint,
+                         struct error *err);
 /* Whether its history has, or can come to have, all of a timeline up to the position. If not, this
  * is ERROR_CONFLICT. */
 bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, struct error *err);

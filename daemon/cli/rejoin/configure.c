@@ -187,5 +187,5 @@ bool configure_standby(struct rejoin *rejoin, struct error *err)
         if (member->answered && !data_directory_drop_slot(member->reply->status->slot, err))
             return false;
     return directory_each("pg_replslot", warn_of_slot, NULL, err) &&
-           rewrite_auto_conf(&changes, true, err);
+           rewrite_auto_conf(&changes, true, err) && data_directory_forget_direct_commit(err);
 }

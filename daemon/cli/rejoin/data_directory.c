@@ -5,6 +5,11 @@
 #include <stdio.h>
 #include <sys/file.h>
 
+#include "quorum/marker.h"
+
+#define MARKER "pg_wal/" MARKER_NAME
+#define HIDDEN_MARKER MARKER ".rejoin"
+
 /* In PostgreSQL's ReplicationSlotOnDisk. */
 #define SLOT_MAGIC 0x1051CA1
 #define SLOT_RESTART_LSN_OFFSET 96
@@ -184,7 +189,7 @@ bool data_directory_setting(const struct data_directory *data, const char *name,
     return with_hint(err, "Give --config-file the server's configuration file, without mistakes.");
 }
 
-bool data_directory_recover(struct data_directory *data, struct error *err)
+static bool run_crash_recovery(struct data_directory *data, struct error *err)
 {
     /* Its checkpoints must recycle none of the WAL that pg_rewind reads. pg_rewind would run this
      * step itself, but without that care, and only with a postgresql.conf in the directory. */
@@ -198,6 +203,36 @@ bool data_directory_recover(struct data_directory *data, struct error *err)
         return data_directory_refresh(data, err);
     error_add_context(err, "crash recovery failed");
     return with_hint(err, "Remove the cause and run this again, or take a new base backup.");
+}
+
+static bool move_if_present(const char *from, const char *to, struct error *err)
+{
+    return path_is_missing(from) || file_rename(from, to, err);
+}
+
+/* With the marker, the server would ask the daemons for its WAL, and stop at their fence. The
+ * marker comes back, so that a rejoin which is given up leaves a primary that still does. */
+bool data_directory_recover(struct data_directory *data, struct error *err)
+{
+    struct error cause;
+    if (!move_if_present(MARKER, HIDDEN_MARKER, err))
+        return false;
+    bool recovered = run_crash_recovery(data, &cause);
+    if (!move_if_present(HIDDEN_MARKER, MARKER, err))
+        return false;
+    if (!recovered)
+        *err = cause;
+    return recovered;
+}
+
+/* pg_rewind may also have copied the primary's marker. */
+bool data_directory_forget_direct_commit(struct error *err)
+{
+    if (path_is_missing(MARKER) && path_is_missing(HIDDEN_MARKER))
+        return true;
+    return program_run(WORDS("rm", "-rf", "--", "pg_wal/" MARKER_ANSWERS, HIDDEN_MARKER, MARKER),
+                       NULL, err) &&
+           directory_sync("pg_wal", err);
 }
 
 lsn_t data_directory_slot_position(const char *slot)

@@ -43,8 +43,11 @@ bool data_directory_history(const struct data_directory *data, struct wal_histor
 /* The value that the server would start with. The caller frees it. */
 bool data_directory_setting(const struct data_directory *data, const char *name, char **value,
                             struct error *err);
-/* Runs crash recovery without opening the server to clients, and shuts it down. */
+/* Runs crash recovery without opening the server to clients, and shuts it down. It goes by the
+ * server's own WAL alone, and keeps any marker of direct commit. */
 bool data_directory_recover(struct data_directory *data, struct error *err);
+/* For a standby, which gets the rest of its WAL from the primary. */
+bool data_directory_forget_direct_commit(struct error *err);
 
 /* A slot's restart_lsn as of the last checkpoint; 0 if there is no such slot. */
 lsn_t data_directory_slot_position(const char *slot);

@@ -19,6 +19,8 @@
 #define RECORD_ALIGNMENT 8
 /* Less than a checkpoint record, and more than its header and a page's. */
 #define CHECKPOINT_PREFIX 72
+/* With this file, the newest WAL is in a persistent WAL buffer, where only the server finds it. */
+#define BUFFER_MARKER "pg_wal/pmem_buffer_in_use"
 
 static struct wal_name segment_of(const struct rejoin *rejoin, const struct wal_history *history,
                                   lsn_t lsn)
@@ -31,6 +33,64 @@ static struct path own_segment(const struct rejoin *rejoin, lsn_t lsn)
 {
     return path_format("pg_wal/%s",
                        wal_name_format(segment_of(rejoin, &rejoin->own_history, lsn)).text);
+}
+
+/* Gives a segment after another to the callback, a chunk at a time, until that returns false or a
+ * file is missing. */
+static bool read_own_wal(const struct rejoin *rejoin, lsn_t start,
+                         bool (*take)(void *context, const char *chunk), void *context,
+                         struct error *err)
+{
+    uint32_t segment_size = rejoin->data.cluster.segment_size;
+    AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
+    if (!chunk)
+        return fail_memory(err);
+    for (;; start += segment_size) {
+        struct path path = own_segment(rejoin, start);
+        AUTO_CLOSE int fd = file_open(path.text, O_RDONLY, err);
+        if (fd < 0)
+            return err->kind == ERROR_ABSENT;
+        for (uint64_t at = 0; at < segment_size; at += CHUNK_SIZE) {
+            if (!file_read(fd, path.text, at, chunk, CHUNK_SIZE, err))
+                return false;
+            if (!take(context, chunk))
+                return true;
+        }
+    }
+}
+
+struct end_scan {
+    struct wal_checker checker;
+    lsn_t to;
+};
+
+static bool scan_for_end(void *context, const char *chunk)
+{
+    struct end_scan *scan = context;
+    struct error end;
+    return wal_check(&scan->checker, chunk, CHUNK_SIZE, &end) &&
+           scan->checker.decoder.last.record_end < scan->to;
+}
+
+bool rejoin_find_own_end(struct rejoin *rejoin, struct error *err)
+{
+    const struct data_directory *data = &rejoin->data;
+    lsn_t start = segment_start(&data->cluster, data->checkpoint);
+    struct end_scan scan = {
+        wal_checker_at(&data->cluster, data->timeline, decoder_at_segment(start)),
+        rejoin->switchpoint};
+    /* A file that is too short ends the WAL, for the server too. */
+    if (!read_own_wal(rejoin, start, scan_for_end, &scan, err) && err->kind != ERROR_DAMAGE)
+        return false;
+    lsn_t end = scan.checker.decoder.last.record_end;
+    rejoin->own_end = end > data->checkpoint ? min_u64(end, rejoin->switchpoint) : 0;
+    return true;
+}
+
+bool rejoin_crashed_short(const struct rejoin *rejoin)
+{
+    return rejoin->data.state == STATE_CRASHED && rejoin->own_end != 0 &&
+           rejoin->own_end < rejoin->switchpoint && path_is_missing(BUFFER_MARKER);
 }
 
 /* How much of a timeline's WAL, up to this end, is in the directory's history. */
@@ -124,8 +184,9 @@ static bool is_commit(const uint8_t *header)
 }
 
 /* In the smallest steps, since the checker shows only the record that it is in. */
-static void scan_chunk(struct commit_scan *scan, const char *chunk)
+static bool scan_for_commits(void *context, const char *chunk)
 {
+    struct commit_scan *scan = context;
     const struct decoder_state *decoder = &scan->checker.decoder;
     struct error end;
     for (size_t at = 0; at < CHUNK_SIZE && !scan->ended; at += RECORD_ALIGNMENT) {
@@ -140,28 +201,15 @@ static void scan_chunk(struct commit_scan *scan, const char *chunk)
             scan->commit_start = decoder->record_start;
         }
     }
+    return !scan->ended;
 }
 
 static bool scan_commits(const struct rejoin *rejoin, struct commit_scan *scan, struct error *err)
 {
     const struct cluster_identity *cluster = &rejoin->data.cluster;
-    AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
     lsn_t start = segment_start(cluster, scan->from);
-    if (!chunk)
-        return fail_memory(err);
     scan->checker = wal_checker_at(cluster, rejoin->data.timeline, decoder_at_segment(start));
-    for (; !scan->ended; start += cluster->segment_size) {
-        struct path path = own_segment(rejoin, start);
-        AUTO_CLOSE int fd = file_open(path.text, O_RDONLY, err);
-        if (fd < 0)
-            return err->kind == ERROR_ABSENT;
-        for (uint64_t at = 0; at < cluster->segment_size && !scan->ended; at += CHUNK_SIZE) {
-            if (!file_read(fd, path.text, at, chunk, CHUNK_SIZE, err))
-                return false;
-            scan_chunk(scan, chunk);
-        }
-    }
-    return true;
+    return read_own_wal(rejoin, start, scan_for_commits, scan, err);
 }
 
 bool rejoin_check_commits(struct rejoin *rejoin, struct error *err)
@@ -197,7 +245,8 @@ static bool digest_prefix(const char *path, uint64_t size, uint64_t *digest, str
 bool rejoin_check_ancestry(const struct rejoin *rejoin, struct error *err)
 {
     const struct cluster_identity *cluster = &rejoin->data.cluster;
-    lsn_t end = min_u64(rejoin->data.checkpoint + CHECKPOINT_PREFIX, rejoin->switchpoint);
+    lsn_t end = min_u64(max_u64(rejoin->data.checkpoint + CHECKPOINT_PREFIX, rejoin->own_end),
+                        rejoin->switchpoint);
     for (lsn_t start = segment_start(cluster, end - min_u64(end, CHECKPOINT_PREFIX)); start < end;
          start += cluster->segment_size) {
         struct wal_name_text name =
@@ -207,6 +256,11 @@ bool rejoin_check_ancestry(const struct rejoin *rejoin, struct error *err)
         uint64_t stored;
         if (!digest_prefix(own_segment(rejoin, start).text, size, &own, err) ||
             !rejoin_restore(rejoin, name.text, err)) {
+            if (rejoin_crashed_short(rejoin)) {
+                error_add_context(err, "could not compare segment %s with pmwal's", name.text);
+                return with_hint(err, "Give pmwal that segment, and run this again. Else take a "
+                                      "new base backup.");
+            }
             say("Warning: segment %s could not be compared with pmwal's: %s", name.text,
                 err->message);
             continue;
@@ -216,7 +270,8 @@ bool rejoin_check_ancestry(const struct rejoin *rejoin, struct error *err)
         if (own != stored) {
             fail(err,
                  "\"%s\" has other WAL than the cluster before " LSN_FORMAT
-                 ", as a server has that was started from an older copy",
+                 ", as a server has that was started from an older copy, or without its unflushed "
+                 "WAL",
                  rejoin->data.path.text, LSN_ARGS(end));
             return with_hint(err, "pg_rewind cannot undo that. " NEW_BASE_BACKUP);
         }

@@ -34,6 +34,7 @@ struct rejoin {
     char *primary_conninfo; /* names just the host that answered */
     struct wal_history primary_history;
     lsn_t switchpoint; /* where the two histories part */
+    lsn_t own_end;     /* of the directory's last record, up to the switchpoint; 0 if unknown */
 };
 
 /* Reports its progress on standard output. The daemons have been asked, and the directory is open.
@@ -56,6 +57,11 @@ bool rejoin_checkpoint_primary(struct rejoin *rejoin, struct error *err);
 
 /* ---- own_wal.c ---- */
 
+/* Sets own_end, by reading on from the latest checkpoint. */
+bool rejoin_find_own_end(struct rejoin *rejoin, struct error *err);
+/* Whether it is a crashed primary whose WAL ends before the switchpoint, as under direct commit.
+ * Crash recovery would write a checkpoint there, which is not in the cluster's history. */
+bool rejoin_crashed_short(const struct rejoin *rejoin);
 /* Refuses if the rewind would undo a commit that may have been acknowledged. */
 bool rejoin_check_commits(struct rejoin *rejoin, struct error *err);
 /* Refuses a directory that went another way before the switchpoint, which pg_rewind cannot see. */

@@ -37,14 +37,15 @@ static bool find_switchpoint(struct rejoin *rejoin, struct error *err)
     if (!data_directory_history(&rejoin->data, &rejoin->own_history, err))
         return false;
     rejoin->switchpoint = wal_history_switchpoint(&rejoin->own_history, &rejoin->primary_history);
-    return true;
+    return rejoin_find_own_end(rejoin, err);
 }
 
 /* Crash recovery ends with a checkpoint of its own. */
 static bool has_diverged(const struct rejoin *rejoin)
 {
     const struct data_directory *data = &rejoin->data;
-    return data->state == STATE_CRASHED || data->checkpoint >= rejoin->switchpoint ||
+    return (data->state == STATE_CRASHED && !rejoin_crashed_short(rejoin)) ||
+           data->checkpoint >= rejoin->switchpoint ||
            data->min_recovery_point > rejoin->switchpoint;
 }
 
@@ -80,15 +81,15 @@ static bool check_directory(const struct rejoin *rejoin, struct error *err)
 static bool prepare(struct rejoin *rejoin, struct error *err)
 {
     bool crashed = rejoin->data.state == STATE_CRASHED;
-    if (!rejoin_check_commits(rejoin, err) || (!crashed && !rejoin_check_ancestry(rejoin, err)) ||
+    if (!rejoin_check_commits(rejoin, err) || !rejoin_check_ancestry(rejoin, err) ||
         !rejoin_checkpoint_primary(rejoin, err) || !work_open(rejoin, true, err) ||
         !configure_no_start(err))
         return false;
     /* Only recovery shows for certain where a crashed server's WAL ends. */
     if (crashed) {
         say("Running crash recovery.");
-        if (!data_directory_recover(&rejoin->data, err) || !rejoin_check_commits(rejoin, err) ||
-            !rejoin_check_ancestry(rejoin, err))
+        if (!data_directory_recover(&rejoin->data, err) || !rejoin_find_own_end(rejoin, err) ||
+            !rejoin_check_commits(rejoin, err) || !rejoin_check_ancestry(rejoin, err))
             return false;
     }
     return work_save(rejoin, err) && set_marker(err);

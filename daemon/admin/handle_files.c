@@ -65,8 +65,7 @@ bool handle_push(const struct call *call, struct error *err)
     if (!is_not_foreign(call, name, err))
         return false;
     daemon->file_archived(daemon->context);
-    if (daemon->receiver)
-        receiver_wake(daemon->receiver);
+    daemon->file_pushed(daemon->context);
     return true;
 }
 
@@ -111,5 +110,7 @@ bool handle_get(const struct call *call, struct error *err)
     AUTO_STORE_FILE struct store_file *file = NULL;
     struct wal_name name;
     return wal_name_parse(call->request->get->name, &name, err) &&
-           store_get(call->store, name, &file, err) && send_file(call, file, err);
+           (call->request->get->flushed_only ? store_get_flushed : store_get)(call->store, name,
+                                                                              &file, err) &&
+           send_file(call, file, err);
 }

@@ -35,8 +35,10 @@ struct report {
     struct store_status store;
     struct receiver_status receiver;
     struct short_text system_id;
+    struct store_id_text store_id;
     char *primary_conninfo;
     char *ring_paths[RING_COPIES_MAX];
+    Pmwal__DirectCommit direct_commit;
     Pmwal__Counters counters;
     Pmwal__Latencies latencies[2];
     Pmwal__Forwarding forwarding;
@@ -125,6 +127,19 @@ static void describe_fence(const struct call *call, struct report *report)
     report->promise.address = control->promise.address;
 }
 
+/* With stream = off, pushed WAL may have left the ring's run behind. */
+static void describe_tail(struct report *report)
+{
+    const struct ring_view *ring = &report->store.ring;
+    Pmwal__Status *status = &report->status;
+    bool current = status->timeline == ring->timeline &&
+                   (status->durable_lsn == ring->end || ring_has_tail(ring));
+    report->store_id = control_store_id(&report->store.control);
+    status->store_id = report->store_id.text;
+    status->run = current ? ring->flushed.run : 0;
+    status->flushed_lsn = status->run != 0 ? ring->flushed.lsn : status->durable_lsn;
+}
+
 static bool describe_store(const struct call *call, struct report *report, struct error *err)
 {
     const struct store_status *store = &report->store;
@@ -144,6 +159,7 @@ static bool describe_store(const struct call *call, struct report *report, struc
     status->timeline = end.timeline;
     status->durable_lsn = end.end;
     describe_fence(call, report);
+    describe_tail(report);
     status->received_lsn = status->durable_lsn;
     if (!store->end_unknown && (!call->daemon || !call->daemon->primary_watch->rule_is_stale))
         status->synchronous_standby_names = (char *)seen_rule_at(&store->control.seen_rule, end);
@@ -194,8 +210,15 @@ static void describe_receiver(struct report *report)
     counters->acks = receiver->acks;
     counters->connections = receiver->connections;
     counters->errors = receiver->errors;
+    counters->tails_taken_back = receiver->tails_taken_back;
     counters->persist_latency = describe_latencies(&report->latencies[0], &receiver->persist);
     counters->ack_latency = describe_latencies(&report->latencies[1], &receiver->ack);
+    if (receiver->state != RECEIVER_STREAMING || !receiver->direct.mode)
+        return;
+    pmwal__direct_commit__init(status->direct_commit = &report->direct_commit);
+    status->direct_commit->mode = (char *)receiver->direct.mode;
+    status->direct_commit->sender = (char *)receiver->direct.sender;
+    status->direct_commit->reason = receiver->direct.reason;
 }
 
 static void describe_consumer(Pmwal__Consumer *message, struct consumer *state, lsn_t durable)
@@ -228,7 +251,7 @@ static bool describe_consumers(struct walsender *walsender, struct report *repor
     for (size_t i = 0; i < count; i++) {
         status->consumers[i] = &report->consumers[i];
         describe_consumer(status->consumers[i], &report->listed[count - 1 - i],
-                          status->durable_lsn);
+                          min_u64(status->durable_lsn, status->flushed_lsn));
     }
     status->n_consumers = count;
     return true;

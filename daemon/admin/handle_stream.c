@@ -51,7 +51,8 @@ bool handle_fence(const struct call *call, struct error *err)
     struct receiver *receiver = receiver_of(call);
     struct fence fence = {.requested_timeline = order->timeline,
                           .promise = promise_of(order),
-                          .promoted = order->promoted};
+                          .promoted = order->promoted,
+                          .release_to = order->hold_tail ? 0 : UINT64_MAX};
     if (!(receiver ? receiver_fence(receiver, &fence, err) : fence_store(call->store, &fence, err)))
         return false;
     log_message(call->daemon ? LEVEL_INFO : LEVEL_DEBUG,
@@ -64,7 +65,21 @@ bool handle_fence(const struct call *call, struct error *err)
     reply.final_lsn = fence.final_lsn;
     reply.end_in_doubt = fence.end_in_doubt;
     reply.promised = fence.promise.timeline != 0;
+    reply.run = fence.flushed.run;
+    reply.flushed_lsn = fence.flushed.run != 0 ? fence.flushed.lsn : fence.final_lsn;
     return call_reply(call, REPLY(FENCE, fence, &reply), err);
+}
+
+bool handle_release_tail(const struct call *call, struct error *err)
+{
+    const Pmwal__TailEnd *end = call->request->release_tail;
+    struct receiver *receiver = receiver_of(call);
+    bool has_tail;
+    if (!receiver)
+        return release_fenced_tail(call->store, end->timeline, end->lsn, err);
+    /* A needless command might interrupt a healthy stream. */
+    return find_fenced_tail(call->store, end->timeline, &has_tail, err) &&
+           (!has_tail || receiver_release_tail(receiver, end->timeline, end->lsn, err));
 }
 
 static bool lower_fence(struct control *control, void *context, struct error *err)

@@ -25,6 +25,7 @@ bool handle_skip_gap(const struct call *call, struct error *err);
 /* handle_stream.c */
 bool handle_retire(const struct call *call, struct error *err);
 bool handle_fence(const struct call *call, struct error *err);
+bool handle_release_tail(const struct call *call, struct error *err);
 bool handle_unfence(const struct call *call, struct error *err);
 bool handle_quorum_end(const struct call *call, struct error *err);
 bool handle_follow(const struct call *call, struct error *err);

@@ -14,6 +14,7 @@ static const struct request_type types[] = {
     {KIND(SKIP_GAP_DRY_RUN), ROLE_ADMIN, OFFLINE_TRY_SALVAGE, handle_skip_gap},
     {KIND(RETIRE), ROLE_ADMIN, OFFLINE_MODIFY, handle_retire},
     {KIND(FENCE), ROLE_ADMIN, OFFLINE_MODIFY, handle_fence},
+    {KIND(RELEASE_TAIL), ROLE_ADMIN, OFFLINE_MODIFY, handle_release_tail},
     {KIND(UNFENCE), ROLE_ADMIN, OFFLINE_MODIFY, handle_unfence},
     {KIND(WITHDRAW), ROLE_ADMIN, OFFLINE_MODIFY, handle_unfence},
     {KIND(QUORUM_END), ROLE_ADMIN, OFFLINE_MODIFY, handle_quorum_end},

@@ -27,6 +27,7 @@ struct admin_env {
 
     void *context;
     void (*file_archived)(void *context);
+    void (*file_pushed)(void *context); /* after file_archived */
 };
 
 /* The caller's end of one request. Any member may be NULL. A callback that fails ends the call. */

@@ -24,6 +24,16 @@ static void on_file_archived(void *context)
     walsender_wal_arrived(daemon->walsender);
 }
 
+/* It may fill a gap, or show that the ring's tail was flushed. */
+static void on_file_pushed(void *context)
+{
+    struct daemon *daemon = context;
+    if (daemon->receiver)
+        receiver_wake(daemon->receiver);
+    else
+        drainer_wake(&daemon->drainer);
+}
+
 static void set_source(void *context, const struct receiver_source *source)
 {
     primary_watch_follow(&((struct daemon *)context)->primary_watch, source);
@@ -162,6 +172,7 @@ static bool start_serving(struct daemon *daemon, time_t started, struct error *e
         .started = started,
         .context = daemon,
         .file_archived = on_file_archived,
+        .file_pushed = on_file_pushed,
     };
     walsender_set_receiver(daemon->walsender, daemon->receiver);
     return healer_start(&daemon->healer, &daemon->jobs, &daemon->admin, &daemon->rescan, err) &&

@@ -1,4 +1,6 @@
 /* What the rest of the daemon sees of the receiver: the log, the status, and wake-ups. */
+#include <stdio.h>
+
 #include "base/locality.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -26,12 +28,50 @@ static void publish_batch(struct receiver *receiver, lsn_t from, lsn_t to)
     if (facts->ring.last.end > previous_end) {
         observe(&status->ack, facts->now - began);
         COUNT(status->acks, 1);
-        env->wal_arrived(env->context);
+        if (flushed_limit(facts->ring.flushed) > previous_end)
+            env->wal_arrived(env->context);
     }
     if (segment_start(cluster, facts->ring.last.end) > previous_end ||
         segment_start(cluster, to) > from)
         env->wake_drainer(env->context);
     poller_answered(&receiver->poller, began, facts->now);
+}
+
+/* Readers stop at the flush point, so they have work when only that has moved. */
+static void publish_flushed(struct receiver *receiver)
+{
+    const struct receiver_env *env = &receiver->env;
+    const struct facts *facts = &receiver->facts;
+    lsn_t before = receiver->announced_flushed;
+    lsn_t flushed = receiver->announced_flushed = flushed_limit(facts->ring.flushed);
+    if (flushed <= before || before >= facts->ring.position)
+        return;
+    env->wal_arrived(env->context);
+    if (receiver->fsm.state != STATE_STREAM ||
+        segment_start(&facts->server.cluster, flushed) > before)
+        env->wake_drainer(env->context);
+}
+
+static void publish_path(struct receiver *receiver, const struct commit_path *path)
+{
+    struct direct_commit *direct = &receiver->status.direct;
+    log_message(direct->mode == path->mode ? LEVEL_DEBUG : LEVEL_INFO,
+                "direct commit is in mode %s, and the %s sends%s%s", path->mode, path->sender,
+                *path->reason ? ": " : "", path->reason);
+    HOLD(&receiver->mutex);
+    direct->mode = path->mode;
+    direct->sender = path->sender;
+    snprintf(direct->reason, sizeof(direct->reason), "%s", path->reason);
+}
+
+static void publish_message(struct receiver *receiver)
+{
+    const struct sent_message *message = &receiver->facts.message;
+    lsn_t end = max_u64(message->server_end, message->start + message->size);
+    if (end > receiver->status.primary_lsn)
+        PUBLISH(receiver->status.primary_lsn, end);
+    if (message->path.mode)
+        publish_path(receiver, &message->path);
 }
 
 static void publish_state(struct receiver *receiver)
@@ -40,6 +80,8 @@ static void publish_state(struct receiver *receiver)
     struct receiver_status *status = &receiver->status;
     HOLD(&receiver->mutex);
     status->state = receiver->fsm.shown;
+    if (!receiver->conn.pg)
+        status->direct.mode = NULL;
     if (status->state != RECEIVER_STREAMING) {
         status->live_timeline = status->met_timeline = 0;
         status->server[0] = '\0';
@@ -124,6 +166,22 @@ static void announce_tail(struct receiver *receiver, const struct action *action
     log_report(LEVEL_WARNING, &warning);
 }
 
+static void announce_take_back(struct receiver *receiver, const struct action *action)
+{
+    const struct facts *facts = &receiver->facts;
+    lsn_t end = facts->ring.last.end;
+    if (end == facts->end.last.end)
+        return;
+    COUNT(receiver->status.tails_taken_back, 1);
+    PUBLISH(receiver->status.received_lsn, end);
+    log_message(action->end > end ? LEVEL_WARNING : LEVEL_INFO,
+                "took back unflushed WAL from " LSN_FORMAT " to " LSN_FORMAT
+                ", which %s %s; it is kept in pmwal/set-aside",
+                LSN_ARGS(end), LSN_ARGS(facts->end.last.end), facts->server.name,
+                action->end > end ? "can no longer show" : "lost in a crash");
+    receiver->env.file_archived(receiver->env.context);
+}
+
 void announce_intent(struct receiver *receiver, const struct action *action)
 {
     if (action->type == ACTION_COMMIT) {
@@ -146,8 +204,7 @@ static void announce_success(struct receiver *receiver, const struct action *act
     struct receiver_status *status = &receiver->status;
     switch (action->type) {
     case ACTION_RECEIVE:
-        if (facts->message.server_end > status->primary_lsn)
-            PUBLISH(status->primary_lsn, facts->message.server_end);
+        publish_message(receiver);
         break;
     case ACTION_COMMIT:
         receiver->barrier.took = facts->now - receiver->barrier.began;
@@ -185,6 +242,9 @@ static void announce_success(struct receiver *receiver, const struct action *act
     case ACTION_RECORD_ABANDONED:
         announce_tail(receiver, action);
         break;
+    case ACTION_TAKE_BACK:
+        announce_take_back(receiver, action);
+        break;
     case ACTION_START_COPY:
         announce_copy(receiver, action->lsn);
         break;
@@ -217,6 +277,9 @@ void announce_outcome(struct receiver *receiver, const struct action *action, en
     /* The receiver goes on regardless of these, so nothing else would report them. */
     else if (type == ACTION_DISCONNECT || type == ACTION_RECORD_DIVERGED)
         log_report(LEVEL_ERROR, &receiver->facts.err);
+    /* These three come before a commit's reply. */
+    if (type != ACTION_RECEIVE && type != ACTION_APPEND && type != ACTION_COMMIT)
+        publish_flushed(receiver);
     if (type != ACTION_DISCONNECT)
         return;
     publish_state(receiver);

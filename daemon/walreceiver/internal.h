@@ -42,7 +42,8 @@ struct receiver {
         lsn_t previous_end;
         int64_t began;
         int64_t took;
-    } barrier; /* the last one */
+    } barrier;               /* the last one */
+    lsn_t announced_flushed; /* the flush point's limit, when readers were last woken for it */
 
     /* Only the thread writes these numbers, with COUNT and PUBLISH; the rest is under mutex. */
     struct receiver_status status;

@@ -69,15 +69,45 @@ bool query_identity(struct connection *conn, struct server_facts *facts, struct 
                              &facts->history, err);
 }
 
-bool query_start_copy(struct connection *conn, const char *slot, uint32_t timeline, lsn_t lsn,
-                      struct error *err)
+static bool query_run(struct connection *conn, lsn_t *run, struct error *err)
 {
     AUTO_RESULT PGresult *result = NULL;
-    struct path clause = *slot ? path_format("SLOT \"%s\" ", slot) : path_format("%s", "");
-    return connection_run(conn, &result, err, "START_REPLICATION %s" LSN_FORMAT " TIMELINE %u",
-                          clause.text, LSN_ARGS(lsn), timeline) &&
+    const char *protocol = PQparameterStatus(conn->pg, "direct_commit_protocol");
+    *run = 0;
+    if (!protocol || strcmp(protocol, "1") != 0)
+        return true;
+    return connection_run(conn, &result, err, "IDENTIFY_RUN") &&
+           has_row(conn, result, 1, "IDENTIFY_RUN", err) &&
+           (PQgetisnull(result, 0, 0) || lsn_parse(PQgetvalue(result, 0, 0), run, NULL) ||
+            fail(err, "%s gave an unexpected answer to IDENTIFY_RUN", conn->server));
+}
+
+/* The run comes first, so that the server's end covers all that this run has sent. */
+bool query_identity_and_run(struct connection *conn, struct server_facts *facts, struct error *err)
+{
+    if (!query_run(conn, &facts->run, err) || !query_identity(conn, facts, err))
+        return false;
+    if (facts->run != 0 || facts->standby)
+        return true;
+    /* It may have been promoted between the two. */
+    return query_run(conn, &facts->run, err) &&
+           (facts->run == 0 || query_identity(conn, facts, err));
+}
+
+bool query_start_copy(struct connection *conn, struct copy_request request, struct error *err)
+{
+    AUTO_RESULT PGresult *result = NULL;
+    struct path slot = {0};
+    struct path direct = {0};
+    if (request.slot && *request.slot)
+        slot = path_format("SLOT \"%s\" ", request.slot);
+    if (request.store_id)
+        direct = path_format(" DIRECT '%s'", request.store_id);
+    return connection_run(conn, &result, err, "START_REPLICATION %s" LSN_FORMAT " TIMELINE %u%s",
+                          slot.text, LSN_ARGS(request.lsn), request.timeline, direct.text) &&
            (PQresultStatus(result) == PGRES_COPY_BOTH ||
-            fail_as(err, ERROR_UNREACHABLE, "timeline %u ended on %s", timeline, conn->server));
+            fail_as(err, ERROR_UNREACHABLE, "timeline %u ended on %s", request.timeline,
+                    conn->server));
 }
 
 static bool read_copy(struct connection *conn, lsn_t lsn, char *wal, size_t size, struct error *err)
@@ -109,7 +139,8 @@ static bool read_copy(struct connection *conn, lsn_t lsn, char *wal, size_t size
 bool query_wal(struct connection *conn, uint32_t timeline, lsn_t lsn, char *wal, size_t size,
                struct error *err)
 {
-    if (!query_start_copy(conn, "", timeline, lsn, err) || !read_copy(conn, lsn, wal, size, err)) {
+    if (!query_start_copy(conn, (struct copy_request){timeline, lsn}, err) ||
+        !read_copy(conn, lsn, wal, size, err)) {
         if (connection_failed_with(conn, SQLSTATE_WAL_REMOVED))
             err->kind = ERROR_ABSENT;
         return false;

@@ -6,12 +6,20 @@
 
 /* Replaces the facts, which start as zeros. */
 bool query_identity(struct connection *conn, struct server_facts *facts, struct error *err);
+/* The same with the run, for which the server flushes all its WAL. */
+bool query_identity_and_run(struct connection *conn, struct server_facts *facts, struct error *err);
 /* The caller frees the text, which is terminated. */
 bool query_history(struct connection *conn, uint32_t timeline, char **text, size_t *size,
                    struct error *err);
-/* The slot may be empty. */
-bool query_start_copy(struct connection *conn, const char *slot, uint32_t timeline, lsn_t lsn,
-                      struct error *err);
+
+struct copy_request {
+    uint32_t timeline;
+    lsn_t lsn;
+    const char *slot;     /* or NULL */
+    const char *store_id; /* asks for a direct stream, unless it is NULL */
+};
+
+bool query_start_copy(struct connection *conn, struct copy_request request, struct error *err);
 /* Fetches a range of WAL. ERROR_ABSENT if the server has removed it. */
 bool query_wal(struct connection *conn, uint32_t timeline, lsn_t lsn, char *wal, size_t size,
                struct error *err);

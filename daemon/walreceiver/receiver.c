@@ -230,6 +230,15 @@ bool receiver_fence(struct receiver *receiver, struct fence *fence, struct error
     return fenced;
 }
 
+bool receiver_release_tail(struct receiver *receiver, uint32_t timeline, lsn_t lsn,
+                           struct error *err)
+{
+    struct receiver_command command = {.event = EVENT_RELEASE_TAIL,
+                                       .fence = {.requested_timeline = timeline, .release_to = lsn},
+                                       .err = err};
+    return run_command(receiver, &command);
+}
+
 bool receiver_follow(struct receiver *receiver, size_t host, struct error *err)
 {
     return run_command(receiver,
@@ -278,6 +287,7 @@ void receiver_status(struct receiver *receiver, struct receiver_status *status)
     LOAD(acks);
     LOAD(connections);
     LOAD(errors);
+    LOAD(tails_taken_back);
     LOAD(persist.total_ns);
     LOAD(ack.total_ns);
     for (size_t i = 0; i < LATENCY_BUCKETS; i++) {
@@ -286,6 +296,7 @@ void receiver_status(struct receiver *receiver, struct receiver_status *status)
     }
     HOLD(&receiver->mutex);
     status->state = from->state;
+    status->direct = from->direct;
     status->live_timeline = from->live_timeline;
     status->met_timeline = from->met_timeline;
     memcpy(status->server, from->server, sizeof(status->server));

@@ -15,6 +15,13 @@ struct latencies {
     uint64_t total_ns;
 };
 
+/* The last commit path that a primary has sent on this connection. */
+struct direct_commit {
+    const char *mode; /* NULL if there is none */
+    const char *sender;
+    char reason[PATH_REASON_SIZE];
+};
+
 struct receiver_status {
     enum receiver_state state;
     char server[320];       /* host and port, while connected */
@@ -27,6 +34,8 @@ struct receiver_status {
     uint64_t acks;
     uint64_t connections;
     uint64_t errors;
+    uint64_t tails_taken_back;
+    struct direct_commit direct;
     struct latencies persist; /* the barrier */
     struct latencies ack;     /* from reading a batch to sending its reply */
 };
@@ -51,7 +60,7 @@ struct receiver_env {
     struct live_settings *settings;
 
     void *context;
-    void (*wal_arrived)(void *context);   /* after each reply for new durable WAL */
+    void (*wal_arrived)(void *context);   /* when standbys may have more; never before the reply */
     void (*file_archived)(void *context); /* by the receiver itself, not by the drainer */
     void (*set_source)(void *context, const struct receiver_source *source);
     void (*wake_drainer)(void *context);
@@ -79,6 +88,9 @@ void receiver_set_feedback(struct receiver *receiver, struct feedback feedback);
  * and returns once the thread has carried it out. Callers take turns. */
 
 bool receiver_fence(struct receiver *receiver, struct fence *fence, struct error *err);
+/* Lets standbys have a fenced timeline's unflushed tail, up to here. */
+bool receiver_release_tail(struct receiver *receiver, uint32_t timeline, lsn_t lsn,
+                           struct error *err);
 /* Has it connect again at once, with the settings as they are now, and from then on prefer the host
  * at this index. That may still be a standby. */
 bool receiver_follow(struct receiver *receiver, size_t host, struct error *err);

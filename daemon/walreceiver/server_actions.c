@@ -97,9 +97,11 @@ static bool relay_feedback(struct receiver *receiver, struct feedback feedback, 
 
 static bool start_copy(struct receiver *receiver, const struct action *action, struct error *err)
 {
+    const struct facts *facts = &receiver->facts;
+    struct copy_request request = {action->timeline, action->lsn, receiver->settings.slot,
+                                   facts->server.run != 0 ? facts->store.id.text : NULL};
     receiver->read_failed = false;
-    return slot_start_copy(&receiver->conn, receiver->settings.slot, action->timeline, action->lsn,
-                           err) &&
+    return slot_start_copy(&receiver->conn, request, err) &&
            relay_feedback(receiver, receiver_take_news(receiver), err);
 }
 
@@ -119,10 +121,11 @@ static enum event receive(struct receiver *receiver, struct error *err)
 
 static bool reply(struct receiver *receiver, const struct action *action, struct error *err)
 {
-    char message[STATUS_MESSAGE_SIZE];
-    message_status(message, action->lsn, receiver->settings.report_apply ? action->lsn : 0,
-                   action->ping);
-    return connection_send(&receiver->conn, message, sizeof(message), err);
+    char message[DIRECT_STATUS_MESSAGE_SIZE];
+    int size = receiver->facts.server.run != 0 ? DIRECT_STATUS_MESSAGE_SIZE : STATUS_MESSAGE_SIZE;
+    message_direct_status(message, action->lsn, receiver->settings.report_apply ? action->lsn : 0,
+                          action->ping, action->keep_from);
+    return connection_send(&receiver->conn, message, size, err);
 }
 
 static bool needs_no_sleep(struct receiver *receiver)
@@ -179,7 +182,7 @@ static bool perform(struct receiver *receiver, const struct action *action)
     case ACTION_CONNECT:
         return connect_to_server(receiver, action->latest, err);
     case ACTION_IDENTIFY:
-        return query_identity(conn, &facts->server, err);
+        return query_identity_and_run(conn, &facts->server, err);
     case ACTION_FETCH_HISTORY:
         return fetch_history(conn, action->timeline, facts);
     case ACTION_FETCH_WAL:

@@ -1,7 +1,6 @@
 #include "walreceiver/slot.h"
 
 #include "base/log.h"
-#include "walreceiver/queries.h"
 
 static bool create_slot(struct connection *conn, const char *slot, bool replace, struct error *err)
 {
@@ -43,17 +42,16 @@ bool slot_prepare(struct connection *conn, const char *slot, const struct server
             query_oldest_segment(conn, server, kept, err));
 }
 
-bool slot_start_copy(struct connection *conn, const char *slot, uint32_t timeline, lsn_t lsn,
-                     struct error *err)
+bool slot_start_copy(struct connection *conn, struct copy_request request, struct error *err)
 {
-    if (query_start_copy(conn, slot, timeline, lsn, err))
+    if (query_start_copy(conn, request, err))
         return true;
     /* The same code refuses a logical slot. Only from 15 on has read_slot ruled that out. */
     bool invalidated =
         connection_failed_with(conn, SQLSTATE_INVALIDATED) && PQserverVersion(conn->pg) >= 150000;
     return (invalidated || connection_failed_with(conn, SQLSTATE_UNDEFINED)) &&
-           create_slot(conn, slot, invalidated, err) &&
-           query_start_copy(conn, slot, timeline, lsn, err);
+           create_slot(conn, request.slot, invalidated, err) &&
+           query_start_copy(conn, request, err);
 }
 
 bool slot_drop_on_primary(struct cluster_identity cluster, const struct settings *settings,

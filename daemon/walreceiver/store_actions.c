@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "store/abandoned.h"
+#include "store/tail.h"
 
 bool bytes_allocate(struct bytes *bytes, size_t size, struct error *err)
 {
@@ -30,6 +31,7 @@ void observe_ring(const struct store *store, struct ring_facts *ring)
     ring->position = store_insert_position(store);
     ring->room = store_ring_room(store);
     ring->capacity = store_ring_capacity(store);
+    ring->flushed = store_flushed(store);
 }
 
 static bool read_status(struct store *store, struct store_facts *facts, struct error *err)
@@ -37,7 +39,8 @@ static bool read_status(struct store *store, struct store_facts *facts, struct e
     struct store_status status;
     if (!store_status(store, &status, err))
         return false;
-    *facts = (struct store_facts){.cluster = status.control.owner.cluster,
+    *facts = (struct store_facts){.id = control_store_id(&status.control),
+                                  .cluster = status.control.owner.cluster,
                                   .retired = status.control.retired,
                                   .fenced_timeline = status.control.fenced_timeline,
                                   .lost_from = status.ring.end,
@@ -114,7 +117,36 @@ bool fence_store(struct store *store, struct fence *fence, struct error *err)
     fence->followed_timeline = max_u64(end.timeline, store_primary_timeline(store));
     fence->final_timeline = end.timeline;
     fence->final_lsn = max_u64(end.last.end, end.lost_end);
-    return store_change_control(store, set_fence, fence, err);
+    if (!store_change_control(store, set_fence, fence, err))
+        return false;
+    if (end.timeline <= fence->fenced_timeline &&
+        !store_release_tail(store, fence->release_to, err))
+        return with_context(err, "timeline %u is fenced, but standbys cannot have its last WAL",
+                            end.timeline);
+    fence->flushed = store_flushed(store);
+    return true;
+}
+
+bool find_fenced_tail(struct store *store, uint32_t timeline, bool *has_tail, struct error *err)
+{
+    struct store_status status;
+    if (!store_status(store, &status, err))
+        return false;
+    if (timeline > status.control.fenced_timeline) {
+        fail(err, "timeline %u is not fenced, so its primary may still take WAL back", timeline);
+        return with_hint(err, "Fence it with \"pmwal fence\".");
+    }
+    if (status.end_unknown)
+        return fail(err, "the ring has yet to be recovered");
+    *has_tail = status.ring.timeline == timeline && ring_has_tail(&status.ring);
+    return true;
+}
+
+bool release_fenced_tail(struct store *store, uint32_t timeline, lsn_t lsn, struct error *err)
+{
+    bool has_tail;
+    return find_fenced_tail(store, timeline, &has_tail, err) &&
+           (!has_tail || store_release_tail(store, lsn, err));
 }
 
 /* A ring that needs recovery stays where it is, and what was archived lies ahead of it. */
@@ -146,8 +178,10 @@ static bool perform(struct store *store, struct backlog *backlog, const struct a
     case ACTION_APPEND:
         return store_append(store, action->data, action->size, err);
     case ACTION_COMMIT:
+        store_note_flushed(store, action->lsn);
         return store_commit(store, err);
     case ACTION_RECORD_END:
+        store_note_flushed(store, action->lsn);
         return store_record_end(store, err);
     case ACTION_DISCONNECT:
         return end_backlog(store, backlog, err) && store_record_end(store, err);
@@ -169,6 +203,15 @@ static bool perform(struct store *store, struct backlog *backlog, const struct a
     case ACTION_RECORD_ABANDONED:
         return store_record_abandoned(store, timeline, action->lsn, action->end, err);
 
+    case ACTION_BEGIN_RUN:
+        return store_begin_run(store, (struct flush_point){facts->server.run, action->lsn}, err);
+    case ACTION_FIND_PADDING:
+        return store_find_padding(store, &facts->history, action->lsn, &facts->lsn, err);
+    case ACTION_TAKE_BACK:
+        return store_take_back(store, action->lsn, action->end, err);
+    case ACTION_RELEASE_TAIL:
+        return store_release_tail(store, action->lsn, err);
+
     case ACTION_READ_HISTORY:
         return read_history(store, timeline, facts);
     case ACTION_FIND_HISTORY:
@@ -186,7 +229,7 @@ static bool perform(struct store *store, struct backlog *backlog, const struct a
         return store_set_aside_foreign(store, timeline, &facts->set_aside, err);
 
     case ACTION_RECOVER_RING:
-        return store_attach(store, &facts->store.cluster, err);
+        return store_attach(store, &facts->store.cluster, err) && store_release_pushed(store, err);
     case ACTION_ATTACH:
         return store_attach(store, &facts->server.cluster, err) &&
                store_record(store, server_version, facts->server.version, err);
@@ -213,6 +256,9 @@ static bool perform(struct store *store, struct backlog *backlog, const struct a
         return store_skip_gap(store, timeline, action->lsn, err);
     case ACTION_FENCE:
         return fence_store(store, &facts->fence, err);
+    case ACTION_RELEASE_FENCED:
+        return release_fenced_tail(store, facts->fence.requested_timeline, facts->fence.release_to,
+                                   err);
     case ACTION_RETIRE:
         return store_retire(store, err);
     default:

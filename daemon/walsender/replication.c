@@ -11,7 +11,7 @@
 bool session_wal_end(struct session *session, struct store *store, struct store_wal_end *end,
                      struct error *err)
 {
-    return store_wal_end(store, end, err) &&
+    return store_flushed_end(store, end, err) &&
            (end->timeline || refuse(session, SQLSTATE_NOT_READY, err, "pmwal has no WAL yet"));
 }
 

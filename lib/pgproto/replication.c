@@ -6,6 +6,10 @@
 
 #define WAL_HEADER_SIZE 25
 #define KEEPALIVE_SIZE 18
+#define PATH_HEADER_SIZE 3
+
+static const char *const modes[] = {"off", "overlap", "remote"};
+static const char *const senders[] = {"walsender", "backend"};
 
 static uint64_t get_u64(const char *data)
 {
@@ -20,6 +24,13 @@ static char *put_u64(char *out, uint64_t value)
     return mempcpy(out, &value, sizeof(value));
 }
 
+static bool is_path(const char *data, size_t size)
+{
+    return size > PATH_HEADER_SIZE && size <= PATH_HEADER_SIZE + PATH_REASON_SIZE &&
+           data[0] == 'p' && (uint8_t)data[1] < COUNT_OF(modes) &&
+           (uint8_t)data[2] < COUNT_OF(senders) && data[size - 1] == '\0';
+}
+
 bool message_parse(const char *data, size_t size, struct sent_message *message, struct error *err)
 {
     if (size >= WAL_HEADER_SIZE && data[0] == 'w')
@@ -29,6 +40,9 @@ bool message_parse(const char *data, size_t size, struct sent_message *message, 
                                          .size = size - WAL_HEADER_SIZE};
     else if (size == KEEPALIVE_SIZE && data[0] == 'k')
         *message = (struct sent_message){.server_end = get_u64(data + 1), .wants_reply = data[17]};
+    else if (is_path(data, size))
+        *message = (struct sent_message){
+            .path = {modes[(uint8_t)data[1]], senders[(uint8_t)data[2]], data + PATH_HEADER_SIZE}};
     else
         return fail_as(err, ERROR_DAMAGE, "the primary sent a malformed message of %zu bytes",
                        size);
@@ -42,6 +56,12 @@ void message_status(char *out, lsn_t flush, lsn_t apply, bool wants_reply)
     out = put_u64(put_u64(put_u64(out, flush), flush), apply);
     out = put_u64(out, postgres_clock());
     *out = (char)wants_reply;
+}
+
+void message_direct_status(char *out, lsn_t flush, lsn_t apply, bool wants_reply, lsn_t keep_from)
+{
+    message_status(out, flush, apply, wants_reply);
+    put_u64(out + STATUS_MESSAGE_SIZE, keep_from);
 }
 
 void message_feedback(char *out, struct feedback feedback)

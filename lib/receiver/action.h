@@ -21,12 +21,16 @@ enum action_type {
     ACTION_CLEAR_DIVERGED,
     ACTION_RECORD_ABANDONED,  /* timeline, from lsn to end */
     ACTION_SET_ASIDE_FOREIGN, /* the timelines after timeline -> set_aside */
+    ACTION_FIND_PADDING,      /* of a switch, in the segment at lsn -> lsn, or the segment's end */
+    ACTION_TAKE_BACK,         /* the tail from lsn on, with a lost range up to end */
+    ACTION_RELEASE_TAIL,      /* up to lsn */
     ACTION_RECOVER_RING,
-    ACTION_ATTACH,     /* to facts.server */
-    ACTION_PLACE_RING, /* at timeline and lsn, with a lost range up to end */
-    ACTION_APPEND,     /* data, to the ring */
-    ACTION_COMMIT,     /* the barrier */
-    ACTION_RECORD_END,
+    ACTION_ATTACH,         /* to facts.server */
+    ACTION_PLACE_RING,     /* at timeline and lsn, with a lost range up to end */
+    ACTION_BEGIN_RUN,      /* the server's, which has flushed up to lsn */
+    ACTION_APPEND,         /* data, to the ring */
+    ACTION_COMMIT,         /* the barrier; the server has flushed up to lsn */
+    ACTION_RECORD_END,     /* and that the server has flushed up to lsn */
     ACTION_BEGIN_BACKLOG,  /* this and the next four -> backlog */
     ACTION_ADD_TO_BACKLOG, /* data */
     ACTION_MOVE_RING,      /* past what the backlog has archived */
@@ -35,6 +39,7 @@ enum action_type {
     ACTION_SKIP_ARCHIVED,  /* move the ring past pushed segments; EVENT_NOTHING if none */
     ACTION_SKIP_GAP,       /* to timeline and lsn; with timeline 0, only the lost range */
     ACTION_FENCE,          /* -> fence */
+    ACTION_RELEASE_FENCED, /* the tail that facts.fence names */
     ACTION_RETIRE,
 
     /* On the server. They end in EVENT_DONE, EVENT_WAL_REMOVED or EVENT_SERVER_FAILED. A
@@ -48,9 +53,9 @@ enum action_type {
     ACTION_PREPARE_SLOT,      /* -> lsn, from which the slot keeps WAL */
     ACTION_FIND_OLDEST,       /* -> lsn, of the server's oldest segment */
     ACTION_FIND_HOLE,         /* -> lsn, the end of the first missing segments from lsn on, or 0 */
-    ACTION_START_COPY,        /* of timeline from lsn, through the slot */
+    ACTION_START_COPY,        /* of timeline from lsn, through the slot; direct if there is a run */
     ACTION_RECEIVE,     /* without waiting -> message, valid until the next one is asked for */
-    ACTION_REPLY,       /* report lsn as flushed; with ping, ask for an answer */
+    ACTION_REPLY,       /* report lsn as flushed, and keep_from; with ping, ask for an answer */
     ACTION_WAIT,        /* until a time or, with for_input, a message; may be EVENT_WAKE */
     ACTION_FINISH_COPY, /* that the server has ended */
     ACTION_CANCEL_COPY,
@@ -76,6 +81,7 @@ struct action {
     lsn_t lsn;
     union {
         lsn_t end;
+        lsn_t keep_from;
         int64_t until; /* on the clock of facts.now */
     };
     const char *data;

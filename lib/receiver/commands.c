@@ -58,6 +58,8 @@ static struct action carry_out(struct receiver_fsm *fsm)
     switch (fsm->command) {
     case EVENT_FENCE:
         return ACT(FENCE);
+    case EVENT_RELEASE_TAIL:
+        return ACT(RELEASE_FENCED);
     case EVENT_RETIRE:
         return ACT(RETIRE);
     case EVENT_FOLLOW:

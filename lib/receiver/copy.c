@@ -15,6 +15,8 @@
 #define REPLY_INTERVAL_BEHIND (100 * NS_PER_MS)
 /* The most that the recorded end trails on a block device, and the longest wait. */
 #define RECORD_INTERVAL NS_PER_S
+/* The same for the flush point, and so the most that it keeps flushed WAL from standbys. */
+#define FLUSHED_RECORD_INTERVAL (100 * NS_PER_MS)
 #define ROOM_CHECK_INTERVAL NS_PER_MS
 
 static bool is_catching_up(const struct receiver_fsm *fsm)
@@ -39,13 +41,21 @@ static lsn_t acknowledgeable(const struct receiver_fsm *fsm)
     return min_u64(last->end, fsm->handshake.timeline_end);
 }
 
+/* A tail is compared from its last flushed byte on, and a crash leaves only the recorded point. */
+static lsn_t keep_from(const struct receiver_fsm *fsm)
+{
+    lsn_t flushed = flushed_limit(fsm->facts->ring.flushed);
+    lsn_t acknowledged = acknowledgeable(fsm);
+    return flushed < acknowledged ? flushed - 1 : acknowledged;
+}
+
 static struct action reply(struct receiver_fsm *fsm, bool ping)
 {
     struct copy *copy = &fsm->copy;
     assert(is_catching_up(fsm) ||
            (fsm->facts->ring.last.end <= copy->committed && copy->committed <= copy->received));
     copy->ack_due = copy->reply_wanted = false;
-    return ACT(REPLY, .lsn = acknowledgeable(fsm), .ping = ping);
+    return ACT(REPLY, .lsn = acknowledgeable(fsm), .keep_from = keep_from(fsm), .ping = ping);
 }
 
 /* fsm->err says what is wrong with the server's WAL, unless the ring itself has failed. */
@@ -73,6 +83,20 @@ static int64_t next_reply(const struct receiver_fsm *fsm)
     if (copy->held.size > 0 || is_catching_up(fsm))
         interval = min_u64(interval, REPLY_INTERVAL_BEHIND);
     return copy->replied_at + (int64_t)interval;
+}
+
+/* When to record the ring's end and the flush point. Readers wait for the latter, and the drain may
+ * need it to make room. But on a disk it costs a sync, so a stream of commits seldom pays for it.
+ */
+static int64_t next_record(const struct receiver_fsm *fsm)
+{
+    const struct facts *facts = fsm->facts;
+    const struct copy *copy = &fsm->copy;
+    lsn_t recorded = flushed_limit(facts->ring.flushed);
+    if (recorded >= min_u64(copy->flushed, copy->committed) || !ring_takes_wal(facts->ring.phase))
+        return copy->recorded_at + RECORD_INTERVAL;
+    bool frees_segment = segment_start(&facts->server.cluster, copy->flushed) > recorded;
+    return copy->only_flushed || frees_segment ? 0 : copy->recorded_at + FLUSHED_RECORD_INTERVAL;
 }
 
 /* Timeouts count up to the last look at the socket, so that a slow disk is not taken for a silent
@@ -103,7 +127,7 @@ static struct action wait_unless_timed_out(struct receiver_fsm *fsm)
         copy->pinged = true;
         return reply(fsm, true);
     }
-    until = (int64_t)min_u64(min_u64(until, next_reply(fsm)), copy->recorded_at + RECORD_INTERVAL);
+    until = (int64_t)min_u64(min_u64(until, next_reply(fsm)), next_record(fsm));
     if (copy->received > copy->committed && !is_catching_up(fsm))
         until = (int64_t)min_u64(until, copy->batch_began + BATCH_WAIT);
     return ACT(WAIT, .until = until, .for_input = true);
@@ -142,8 +166,6 @@ static struct action when_idle(struct receiver_fsm *fsm)
     }
     if (!is_catching_up(fsm) && fsm_at_end_position(fsm))
         return fsm_enter(fsm, STATE_FINISHED);
-    if (facts->now - copy->recorded_at >= RECORD_INTERVAL)
-        return ACT(RECORD_END);
     return wait_unless_timed_out(fsm);
 }
 
@@ -154,14 +176,16 @@ static struct action next_for_ring(struct receiver_fsm *fsm)
     uint64_t batch = copy->received - copy->committed;
     size_t size = min_u64(copy->held.size, facts->ring.room);
     if (batch >= BATCH_MAX)
-        return ACT(COMMIT);
+        return ACT(COMMIT, .lsn = copy->flushed);
+    if (size > 0 && copy->received + size > copy->flushed && facts->ring.flushed.run == 0)
+        return ACT(BEGIN_RUN, .lsn = copy->flushed);
     if (size > 0)
         return ACT(APPEND, .data = copy->held.wal, .size = size);
     if (copy->held.size == 0 && copy->readable)
         return ACT(RECEIVE);
     if (batch > 0 && (!copy->more_coming || copy->held.size > 0 || copy->ended ||
                       facts->now - copy->batch_began >= BATCH_WAIT))
-        return ACT(COMMIT);
+        return ACT(COMMIT, .lsn = copy->flushed);
     return ACT(NONE);
 }
 
@@ -177,6 +201,8 @@ static struct action next_action(struct receiver_fsm *fsm)
     struct action action = is_catching_up(fsm) ? next_for_backlog(fsm) : next_for_ring(fsm);
     if (action.type != ACTION_NONE)
         return action;
+    if (fsm->facts->now >= next_record(fsm))
+        return ACT(RECORD_END, .lsn = copy->flushed);
     return copy->ended ? ACT(FINISH_COPY) : when_idle(fsm);
 }
 
@@ -193,6 +219,8 @@ static struct action take_message(struct receiver_fsm *fsm)
     copy->heard_at = fsm->facts->now;
     copy->pinged = false;
     copy->reply_wanted |= message->wants_reply;
+    copy->flushed = max_u64(copy->flushed, message->server_end);
+    copy->only_flushed = message->size == 0;
     if (message->size > 0) {
         copy->grew_at = fsm->facts->now;
         copy->more_coming = message->server_end > message->start + message->size;
@@ -218,6 +246,7 @@ static struct copy copy_from(lsn_t lsn, const struct facts *facts)
                          .committed = lsn,
                          .published = lsn,
                          .durable = facts->ring.last.end,
+                         .flushed = facts->server.run != 0 ? facts->server.end : UINT64_MAX,
                          .readable = true,
                          .ack_due = true,
                          .polled_at = facts->now,
@@ -230,7 +259,8 @@ static struct copy copy_from(lsn_t lsn, const struct facts *facts)
 static struct action copy_failed(struct receiver_fsm *fsm, enum event event)
 {
     fsm->err = fsm->facts->err;
-    if (event == EVENT_WAL_REMOVED)
+    /* Filling a gap moves the ring, so a new handshake must first show that all is flushed. */
+    if (event == EVENT_WAL_REMOVED && !holds_unflushed(&fsm->facts->ring))
         return fsm_enter(fsm, STATE_FILL_GAP);
     if (event == EVENT_BAD_MESSAGE || fsm->action.type == ACTION_APPEND)
         return reject(fsm);
@@ -277,12 +307,14 @@ struct action step_in_stream(struct receiver_fsm *fsm, enum event event)
         break;
     case ACTION_REPLY:
         copy->replied_at = facts->now;
+        copy->kept_from = fsm->action.keep_from;
         break;
     case ACTION_PUBLISH:
         copy->published = fsm->action.end;
         break;
     case ACTION_RECORD_END:
         copy->recorded_at = facts->now;
+        copy->ack_due = keep_from(fsm) > copy->kept_from;
         break;
     case ACTION_FINISH_COPY:
         return fsm_identify_again(fsm);

@@ -21,6 +21,7 @@ enum event {
     /* Admin commands. One may replace the outcome of any action, but not before the last command
      * has been answered. */
     EVENT_FENCE,
+    EVENT_RELEASE_TAIL,
     EVENT_FOLLOW,
     EVENT_RETIRE,
     EVENT_SKIP_GAP,
@@ -38,9 +39,11 @@ struct ring_facts {
     lsn_t position;          /* where the next byte goes */
     uint64_t room;
     uint64_t capacity;
+    struct flush_point flushed; /* as recorded */
 };
 
 struct store_facts {
+    struct store_id_text id;
     struct cluster_identity cluster;
     bool retired;
     uint32_t fenced_timeline;

@@ -10,7 +10,7 @@
 #define NEXT_HEADER_SIZE (WAL_LONG_HEADER_SIZE + WAL_RECORD_HEADER_SIZE)
 
 /* Recorded, because the evidence goes when the server removes that WAL. */
-static struct action refuse_diverged(struct receiver_fsm *fsm)
+struct action refuse_diverged(struct receiver_fsm *fsm)
 {
     error_add_context(&fsm->err, "it has diverged from the store");
     error_set_hint(&fsm->err, DIVERGED_HINT);
@@ -18,6 +18,37 @@ static struct action refuse_diverged(struct receiver_fsm *fsm)
         return fsm_refuse(fsm);
     fsm_set_state(fsm, STATE_VERIFY);
     return ACT(RECORD_DIVERGED, .data = fsm->err.message);
+}
+
+struct action refuse_differing(struct receiver_fsm *fsm, lsn_t lsn)
+{
+    fail_as(&fsm->err, ERROR_CONFLICT,
+            "its WAL at " LSN_FORMAT " differs from what pmwal has stored", LSN_ARGS(lsn));
+    return refuse_diverged(fsm);
+}
+
+size_t count_same(const struct facts *facts)
+{
+    size_t same = 0;
+    while (same < facts->stored.size && facts->stored.data[same] == facts->fetched.data[same])
+        same++;
+    return same;
+}
+
+static struct action wait_for_standby(struct receiver_fsm *fsm)
+{
+    error_add_context(&fsm->err, "waiting for standby %s", fsm->facts->server.name);
+    return fsm_block(fsm, RECEIVER_CONNECTING);
+}
+
+/* A standby cannot tell whether the primary has lost the tail, or the standby has gone astray. */
+static struct action wait_with_tail(struct receiver_fsm *fsm)
+{
+    fail(&fsm->err,
+         "it has not shown the WAL after " LSN_FORMAT ", which the primary had not flushed",
+         LSN_ARGS(fsm->facts->end.flushed.lsn));
+    error_set_hint(&fsm->err, "Let pmwal connect to the primary once, or promote the standby.");
+    return wait_for_standby(fsm);
 }
 
 static struct action make_plan(struct receiver_fsm *fsm)
@@ -35,13 +66,13 @@ static struct action make_plan(struct receiver_fsm *fsm)
 
     enum plan_verdict verdict =
         plan_resume(&facts->end, &facts->history, &facts->server, &fsm->handshake.plan, err);
+    if (may_take_back(fsm, verdict))
+        return fsm_enter(fsm, STATE_TAKE_BACK);
     /* skip-gap compares no WAL, and leaves that to the handshake that follows it. */
     if (verdict == PLAN_FOLLOW)
         return fsm_enter(fsm, fsm->command == EVENT_DONE ? STATE_VERIFY : STATE_PREPARE);
-    if (facts->server.standby) {
-        error_add_context(err, "waiting for standby %s", facts->server.name);
-        return fsm_block(fsm, RECEIVER_CONNECTING);
-    }
+    if (facts->server.standby)
+        return wait_for_standby(fsm);
     if (verdict == PLAN_BEHIND)
         return refuse_diverged(fsm);
     error_set_hint(err, "Point primary_conninfo at the current primary. To follow this server "
@@ -92,6 +123,9 @@ struct action step_in_identify(struct receiver_fsm *fsm, enum event event)
 static struct action finish_verifying(struct receiver_fsm *fsm, bool proven)
 {
     const char *diverged = fsm->facts->store.diverged;
+    if (!proven && fsm->facts->server.standby &&
+        flushed_limit(fsm->facts->end.flushed) < fsm->handshake.plan.start)
+        return wait_with_tail(fsm);
     if (!diverged[0])
         return fsm_enter(fsm, STATE_PREPARE);
     if (proven)
@@ -146,17 +180,14 @@ static struct action read_overlap(struct receiver_fsm *fsm)
 
 static struct action compare_overlap(struct receiver_fsm *fsm)
 {
-    const struct bytes *ours = &fsm->facts->stored;
-    size_t same = 0;
-    while (same < ours->size && ours->data[same] == fsm->facts->fetched.data[same])
-        same++;
-    fsm->handshake.matched = same == ours->size;
+    const struct facts *facts = fsm->facts;
+    size_t same = count_same(facts);
+    fsm->handshake.matched = same == facts->stored.size;
     if (fsm->handshake.matched)
         return finish_verifying(fsm, true);
-    fail_as(&fsm->err, ERROR_CONFLICT,
-            "its WAL at " LSN_FORMAT " differs from what pmwal has stored",
-            LSN_ARGS(fsm->action.lsn + same));
-    return refuse_diverged(fsm);
+    if (facts->server.standby && fsm->action.lsn + same >= flushed_limit(facts->end.flushed))
+        return wait_with_tail(fsm);
+    return refuse_differing(fsm, fsm->action.lsn + same);
 }
 
 /* WAL that either side lacks proves nothing, for or against. */

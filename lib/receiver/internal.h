@@ -9,8 +9,8 @@
 
 /* One for each state. fsm->action has ended in the event, or is ACTION_NONE on entry. */
 typedef struct action state_step(struct receiver_fsm *fsm, enum event event);
-state_step step_in_identify, step_in_verify, step_in_prepare, step_in_catch_up, step_in_stream,
-    step_in_fill_gap, step_in_paused;
+state_step step_in_identify, step_in_take_back, step_in_verify, step_in_prepare, step_in_catch_up,
+    step_in_stream, step_in_fill_gap, step_in_paused;
 
 /* step.c */
 void fsm_set_state(struct receiver_fsm *fsm, enum fsm_state state);
@@ -26,6 +26,15 @@ struct action fsm_failed(struct receiver_fsm *fsm, enum event event);
 struct action fsm_identify_again(struct receiver_fsm *fsm);
 bool fsm_at_end_position(const struct receiver_fsm *fsm);
 
+/* handshake.c: these refuse a server for good, because of fsm->err or of a byte that differs. */
+struct action refuse_diverged(struct receiver_fsm *fsm);
+struct action refuse_differing(struct receiver_fsm *fsm, lsn_t lsn);
+/* How many leading bytes of facts->stored the server has repeated. */
+size_t count_same(const struct facts *facts);
+
+/* take_back.c: whether the store has a tail that this server may have lost. It needs the plan. */
+bool may_take_back(const struct receiver_fsm *fsm, enum plan_verdict verdict);
+
 /* catch_up.c */
 bool backlog_is_worthwhile(const struct receiver_fsm *fsm);
 /* ACTION_NONE if the backlog waits for input. */
@@ -33,6 +42,12 @@ struct action next_for_backlog(struct receiver_fsm *fsm);
 
 /* commands.c */
 struct action command_answer(struct receiver_fsm *fsm, bool success);
+
+/* Whether the ring has bytes, of whole records or not, that the primary may not have flushed. */
+static inline bool holds_unflushed(const struct ring_facts *ring)
+{
+    return flushed_limit(ring->flushed) < ring->position;
+}
 
 static inline uint32_t server_timeline(const struct receiver_fsm *fsm)
 {

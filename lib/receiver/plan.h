@@ -10,6 +10,7 @@ struct server_facts {
     struct cluster_identity cluster;
     struct wal_history history;
     lsn_t end;          /* of its flushed WAL */
+    lsn_t run;          /* 0 unless it is a primary that offers direct commit */
     char *history_text; /* NULL on timeline 1 */
     const char *name;   /* host and port, for messages */
     uint32_t version;   /* as server_version_num */

@@ -22,10 +22,12 @@ struct fence {
     uint32_t requested_timeline; /* 0 for the newest that the store has followed */
     struct promise promise;      /* to make with it, unless its timeline is 0 */
     bool promoted;               /* see promise_make */
+    lsn_t release_to;            /* standbys may have the unflushed tail up to here */
     uint32_t fenced_timeline;
     uint32_t followed_timeline;
     uint32_t final_timeline;
     lsn_t final_lsn;
+    struct flush_point flushed;
     bool end_in_doubt;
 };
 

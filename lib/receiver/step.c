@@ -21,7 +21,8 @@ static const struct {
     unsigned leads_to;
 } states[STATE_COUNT] = {
     [STATE_CONNECT] = {step_in_connect, TO(IDENTIFY) | TO(FINISHED)},
-    [STATE_IDENTIFY] = {step_in_identify, TO(VERIFY) | TO(PREPARE)},
+    [STATE_IDENTIFY] = {step_in_identify, TO(TAKE_BACK) | TO(VERIFY) | TO(PREPARE)},
+    [STATE_TAKE_BACK] = {step_in_take_back, TO(IDENTIFY) | TO(VERIFY)},
     [STATE_VERIFY] = {step_in_verify, TO(PREPARE)},
     [STATE_PREPARE] = {step_in_prepare, TO(CATCH_UP) | TO(STREAM)},
     [STATE_CATCH_UP] = {step_in_catch_up, TO(STREAM) | TO(FILL_GAP)},
@@ -98,7 +99,8 @@ bool fsm_at_end_position(const struct receiver_fsm *fsm)
 {
     const struct facts *facts = fsm->facts;
     return ring_takes_wal(facts->ring.phase) &&
-           facts->ring.last.end >= facts->settings.end_position;
+           min_u64(facts->ring.last.end, flushed_limit(facts->ring.flushed)) >=
+               facts->settings.end_position;
 }
 
 struct action fsm_identify_again(struct receiver_fsm *fsm)
@@ -123,7 +125,9 @@ static struct action step_in_connect(struct receiver_fsm *fsm, enum event event)
         error_set_hint(&fsm->err, "It still serves restores. Give new WAL a new archive_dir.");
         return fsm_block(fsm, RECEIVER_RETIRED);
     case ACTION_RECOVER_RING:
-        if (!ring_is_empty(facts->ring.phase) && facts->ring.room == 0)
+        /* Only the server can let a ring drain that is full of unflushed WAL. */
+        if (!ring_is_empty(facts->ring.phase) && facts->ring.room == 0 &&
+            !holds_unflushed(&facts->ring))
             return fsm_ring_is_full(fsm);
         return fsm_at_end_position(fsm) ? fsm_enter(fsm, STATE_FINISHED) : ACT(CONNECT);
     default:

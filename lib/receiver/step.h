@@ -12,16 +12,17 @@
 #include "receiver/event.h"
 
 enum fsm_state {
-    STATE_CONNECT,  /* make sure that the store can take WAL, and connect */
-    STATE_IDENTIFY, /* compare cluster and timeline history, and plan where to resume */
-    STATE_VERIFY,   /* compare the last stored WAL with the server's */
-    STATE_PREPARE,  /* the slot, the history files and the ring */
-    STATE_CATCH_UP, /* receive a large backlog into the archive */
-    STATE_STREAM,   /* receive into the ring */
-    STATE_FILL_GAP, /* look elsewhere for WAL that the server has removed */
-    STATE_BLOCKED,  /* disconnect, say why, and wait to try again */
-    STATE_PAUSED,   /* carry out an admin command */
-    STATE_FINISHED, /* the daemon is about to exit */
+    STATE_CONNECT,   /* make sure that the store can take WAL, and connect */
+    STATE_IDENTIFY,  /* compare cluster and timeline history, and plan where to resume */
+    STATE_TAKE_BACK, /* compare the unflushed tail with a later run's WAL, and cut it back */
+    STATE_VERIFY,    /* compare the last stored WAL with the server's */
+    STATE_PREPARE,   /* the slot, the history files and the ring */
+    STATE_CATCH_UP,  /* receive a large backlog into the archive */
+    STATE_STREAM,    /* receive into the ring */
+    STATE_FILL_GAP,  /* look elsewhere for WAL that the server has removed */
+    STATE_BLOCKED,   /* disconnect, say why, and wait to try again */
+    STATE_PAUSED,    /* carry out an admin command */
+    STATE_FINISHED,  /* the daemon is about to exit */
     STATE_COUNT,
 };
 
@@ -34,6 +35,8 @@ struct handshake {
     bool unchecked;     /* the store has such bytes, but they could not be compared */
     bool announced;
     bool fetched_to_switchpoint;
+    lsn_t compared; /* how far the tail has been compared */
+    lsn_t padding;  /* where the WAL of that segment ends */
 };
 
 /* One COPY. While it goes to the ring, acknowledged <= durable <= committed <= received. */
@@ -42,11 +45,14 @@ struct copy {
     lsn_t committed; /* received, at the last barrier or the backlog's last whole segment */
     lsn_t published; /* committed, when the daemon was last told */
     lsn_t durable;   /* the ring's end, at the last barrier */
+    lsn_t flushed;   /* by the server, as it last said; UINT64_MAX if it sends nothing else */
+    lsn_t kept_from; /* in the last reply */
     struct sent_message held; /* what is left of the last message */
     bool ended;
     bool readable;    /* there may be another message */
     bool more_coming; /* the server has said so */
     bool ack_due;
+    bool only_flushed; /* the last message brought no WAL */
     bool reply_wanted;
     bool pinged;
 

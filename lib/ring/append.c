@@ -61,6 +61,7 @@ struct ring_state ring_current_state(struct ring *ring)
 {
     struct ring_state state = ring->recorded;
     state.last = ring->last;
+    state.flushed = ring->to_record;
     if (state.lost_end <= state.last.end)
         state.lost_end = 0;
     state.base = *ring_base_slot(ring, ring->base);
@@ -86,6 +87,7 @@ static bool record_progress(struct ring *ring, lsn_t needed, struct error *err)
         if (!ring_store_state(ring, state, err))
             return false;
     }
+    atomic_store_explicit(&ring->flushed, state.flushed.lsn, memory_order_release);
     return true;
 }
 
@@ -164,16 +166,17 @@ bool ring_commit(struct ring *ring, struct error *err)
 bool ring_record(struct ring *ring, struct error *err)
 {
     if (!ring_takes_wal(ring->phase) ||
-        (ring->recorded.last.end == ring->last.end && ring->recorded.base.position == ring->base))
+        (ring->recorded.last.end == ring->last.end && ring->recorded.base.position == ring->base &&
+         ring->recorded.flushed.lsn == ring->to_record.lsn))
         return true;
     return record_progress(ring, ring->written, err);
 }
 
 /* Zeroes one word, so that recovery stops there. The rest of its block is written as it was. */
-static bool cut_off(struct ring *ring, lsn_t lsn, struct error *err)
+static bool cut_off(struct ring *ring, lsn_t lsn, lsn_t written, struct error *err)
 {
     struct medium *first = ring->copy[0];
-    size_t size = min_u64(ring->written - lsn, MEDIUM_BLOCK_MAX - lsn % MEDIUM_BLOCK_MAX);
+    size_t size = min_u64(written - lsn, MEDIUM_BLOCK_MAX - lsn % MEDIUM_BLOCK_MAX);
     AUTO_FREE void *bytes = malloc(size);
     if (!bytes || !ring_barrier(ring, err) ||
         !first->ops->read(first, ring_offset(ring, lsn), bytes, size, err)) {
@@ -184,15 +187,20 @@ static bool cut_off(struct ring *ring, lsn_t lsn, struct error *err)
     return ring_write(ring, lsn, bytes, size, err) && ring_barrier(ring, err);
 }
 
-/* Whole records are cut off first. Half erased, an abandoned one among them would still pass. */
+/* They are cut off first. Half erased, an abandoned one among them would still pass. */
+bool ring_erase_records(struct ring *ring, lsn_t from, lsn_t to, struct error *err)
+{
+    return cut_off(ring, from, to, err) && ring_erase(ring, from, to, err);
+}
+
 bool ring_rewind(struct ring *ring, struct error *err)
 {
     struct ring_state state = ring_current_state(ring);
     struct decoder_state decoder = ring_resume_decoder(ring, &state);
     assert(ring_takes_wal(ring->phase));
     ring->stored = decoder.position;
-    if ((ring->appended.end > decoder.position && !cut_off(ring, decoder.position, err)) ||
-        !ring_erase(ring, decoder.position, ring->written, err))
+    if (!(ring->appended.end > decoder.position ? ring_erase_records : ring_erase)(
+            ring, decoder.position, ring->written, err))
         return false;
     ring->checker.decoder = decoder;
     ring->appended = ring->last;

@@ -103,6 +103,7 @@ bool ring_store_state(struct ring *ring, struct ring_state state, struct error *
 {
     /* After a failure the same slot is written again, so the other always holds a good state. */
     state.sequence = ring->recorded.sequence + 1;
+    state.flushed_sequence = state.flushed.run != 0 ? state.sequence : 0;
     SET_CHECKSUM(&state);
     for (size_t i = 0; i < ring->copies; i++) {
         if (!ring_put_state(ring->copy[i], &state, err)) {
@@ -155,7 +156,9 @@ bool ring_refresh(struct ring *ring, struct error *err)
 {
     if (!ring_load_state(ring->copy, ring->copies, &ring->identity, &ring->recorded, err))
         return false;
-    ring_assume(ring, &ring->recorded, RING_LOADED);
+    struct ring_state state = ring->recorded;
+    state.flushed = ring_stored_flush_point(&state);
+    ring_assume(ring, &state, RING_LOADED);
     return true;
 }
 

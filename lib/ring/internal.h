@@ -36,7 +36,9 @@ struct ring_state {
     lsn_t lost_end;
     struct last_record last;
     struct decoder_state base;
-    uint8_t spare[32];
+    struct flush_point flushed;
+    uint64_t flushed_sequence; /* with a run, the sequence again; see ring_stored_flush_point */
+    uint8_t spare[8];
     uint64_t checksum;
 };
 _Static_assert(sizeof(struct ring_state) == 192, "a stored format, of whole cache lines");
@@ -55,14 +57,15 @@ struct ring {
     struct last_record appended; /* becomes the last record at the next commit */
     struct last_record last;
     lsn_t written;
+    struct flush_point to_record;
 
     /* A commit moves only atomics, so it never waits for a reader that holds the mutex. */
     pthread_mutex_t mutex;
     _Atomic enum ring_phase phase;
-    _Atomic lsn_t base, end, stored;
+    _Atomic lsn_t base, end, stored, flushed;
     struct decoder_state *bases;         /* see ring_base_slot */
-    uint32_t timeline, epoch, clearings; /* these and lost_end are under the mutex */
-    lsn_t lost_end;
+    uint32_t timeline, epoch, clearings; /* these and the next two are under the mutex */
+    lsn_t lost_end, run;
     pthread_cond_t cleared;
 };
 
@@ -115,6 +118,7 @@ enum ring_event {
     RING_UNSOUND,     /* a write has failed, or a recovery has begun */
     RING_END_TRUSTED, /* it cannot be recovered, but its recorded end is exact */
     RING_RECOVERED,
+    RING_CUT, /* its last records were given up */
     RING_ARCHIVED,
     RING_RESTARTED,
     RING_EVENTS,
@@ -124,6 +128,9 @@ void ring_note(struct ring *ring, enum ring_event event);
 /* Also sets the writer and the view to this state, with nothing after its last record. */
 void ring_assume(struct ring *ring, const struct ring_state *state, enum ring_event event);
 
+/* tail.c */
+struct flush_point ring_stored_flush_point(const struct ring_state *state);
+
 /* poison.c: clears what would keep the header of this copy from being written. */
 bool ring_clear_header(struct ring *ring, struct medium *medium, struct error *err);
 
@@ -132,6 +139,8 @@ bool ring_write(struct ring *ring, lsn_t lsn, const void *data, size_t size, str
 bool ring_barrier(struct ring *ring, struct error *err);
 /* Durably zeroes a range of positions. */
 bool ring_erase(struct ring *ring, lsn_t from, lsn_t to, struct error *err);
+/* The same for a range that has whole records, of which a crash then leaves all or none. */
+bool ring_erase_records(struct ring *ring, lsn_t from, lsn_t to, struct error *err);
 /* The recorded state, brought up to date. */
 struct ring_state ring_current_state(struct ring *ring);
 /* The decoder state from which a ring in this state goes on. */

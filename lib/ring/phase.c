@@ -39,12 +39,15 @@ void ring_assume(struct ring *ring, const struct ring_state *state, enum ring_ev
     ring->checker = wal_checker_at(&ring->identity.owner.cluster, state->timeline, decoder);
     ring->last = ring->appended = state->last;
     ring->written = decoder.position;
+    ring->to_record = state->flushed;
 
     HOLD(&ring->mutex);
     apply(ring, event);
     ring->timeline = state->timeline;
     ring->epoch = state->epoch;
     ring->lost_end = state->lost_end;
+    ring->run = state->flushed.run;
+    ring->flushed = state->flushed.lsn;
     *ring_base_slot(ring, state->base.position) = state->base;
     ring->base = state->base.position;
     ring->end = state->last.end;

@@ -17,6 +17,7 @@ struct ring_view ring_view(struct ring *ring)
     /* In this order, since a commit moves them in the other. */
     view.end = ring->end;
     view.stored = ring->stored;
+    view.flushed = ring_flushed(ring);
     if (view.lost_end <= view.end)
         view.lost_end = 0;
     return view;
@@ -90,21 +91,22 @@ bool ring_decoder_for(struct ring *ring, const struct ring_view *view, lsn_t sta
     return true;
 }
 
-bool ring_check(struct ring *ring, const struct ring_view *view, struct decoder_state *decoder,
-                lsn_t until, struct error *err)
+/* Stops once the last record has reached one position, or the next byte another. */
+static bool check(struct ring *ring, const struct ring_view *view, struct decoder_state *decoder,
+                  lsn_t until, lsn_t bound, struct error *err)
 {
     struct wal_checker checker =
         wal_checker_at(&ring->identity.owner.cluster, view->timeline, *decoder);
     AUTO_FREE void *chunk = aligned_alloc(MEDIUM_BLOCK_MAX, CHUNK_SIZE);
     if (!chunk)
         return fail_memory(err);
-    while (checker.decoder.last.end < until) {
+    while (checker.decoder.last.end < until && checker.decoder.position < bound) {
         lsn_t lsn = checker.decoder.position;
         if (lsn >= view->end)
             return fail_as(err, ERROR_DAMAGE,
                            "ring \"%s\" is damaged: the record after " LSN_FORMAT " has no end",
                            ring->copy[view->copy]->path.text, LSN_ARGS(checker.decoder.last.end));
-        size_t size = min_u64(CHUNK_SIZE, view->end - lsn);
+        size_t size = min_u64(CHUNK_SIZE, min_u64(bound, view->end) - lsn);
         if (!ring_read(ring, view, lsn, chunk, size, err))
             return false;
         if (!wal_check(&checker, chunk, size, err)) {
@@ -115,6 +117,18 @@ bool ring_check(struct ring *ring, const struct ring_view *view, struct decoder_
     }
     *decoder = checker.decoder;
     return true;
+}
+
+bool ring_check(struct ring *ring, const struct ring_view *view, struct decoder_state *decoder,
+                lsn_t until, struct error *err)
+{
+    return check(ring, view, decoder, until, UINT64_MAX, err);
+}
+
+bool ring_check_bytes(struct ring *ring, const struct ring_view *view,
+                      struct decoder_state *decoder, lsn_t until, struct error *err)
+{
+    return check(ring, view, decoder, UINT64_MAX, until, err);
 }
 
 static void salvage(struct ring *ring, lsn_t lsn, void *data, size_t size)

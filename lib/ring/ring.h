@@ -9,6 +9,7 @@
  * limit    no byte in the ring has a higher position; recorded before it is relied on
  *
  * The end is below the base only inside a record that began in an archived segment.
+ * The base never passes the flush point, which may lie anywhere after it.
  * One thread at a time, the writer, calls the functions so marked. Any thread may read. */
 #pragma once
 
@@ -35,6 +36,19 @@ struct ring_paths {
     size_t count;
 };
 
+/* How far the primary has flushed the WAL that it sent. What the ring has beyond that is the
+ * unflushed tail, which a later run of the primary may take back. Part of stored formats. */
+struct flush_point {
+    lsn_t run; /* where the primary's WAL ended when it started; 0 if all is flushed */
+    lsn_t lsn;
+};
+
+/* No byte before this will change. */
+static inline lsn_t flushed_limit(struct flush_point flushed)
+{
+    return flushed.run != 0 ? flushed.lsn : UINT64_MAX;
+}
+
 struct ring_view {
     enum ring_phase phase;
     uint32_t timeline;  /* 0 if the ring has never held WAL */
@@ -45,7 +59,13 @@ struct ring_view {
     lsn_t end;
     lsn_t stored;
     lsn_t lost_end; /* above the end: WAL up to here was acknowledged, and then found damaged */
+    struct flush_point flushed; /* as recorded, so no crash can lower it */
 };
+
+static inline bool ring_has_tail(const struct ring_view *view)
+{
+    return flushed_limit(view->flushed) < view->end;
+}
 
 /* Flags. */
 enum ring_access {
@@ -108,6 +128,9 @@ bool ring_decoder_for(struct ring *ring, const struct ring_view *view, lsn_t sta
 /* Checks records until the decoder's last one reaches a position, at most view->end. */
 bool ring_check(struct ring *ring, const struct ring_view *view, struct decoder_state *decoder,
                 lsn_t until, struct error *err);
+/* Checks bytes until the decoder is exactly at a position, at most view->end. */
+bool ring_check_bytes(struct ring *ring, const struct ring_view *view,
+                      struct decoder_state *decoder, lsn_t until, struct error *err);
 /* Frees all before the base, which must be durable in the archive. */
 void ring_release(struct ring *ring, struct decoder_state base);
 struct device_health ring_examine(const struct ring *ring, size_t copy);
@@ -128,10 +151,24 @@ uint64_t ring_room(const struct ring *ring);
 bool ring_append(struct ring *ring, const void *data, size_t size, struct error *err);
 /* Makes all that was appended durable, and moves the end. */
 bool ring_commit(struct ring *ring, struct error *err);
-/* Records the end and the base if they have moved. On a block device a commit does not. */
+/* Records the end, the base and the flush point if they have moved. On a block device a commit
+ * does not. */
 bool ring_record(struct ring *ring, struct error *err);
 /* Forgets all after the end, or after the base if that is later. */
 bool ring_rewind(struct ring *ring, struct error *err);
+
+/* The flush point, as readers see it. */
+struct flush_point ring_flushed(const struct ring *ring);
+/* Raises the flush point with the next state that is recorded. Without a run it does nothing. */
+void ring_note_flushed(struct ring *ring, lsn_t lsn);
+/* Records a flush point at once. A run must be recorded before its unflushed WAL is appended. */
+bool ring_set_flushed(struct ring *ring, struct flush_point flushed, struct error *err);
+/* Records where the lost range ends; 0 for none. */
+bool ring_set_lost_end(struct ring *ring, lsn_t lost_end, struct error *err);
+/* Goes back to an earlier record, or to the base's, and erases all after it. After a crash or a
+ * failure the ring may have those records again, but it has the new lost range before it lacks
+ * any. */
+bool ring_cut(struct ring *ring, struct last_record last, lsn_t lost_end, struct error *err);
 
 struct ring_scan {
     struct last_record last; /* where valid WAL ends */

@@ -1,6 +1,7 @@
 #include "store/control.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/random.h>
 
 #include "util/digest.h"
@@ -8,6 +9,14 @@
 
 #define CONTROL_MAGIC "pmwalctl"
 #define CONTROL_VERSION 1
+
+struct store_id_text control_store_id(const struct control *control)
+{
+    struct store_id_text id;
+    for (size_t i = 0; i < sizeof(control->owner.store_id); i++)
+        snprintf(id.text + 2 * i, 3, "%02x", control->owner.store_id[i]);
+    return id;
+}
 
 struct path control_path(const char *directory)
 {

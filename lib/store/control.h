@@ -96,6 +96,12 @@ struct control {
 };
 _Static_assert(sizeof(struct control) == 4096, "the control file's size is fixed");
 
+/* The name by which a primary knows the store. */
+struct store_id_text {
+    char text[33];
+};
+
+struct store_id_text control_store_id(const struct control *control);
 struct path control_path(const char *directory);
 /* What an empty ring_path stands for. */
 struct path default_ring_path(const char *directory);

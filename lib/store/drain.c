@@ -5,7 +5,8 @@
  * 3. release it in the ring               from here on the archive has the only copy
  *
  * A record may be longer than the ring. Its segments leave as provisional files, which count only
- * up to the ring's end, and are installed once that end has passed them. */
+ * up to the ring's end, and are installed once that end has passed them.
+ * No segment leaves in either way before the primary has flushed all of it. */
 #include "store/internal.h"
 
 static bool stage(struct store *store, struct wal_name name, const struct byte_source *source,
@@ -120,6 +121,11 @@ static bool first_provisional(struct store *store, struct stored_copy *copy)
     return copy->exists && !copy->in_ring;
 }
 
+static bool first_is_flushed(struct store *store, const struct ring_view *view)
+{
+    return flushed_limit(view->flushed) >= view->base.position + store_cluster(store).segment_size;
+}
+
 static bool drain_finished(struct store *store, const struct ring_view *view, bool *progress,
                            struct error *err)
 {
@@ -132,10 +138,22 @@ static bool drain_finished(struct store *store, const struct ring_view *view, bo
                install_provisional(store, &copy, err) &&
                archive_remove_provisional(store->archive, copy.name, err);
     }
-    if (view->end >= view->base.position + cluster.segment_size)
+    if (view->end >= view->base.position + cluster.segment_size && first_is_flushed(store, view))
         return drain_final(store, view, err);
     *progress = false;
     return true;
+}
+
+/* Nothing will go on from a ring that stream = off has left, and it would hold back pruning. But
+ * only a push can then show that its tail was flushed. */
+static bool archive_left_ring(struct store *store, bool *progress, struct error *err)
+{
+    if (!release_pushed(store, err))
+        return false;
+    struct ring_view view = ring_view(store->ring);
+    if (ring_has_tail(&view))
+        return drain_finished(store, &view, progress, err);
+    return *progress = store_archive_all(store, err);
 }
 
 bool store_drain(struct store *store, bool *progress, struct error *err)
@@ -150,10 +168,10 @@ bool store_drain(struct store *store, bool *progress, struct error *err)
         return true;
     if (!drain_finished(store, &view, progress, err))
         return false;
-    /* Nothing will go on from a ring that stream = off has left, and it would hold back pruning. */
     if (!*progress && !store->options.stream)
-        return *progress = store_archive_all(store, err);
-    if (*progress || view.stored - view.base.position < ring_capacity(ring) / 2)
+        return archive_left_ring(store, progress, err);
+    if (*progress || view.stored - view.base.position < ring_capacity(ring) / 2 ||
+        !first_is_flushed(store, &view))
         return true;
     *progress = true;
     return drain_provisional(store, &view, err);
@@ -180,13 +198,21 @@ static bool archive_unfinished(struct store *store, const struct ring_view *view
            store_install(store, &staged, err);
 }
 
-bool store_archive_all(struct store *store, struct error *err)
+bool drain_finished_all(struct store *store, struct error *err)
 {
     struct ring_view view = ring_view(store->ring);
     for (bool progress = !ring_is_empty(view.phase); progress; view = ring_view(store->ring)) {
         if (!drain_finished(store, &view, &progress, err))
             return false;
     }
+    return true;
+}
+
+bool store_archive_all(struct store *store, struct error *err)
+{
+    if (!release_tail(store, UINT64_MAX, err) || !drain_finished_all(store, err))
+        return false;
+    struct ring_view view = ring_view(store->ring);
     if (!ring_is_empty(view.phase) &&
         (!archive_unfinished(store, &view, err) || !ring_set_empty(store->ring, err)))
         return false;

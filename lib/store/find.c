@@ -28,9 +28,9 @@ struct stored_copy find_streamed(const struct snapshot *snapshot, struct wal_nam
     uint64_t size = snapshot->cluster.segment_size;
     lsn_t start = wal_name_start(&snapshot->cluster, name);
     struct stored_copy copy = {.name = wal_name_as(name, WAL_SEGMENT), .view = snapshot->ring};
-    if (!may_be_streamed(snapshot, name) || start >= snapshot->ring.end)
+    if (!may_be_streamed(snapshot, name) || start >= snapshot_ring_end(snapshot))
         return copy;
-    uint64_t length = min_u64(snapshot->ring.end - start, size);
+    uint64_t length = min_u64(snapshot_ring_end(snapshot) - start, size);
     copy.exists = copy.streamed = true;
     copy.info = (struct store_file_info){size, length, length == size};
     copy.in_ring = start >= snapshot->ring.base.position;

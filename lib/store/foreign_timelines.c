@@ -143,7 +143,7 @@ bool snapshot_wal_end(struct snapshot *snapshot, struct store_wal_end *end, stru
     bool trusted = false;
     if (!snapshot_know_end(snapshot, err))
         return false;
-    *end = (struct store_wal_end){ring->timeline, ring->timeline ? ring->end : 0};
+    *end = (struct store_wal_end){ring->timeline, ring->timeline ? snapshot_ring_end(snapshot) : 0};
     for (uint32_t timeline = UINT32_MAX; !trusted; timeline = last->name.timeline - 1) {
         last = listing_last_wal(snapshot->listing, timeline);
         if (!last || last->name.timeline < ring->timeline)
@@ -161,6 +161,11 @@ bool snapshot_wal_end(struct snapshot *snapshot, struct store_wal_end *end, stru
 bool store_wal_end(struct store *store, struct store_wal_end *end, struct error *err)
 {
     return ON_SNAPSHOT(store, snapshot, snapshot_wal_end(snapshot, end, err), err);
+}
+
+bool store_flushed_end(struct store *store, struct store_wal_end *end, struct error *err)
+{
+    return ON_SNAPSHOT(store, snapshot, snapshot_wal_end(without_tail(snapshot), end, err), err);
 }
 
 /* An archiver never gives up, so a copy's next try may come just after the primary has died. */

@@ -78,6 +78,14 @@ bool store_create_ring(struct store *store, struct error *err);
 
 /* recover.c: the caller holds draining, or is opening the store. */
 bool store_recover_ring(struct store *store, struct error *err);
+/* The part of that which empties the ring, and so waits while there is an unflushed tail. */
+bool store_clear_listed_blocks(struct store *store, struct error *err);
+/* Sets aside the segments of a range, which begins with one. */
+bool set_aside_range(struct store *store, struct ring_range range, struct error *err);
+
+/* tail.c: as in store/tail.h, for a caller that holds draining. */
+bool release_tail(struct store *store, lsn_t lsn, struct error *err);
+bool release_pushed(struct store *store, struct error *err);
 
 /* health.c: takes note of unsafe shutdowns since this ring was last opened. */
 bool store_compare_shutdowns(struct store *store, struct ring *ring, struct error *err);
@@ -123,6 +131,8 @@ bool admit_timeline(struct snapshot *snapshot, struct archive_file *staged, uint
 bool store_set_aside_namesake(struct store *store, uint32_t timeline, struct error *err);
 bool snapshot_wal_end(struct snapshot *snapshot, struct store_wal_end *end, struct error *err);
 
-/* drain.c: moves all that is checked to the archive, and leaves the ring empty. The caller is the
- * ring's writer, and holds draining. */
+/* drain.c: the caller is the ring's writer, and holds draining. */
+/* Moves the segments that are finished and flushed to the archive. */
+bool drain_finished_all(struct store *store, struct error *err);
+/* Moves all that is checked, and leaves the ring empty. That releases an unflushed tail. */
 bool store_archive_all(struct store *store, struct error *err);

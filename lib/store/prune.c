@@ -24,6 +24,9 @@ static bool find_needs(struct snapshot *snapshot, struct prune_needs *needs, str
         needs->newest = last_record_bound(snapshot->store, &snapshot->ring);
     else
         needs->newest = last ? wal_name_start(&snapshot->cluster, last->name) : 0;
+    /* So does the last flushed byte's, from which a tail is compared. */
+    if (ring_has_tail(&snapshot->ring))
+        needs->newest = min_u64(needs->newest, snapshot->ring.flushed.lsn - 1);
     needs->abandoned = oldest_abandoned(&snapshot->control);
     return true;
 }

@@ -197,6 +197,17 @@ static bool stage_wal(struct store *store, struct wal_name name, const struct by
     return *left_over = scan->stopped && may_be_left_over(store, name, source->size);
 }
 
+/* After the primary's crash, its archiver may be quicker than the receiver. */
+static bool postpone(const struct snapshot *snapshot, struct wal_name name, struct error *err)
+{
+    fail(err,
+         "\"%s\" differs from the stored WAL after " LSN_FORMAT
+         ", which the primary had not flushed",
+         wal_name_format(name).text, LSN_ARGS(snapshot->ring.flushed.lsn));
+    return with_hint(err, "Try again once pmwal has connected to the primary%s.",
+                     snapshot->store->options.stream ? "" : ", for which it needs stream = on");
+}
+
 /* The ring may stream other bytes after this. They then win when they are installed. */
 static bool agrees_with_ring(struct snapshot *snapshot, struct archive_file *staged,
                              struct error *err)
@@ -207,7 +218,15 @@ static bool agrees_with_ring(struct snapshot *snapshot, struct archive_file *sta
     /* A damaged ring has no say, and this file may be what repairs it. */
     if (streamed.exists && !copies_agree(snapshot->store, &streamed, &pushed, &agree, err))
         return err->kind == ERROR_DAMAGE;
-    return agree || archive_refuse(snapshot->store->archive, staged, err);
+    if (agree)
+        return true;
+    struct stored_copy flushed = find_streamed(without_tail(snapshot), pushed.name);
+    agree = !flushed.exists;
+    if (flushed.exists && flushed.info.length < streamed.info.length &&
+        !copies_agree(snapshot->store, &flushed, &pushed, &agree, err))
+        return false;
+    return agree ? postpone(snapshot, pushed.name, err)
+                 : archive_refuse(snapshot->store->archive, staged, err);
 }
 
 bool store_push(struct store *store, struct wal_name name, const struct byte_source *source,

@@ -77,13 +77,22 @@ static bool read_copy(struct store_file *file, void *data, size_t size, struct e
     return ring_read(file->store->ring, &file->copy.view, lsn, data, size, err);
 }
 
+/* Other WAL may then be in its place, and the file must not be made of both. */
+static bool may_be_taken_back(const struct snapshot *snapshot, const struct store_file *file)
+{
+    const struct stored_copy *copy = &file->copy;
+    lsn_t end = wal_name_start(&snapshot->cluster, copy->name) + file->info.length;
+    return end > flushed_limit(copy->view.flushed) && snapshot->ring.epoch != copy->view.epoch;
+}
+
 static bool reopen(struct snapshot *snapshot, struct store_file *file, struct error *err)
 {
     AUTO_STORE_FILE struct store_file *moved = NULL;
     struct stored_copy copy;
     if (!find_copy(snapshot, file->copy.name, &copy, err))
         return false;
-    if (store_file_held(&copy.info) < store_file_held(&file->info))
+    if (store_file_held(&copy.info) < store_file_held(&file->info) ||
+        may_be_taken_back(snapshot, file))
         return fail(err, "\"%s\" was cut short while it was being read",
                     wal_name_format(copy.name).text);
     if (!open_copy(file->store, &copy, &moved, err))

@@ -5,17 +5,13 @@
 /* A scan may meet poison that nothing had touched before. */
 #define SCANS_MAX 3
 
-/* Good records may follow the damage, and may be the only copy. Recovery is about to erase them. */
-static bool salvage_segments(struct store *store, lsn_t from, struct error *err)
+bool set_aside_range(struct store *store, struct ring_range range, struct error *err)
 {
     struct cluster_identity cluster = store_cluster(store);
-    struct ring_view view = ring_view(store->ring);
-    struct ring_range salvage = {.ring = store->ring,
-                                 .next = max_u64(segment_start(&cluster, from), view.base.position),
-                                 .end = ring_limit(store->ring)};
-    struct byte_source source = {ring_range_read, &salvage, cluster.segment_size};
-    while (salvage.next < salvage.end) {
-        struct wal_name name = wal_name_at(&cluster, view.timeline, salvage.next, WAL_SEGMENT);
+    uint32_t timeline = ring_view(store->ring).timeline;
+    struct byte_source source = {ring_range_read, &range, cluster.segment_size};
+    while (range.next < range.end) {
+        struct wal_name name = wal_name_at(&cluster, timeline, range.next, WAL_SEGMENT);
         AUTO_STAGED struct archive_file staged = {0};
         if (!archive_stage(store->archive, name, (struct compression){0}, &source, NULL, &staged,
                            err) ||
@@ -23,6 +19,15 @@ static bool salvage_segments(struct store *store, lsn_t from, struct error *err)
             return false;
     }
     return true;
+}
+
+/* Good records may follow the damage, and may be the only copy. Recovery is about to erase them. */
+static bool salvage_segments(struct store *store, lsn_t from, struct error *err)
+{
+    struct cluster_identity cluster = store_cluster(store);
+    lsn_t start = max_u64(segment_start(&cluster, from), ring_view(store->ring).base.position);
+    return set_aside_range(
+        store, (struct ring_range){store->ring, NULL, start, ring_limit(store->ring)}, err);
 }
 
 /* A block that cannot be read holds nothing to lose, and as zeros it can be repaired. */
@@ -61,21 +66,17 @@ static bool repair(struct store *store, struct error *err)
     return true;
 }
 
-/* 1. clear what cannot be read       a crash leaves zeros, which are damage just as well
- * 2. repair, or salvage and record a lost range
- * 3. archive all, if any are listed  they can still be read, and may hold the only copy
- * 4. clear those                     a crash zeroes only what the archive has */
-bool store_recover_ring(struct store *store, struct error *err)
+static bool clear_listed(struct store *store, struct error *err)
 {
-    struct ring *ring = store->ring;
-    uint64_t cleared_before = store_cleared_blocks(store);
-    struct error notice;
+    struct ring_view view = ring_view(store->ring);
+    return ring_has_tail(&view) || !ring_has_listed_blocks(store->ring) ||
+           (store_archive_all(store, err) && ring_clear_listed(store->ring, err));
+}
 
-    store->verified = 0;
-    bool sound =
-        repair(store, err) && (!ring_has_listed_blocks(ring) ||
-                               (store_archive_all(store, err) && ring_clear_listed(ring, err)));
+static bool conclude(struct store *store, bool sound, uint64_t cleared_before)
+{
     uint64_t cleared = store_cleared_blocks(store) - cleared_before;
+    struct error notice;
     if (!sound)
         store_suspect_ring(store);
     if (sound && cleared > 0) {
@@ -85,4 +86,21 @@ bool store_recover_ring(struct store *store, struct error *err)
         store_notify(store, &notice);
     }
     return sound;
+}
+
+bool store_clear_listed_blocks(struct store *store, struct error *err)
+{
+    uint64_t cleared_before = store_cleared_blocks(store);
+    return conclude(store, clear_listed(store, err), cleared_before);
+}
+
+/* 1. clear what cannot be read       a crash leaves zeros, which are damage just as well
+ * 2. repair, or salvage and record a lost range
+ * 3. archive all, if any are listed  they can still be read, and may hold the only copy
+ * 4. clear those                     a crash zeroes only what the archive has */
+bool store_recover_ring(struct store *store, struct error *err)
+{
+    uint64_t cleared_before = store_cleared_blocks(store);
+    store->verified = 0;
+    return conclude(store, repair(store, err) && clear_listed(store, err), cleared_before);
 }

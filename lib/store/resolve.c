@@ -151,3 +151,9 @@ bool store_get(struct store *store, struct wal_name name, struct store_file **fi
 {
     return ON_SNAPSHOT(store, snapshot, get(snapshot, name, file, err), err);
 }
+
+bool store_get_flushed(struct store *store, struct wal_name name, struct store_file **file,
+                       struct error *err)
+{
+    return ON_SNAPSHOT(store, snapshot, get(without_tail(snapshot), name, file, err), err);
+}

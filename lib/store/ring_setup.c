@@ -283,6 +283,23 @@ static bool postpone_recovery(struct store *store, const struct error *cause)
     return ring_view(store->ring).timeline != 0;
 }
 
+/* Replacing the ring archives all that it has. */
+static bool must_keep_ring(struct store *store, struct error *why)
+{
+    struct ring_view view = ring_view(store->ring);
+    if (view.phase == RING_OPENED || view.lost_end != 0) {
+        error_set(why, ERROR_OTHER, "the ring keeps its size and place until it is repaired");
+        return true;
+    }
+    error_set(why, ERROR_OTHER,
+              "the ring keeps its size and place, since the primary may take back its WAL "
+              "after " LSN_FORMAT,
+              LSN_ARGS(view.flushed.lsn));
+    error_set_hint(why, "Restart pmwal when the primary is idle, or has wal_direct_commit = off: "
+                        "\"pmwal status\" then shows no unflushed WAL.");
+    return ring_has_tail(&view);
+}
+
 bool store_prepare_ring(struct store *store, struct error *err)
 {
     bool as_wanted = true;
@@ -295,9 +312,7 @@ bool store_prepare_ring(struct store *store, struct error *err)
         return true;
     if (store->ring && !is_as_wanted(store, &as_wanted, err))
         return false;
-    if (!as_wanted &&
-        (ring_phase(store->ring) == RING_OPENED || ring_view(store->ring).lost_end != 0)) {
-        error_set(err, ERROR_OTHER, "the ring keeps its size and place until it is repaired");
+    if (!as_wanted && must_keep_ring(store, err)) {
         store_notify(store, err);
         return true;
     }

@@ -11,8 +11,22 @@ struct snapshot {
     struct cluster_identity cluster;
     struct ring_view ring; /* until a ring has held WAL, empty at the end of the ring before */
     const struct listing *listing;
+    bool flushed_only; /* set by a reader, which then finds nothing of the unflushed tail */
     int tries;
 };
+
+/* Where the ring's WAL ends for this reader. Without the tail, that may be inside a record. */
+static inline lsn_t snapshot_ring_end(const struct snapshot *snapshot)
+{
+    const struct ring_view *ring = &snapshot->ring;
+    return snapshot->flushed_only ? min_u64(ring->end, flushed_limit(ring->flushed)) : ring->end;
+}
+
+static inline struct snapshot *without_tail(struct snapshot *snapshot)
+{
+    snapshot->flushed_only = true;
+    return snapshot;
+}
 
 #define AUTO_SNAPSHOT CLEANUP(snapshot_release)
 

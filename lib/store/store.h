@@ -88,6 +88,8 @@ struct store_wal_end {
 };
 
 bool store_wal_end(struct store *store, struct store_wal_end *end, struct error *err);
+/* The same without the unflushed tail: what a standby may have. */
+bool store_flushed_end(struct store *store, struct store_wal_end *end, struct error *err);
 
 /* A timeline's ancestry. Without a history file, that is the timeline alone. */
 bool store_history(struct store *store, uint32_t timeline, struct wal_history *history,
@@ -144,6 +146,9 @@ struct store_file;
  * ERROR_DAMAGE if it is damaged, or another loss cuts it short. */
 bool store_get(struct store *store, struct wal_name name, struct store_file **file,
                struct error *err);
+/* The same without the unflushed tail. An unfinished segment may then end inside a record. */
+bool store_get_flushed(struct store *store, struct wal_name name, struct store_file **file,
+                       struct error *err);
 struct store_file_info store_file_info(const struct store_file *file);
 /* When it was archived, in seconds since 1970, or 0 if it is in the ring. */
 int64_t store_file_time(const struct store_file *file);

@@ -45,20 +45,21 @@ bool wal_reader_open(struct store *store, uint32_t timeline, lsn_t position,
     if (!reader)
         return fail_memory(err);
     *reader = (struct wal_reader){.store = store, .timeline = timeline, .state.position = position};
-    if (!ON_SNAPSHOT(store, snapshot, find_available(reader, snapshot, err), err))
+    if (!ON_SNAPSHOT(store, snapshot, find_available(reader, without_tail(snapshot), err), err))
         return false;
     *opened = TAKE(reader);
     return true;
 }
 
 /* How far the ring can serve from the position; no further than that if it cannot. */
-static lsn_t ring_reach(const struct wal_reader *reader, const struct ring_view *view)
+static lsn_t ring_reach(const struct wal_reader *reader, const struct snapshot *snapshot)
 {
+    const struct ring_view *view = &snapshot->ring;
     lsn_t position = reader->state.position;
     const struct wal_branch *branch = wal_history_find(&reader->history, view->timeline);
     if (ring_is_empty(view->phase) || !branch || position < view->base.position)
         return position;
-    return max_u64(position, min_u64(view->end, branch->end));
+    return max_u64(position, min_u64(snapshot_ring_end(snapshot), branch->end));
 }
 
 static bool read_and_check(struct wal_reader *reader, const struct ring_view *view, void *data,
@@ -122,7 +123,7 @@ static bool explain_missing(const struct wal_reader *reader, const struct snapsh
     lsn_t position = reader->state.position;
     /* Later segments were pushed, and the stream is on its way there. */
     if (reader->store->options.stream && snapshot->ring.timeline != 0 &&
-        position >= snapshot->ring.end)
+        position >= snapshot_ring_end(snapshot))
         return true;
     uint32_t timeline = wal_history_at(&reader->history, position)->timeline;
     fail_as(err, ERROR_GAP, "requested WAL segment %s has already been removed",
@@ -142,7 +143,7 @@ static bool read_next(struct wal_reader *reader, struct snapshot *snapshot, void
     lsn_t limit =
         min_u64(reader->state.available, align_down(position + room, snapshot->cluster.page_size));
 
-    lsn_t reach = ring_reach(reader, &snapshot->ring);
+    lsn_t reach = ring_reach(reader, snapshot);
     if (!reader->file && reach > position) {
         read_ahead_close(&reader->ahead);
         *got = min_u64(limit, reach) - position;
@@ -160,7 +161,7 @@ bool wal_reader_read(struct wal_reader *reader, void *data, size_t size, size_t 
                      struct error *err)
 {
     bool read = ON_SNAPSHOT(reader->store, snapshot,
-                            read_next(reader, snapshot, data, size, got, err), err);
+                            read_next(reader, without_tail(snapshot), data, size, got, err), err);
     if (read)
         reader->state.position += *got;
     if (!read || reader->state.position >= reader->file_end)

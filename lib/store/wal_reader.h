@@ -1,5 +1,6 @@
-/* Reads one timeline as a standby does: through the archive and the ring, up to what is durable and
- * checked, and no further than where a later timeline leaves it. It holds nothing back. */
+/* Reads one timeline as a standby does: through the archive and the ring, up to what is durable,
+ * checked and flushed by the primary, and no further than where a later timeline leaves it. It
+ * holds nothing back. */
 #pragma once
 
 #include "store/store.h"

@@ -79,7 +79,7 @@ static bool end_of_archive(struct snapshot *snapshot, struct store_end *end, str
                               err) ||
         !store_check_file(store, file, name.timeline, &decoder, err))
         return false;
-    *end = (struct store_end){name.timeline, decoder.last, decoder.position, 0};
+    *end = (struct store_end){name.timeline, decoder.last, decoder.position, 0, {0}};
     return true;
 }
 
@@ -108,7 +108,7 @@ static bool find_end(struct snapshot *snapshot, struct store_end *end, struct er
     if (ring->timeline == 0 || unfilled || is_left_behind(snapshot))
         return end_of_archive(snapshot, end, err);
     *end = (struct store_end){ring->timeline, store_last_record(snapshot->store), ring->end,
-                              ring->lost_end};
+                              ring->lost_end, ring->flushed};
     if (end->last.end == 0)
         end->last = snapshot->control.former_end.last;
     /* An open record goes on from a whole segment, but is fetched anew from a provisional one. */
@@ -168,8 +168,8 @@ static bool is_at(const struct ring_view *view, uint32_t timeline, lsn_t lsn)
            lsn == max_u64(view->end, view->base.position);
 }
 
-bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_end,
-                  struct error *err)
+static bool place_ring(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_end,
+                       struct error *err)
 {
     AUTO_HISTORY struct wal_history history = {0};
     struct store_end end;
@@ -185,6 +185,26 @@ bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_
     return store_end(store, &end, err) &&
            store_history(store, end.timeline ? end.timeline : timeline, &history, err) &&
            move_ring(store, &history, timeline, lsn, lost_end, err);
+}
+
+/* Under load there is a tail at every recovery, and this is the only moment without one. */
+static bool clear_postponed_blocks(struct store *store, struct error *err)
+{
+    if (!ring_has_listed_blocks(store->ring))
+        return true;
+    HOLD(&store->draining);
+    return release_tail(store, UINT64_MAX, err) && store_clear_listed_blocks(store, err);
+}
+
+bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_end,
+                  struct error *err)
+{
+    if (ring_flushed(store->ring).run == 0)
+        return place_ring(store, timeline, lsn, lost_end, err);
+    /* The run goes last: until the ring is rewound, unflushed WAL may lie beyond its end. */
+    return clear_postponed_blocks(store, err) && place_ring(store, timeline, lsn, lost_end, err) &&
+           (ring_flushed(store->ring).run == 0 ||
+            ring_set_flushed(store->ring, (struct flush_point){0}, err));
 }
 
 lsn_t store_first_unarchived(struct store *store, const struct wal_history *history, lsn_t start)
@@ -261,6 +281,10 @@ bool store_skip_gap(struct store *store, uint32_t timeline, lsn_t lsn, struct er
         return false;
     if (timeline == 0 && end.lost_end == 0)
         return true;
+    /* Moving the ring would archive its tail, and forget the run. */
+    if (timeline == 0 && flushed_limit(end.flushed) < end.last.end)
+        return ring_set_lost_end(store->ring, 0, err) &&
+               store_give_up_lost_range(store, end.timeline, err);
     if (timeline == 0) {
         timeline = end.timeline;
         lsn = end.resume;

@@ -9,6 +9,7 @@ struct store_end {
     struct last_record last; /* the last whole record */
     lsn_t resume;            /* the first byte that the store needs */
     lsn_t lost_end;
+    struct flush_point flushed;
 };
 
 /* Ties the store to the cluster, and gives it a sound ring. */
@@ -54,7 +55,7 @@ bool store_set_aside_foreign(struct store *store, uint32_t timeline, size_t *cou
 
 /* Readies the ring for this timeline's WAL from a position. That may become the start of its
  * segment, if the store lacks what precedes it. Whatever the ring held beyond it stays in the
- * archive. */
+ * archive. The caller has made sure that the WAL before it is flushed, so the run is forgotten. */
 bool store_resume(struct store *store, uint32_t timeline, lsn_t lsn, lsn_t lost_end,
                   struct error *err);
 /* The first segment from this one on that the archive lacks. Any thread may ask. */

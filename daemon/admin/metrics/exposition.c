@@ -121,6 +121,21 @@ static void write_lag(FILE *out, const struct metric *metric, const Pmwal__Statu
                  status->primary_lsn - min_u64(status->primary_lsn, status->acked_lsn));
 }
 
+static void write_direct_commit(FILE *out, const struct metric *metric, const Pmwal__Status *status)
+{
+    const Pmwal__DirectCommit *direct = status->direct_commit;
+    if (direct)
+        write_sample(
+            out, metric,
+            LABELS("mode", direct->mode, "sender", direct->sender, "reason", direct->reason), 1);
+}
+
+static void write_unflushed(FILE *out, const struct metric *metric, const Pmwal__Status *status)
+{
+    write_sample(out, metric, NULL,
+                 status->durable_lsn - min_u64(status->durable_lsn, status->flushed_lsn));
+}
+
 static void write_abandoned(FILE *out, const struct metric *metric, const Pmwal__Status *status)
 {
     uint64_t bytes = 0;
@@ -181,6 +196,14 @@ static const struct metric metrics[] = {
     {"drained_lsn_bytes", "gauge", "Where the ring starts: older WAL is archived.", "drained_lsn"},
     {"lag_bytes", "gauge", "WAL that the primary has and pmwal has not acknowledged.", NULL,
      write_lag},
+    {"direct_commit_info", "gauge",
+     "Always 1. Its labels give the path of commits, and why it is not the fastest.", NULL,
+     write_direct_commit},
+    {"flushed_lsn_bytes", "gauge", "How far the primary is known to have flushed.", "flushed_lsn"},
+    {"unflushed_bytes", "gauge", "Stored WAL beyond that, which the primary may take back.", NULL,
+     write_unflushed},
+    {"tails_taken_back_total", "counter", "Unflushed tails that were cut after a primary's crash.",
+     "counters.tails_taken_back"},
     {"received_bytes_total", "counter", "WAL received.", "counters.received_bytes"},
     {"acks_total", "counter", "Acknowledgements sent.", "counters.acks"},
     {"connections_total", "counter", "Connections made to the primary.", "counters.connections"},

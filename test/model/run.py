@@ -1,9 +1,10 @@
 #!/usr/bin/python3
-"""Checks the failover protocol's model with spin. "./dev model" installs that and calls this."""
+"""Checks the models of failover and direct commit with spin. "./dev model" calls this."""
 
 import argparse
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,72 +13,24 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+HERE = Path(__file__).parent
 MEMORY_MB = 900
 TIMEOUT_S = 600
 SEARCHES_AT_ONCE = 2
 
-# Each must be searched to its end without a fault, and reach its goals on the way. The bounds
-# are those of bounds.pml, and the goals those of properties.pml.
-SCENARIOS = {
-    "any_2_of_3": ("", "failover two_failovers"),
-    "two_old_commits": ("OLD_COMMITS=2", "failover two_failovers"),
-    "two_new_commits": ("NEW_COMMITS=2", "failover two_failovers"),
-    "one_candidate_twice": ("CANDIDATES=11", "failover"),
-    "three_runs": ("CANDIDATES=122 OLD_COMMITS=0", "two_failovers"),
-    "rollback": ("ROLLBACK=1", "failover_after_rollback"),
-    "unfence": ("UNFENCE=1", "failover_after_unfence"),
-    "replace": ("REPLACE=1", "failover_after_replacement"),
-    "one_by_hand": ("BY_HAND=1 SEES_RIVAL=0 NEW_COMMITS=2", "failover two_failovers"),
-    "two_by_hand": ("BY_HAND=2 SEES_RIVAL=0 NEW_COMMITS=2", "two_timelines_of_one_number"),
-    "faultless": ("FAULTLESS=1 NEEDED=1", "failover"),
-    "one_daemon": ("DAEMONS=1 NEEDED=1 UNFENCE=1 NEW_COMMITS=2", "failover two_failovers"),
-    "any_1_of_3": ("NEEDED=1 UNFENCE=1 NEW_COMMITS=2", "failover two_failovers"),
-    "any_3_of_3": ("NEEDED=3 NO_WARNING=1", "failover two_failovers"),
-    "any_3_of_3_in_turn": ("NEEDED=3 ONE_AT_A_TIME=1 UNFENCE=1", "failover two_failovers"),
-    "any_1_with_a_standby": ("DAEMONS=1 LISTED=1 NEEDED=1 NEW_COMMITS=2", "failover"),
-    "any_2_with_a_standby": ("DAEMONS=2 LISTED=1 ROLLBACK=1 NEW_COMMITS=2", "two_failovers"),
-    "any_2_with_both_standbys": ("DAEMONS=1 LISTED=2 ROLLBACK=1 NEW_COMMITS=2", "failover"),
-}
-
-# Without the rule, spin must find this fault. The scenario holds with it, so the rule is the cause.
-RULES = {
-    "same_wal": ("two_primaries", "rollback"),
-    "no_lower_timeline": ("lost_commit", "two_new_commits"),
-    "fence_stops_acks": ("lost_commit", "any_2_of_3"),
-    "durable_fence": ("lost_commit", "any_2_of_3"),
-    "durable_promise": ("two_promotions", "any_2_of_3"),
-    "one_candidate": ("lost_commit", "any_2_of_3"),
-    "no_higher_fence": ("lost_commit", "one_by_hand"),
-    "replaced_promise_stays": ("lost_commit", "three_runs"),
-    "own_attempt": ("lost_commit", "any_2_of_3"),
-    "second_run_keeps_promise": ("lost_commit", "one_candidate_twice"),
-    "plain_fence_stays": ("lost_commit", "one_by_hand"),
-    "no_withdrawal_after_promotion": ("lost_commit", "any_2_of_3"),
-    "new_store_in_doubt": ("lost_commit", "replace"),
-    "containment": ("lost_commit", "rollback"),
-    "enough": ("lost_commit", "any_2_of_3"),
-    "candidates_timeline": ("lost_commit", "one_by_hand"),
-    "same_timeline": ("born_fenced", "any_2_of_3"),
-    "first_daemon_first": ("split_promises", "faultless"),
-    "final_positions": ("lost_commit", "any_2_of_3"),
-    "replay": ("lost_commit", "any_2_of_3"),
-    "compare": ("lost_commit", "rollback"),
-    "fence_standbys_timeline": ("lost_commit", "one_by_hand"),
-    "unfence_no_run": ("lost_commit", "unfence"),
-    "unfence_no_timeline": ("lost_commit", "unfence"),
-    "replace_before_failover": ("lost_commit", "replace"),
-}
-
-# What the manual says that the protocol does not prevent, with every rule in place.
-LIMITS = {
-    "no_majority": ("lost_commit", "NEEDED=3"),
-    "promotion_by_hand": ("lost_commit", "BY_HAND=1"),
-    "rollback_under_any_1": ("two_primaries", "NEEDED=1 ROLLBACK=1"),
-}
+# Each is a directory, whose checks.py has three tables.
+#
+# SCENARIOS: bounds and goals. Each must be searched to its end without a fault, and reach its
+#     goals on the way. The bounds are those of bounds.pml.
+# RULES: a fault and a scenario. Without the rule, spin must find that fault. The scenario holds
+#     with it, so the rule is the cause.
+# LIMITS: a fault and bounds. The manual says that this can happen with every rule in place.
+MODELS = ("failover", "direct")
 
 
 @dataclass(frozen=True)
 class Check:
+    model: str
     name: str
     bounds: str
     goals: str = ""
@@ -88,17 +41,19 @@ class CheckFailed(Exception):
     pass
 
 
-def all_checks() -> list[Check]:
-    checks = [Check(name, bounds, goals) for name, (bounds, goals) in SCENARIOS.items()]
-    for rule, (fault, scenario) in RULES.items():
-        bounds = f"{SCENARIOS[scenario][0]} WITHOUT={rule}"
-        checks.append(Check(f"without_{rule}", bounds, fault=fault))
-    for name, (fault, bounds) in LIMITS.items():
-        checks.append(Check(f"limit_{name}", bounds, fault=fault))
+def checks_of(model: str) -> list[Check]:
+    tables = runpy.run_path(str(HERE / model / "checks.py"))
+    scenarios = tables["SCENARIOS"]
+    checks = [Check(model, name, bounds, goals) for name, (bounds, goals) in scenarios.items()]
+    for rule, (fault, scenario) in tables["RULES"].items():
+        bounds = f"{scenarios[scenario][0]} WITHOUT={rule}"
+        checks.append(Check(model, f"without_{rule}", bounds, fault=fault))
+    for name, (fault, bounds) in tables["LIMITS"].items():
+        checks.append(Check(model, f"limit_{name}", bounds, fault=fault))
     return checks
 
 
-def run(directory: str, *command: str) -> str:
+def run(directory: Path, *command: str) -> str:
     done = subprocess.run(
         ["timeout", "--foreground", str(TIMEOUT_S), *command],
         cwd=directory,
@@ -115,12 +70,12 @@ def run(directory: str, *command: str) -> str:
 
 def search(check: Check, shorten: bool) -> tuple[str, str]:
     """Returns the verifier's report, and the steps to the fault if it found one."""
-    with tempfile.TemporaryDirectory(prefix="pmwal-model-") as directory:
-        for source in Path(__file__).parent.glob("*.pml"):
-            shutil.copy(source, directory)
+    with tempfile.TemporaryDirectory(prefix="pmwal-model-") as temporary:
+        shutil.copy(HERE / "common.pml", temporary)
+        directory = shutil.copytree(HERE / check.model, Path(temporary, check.model))
         bounds = [f"-D{bound}" for bound in check.bounds.split()]
         bounds.append(f"-DFIND={check.fault or 'any_fault'}")
-        run(directory, "spin", *bounds, "-a", "failover.pml")
+        run(directory, "spin", *bounds, "-a", "steps.pml")
         # Every step touches shared state, so partial order reduction would gain nothing.
         flags = ["-DSAFETY", "-DNOREDUCE", f"-DMEMLIM={MEMORY_MB}"]
         # A fault is found in less time than the optimizer takes.
@@ -128,7 +83,7 @@ def search(check: Check, shorten: bool) -> tuple[str, str]:
         run(directory, "gcc", "-w", *flags, "-o", "pan", "pan.c")
         # -E, because a run may stop anywhere.
         report = run(directory, "./pan", "-E", "-n", "-w22", *(["-i", "-m150"] if shorten else []))
-        if not Path(directory, "failover.pml.trail").exists():
+        if not (directory / "steps.pml.trail").exists():
             return report, ""
         replay = re.sub(r"(?m)^reached .*\n", "", run(directory, "./pan", "-S"))
         steps, found, rest = replay.partition("FOUND")
@@ -162,15 +117,18 @@ def outcome(check: Check, trace: bool) -> bool:
 
 
 def main() -> int:
-    checks = {check.name: check for check in all_checks()}
+    choices = {model: checks_of(model) for model in MODELS}
+    for check in [check for model in MODELS for check in choices[model]]:
+        assert check.name not in choices, f"two checks are named {check.name}"
+        choices[check.name] = [check]
     parser = argparse.ArgumentParser(prog="./dev model", description=__doc__.partition(".")[0])
     parser.add_argument("--trace", action="store_true", help="print the steps to each fault")
-    parser.add_argument("names", nargs="*", metavar="CHECK", help="the default is all of them")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="a check or a model; default all")
     arguments = parser.parse_args()
     for name in arguments.names:
-        if name not in checks:
-            parser.error(f'there is no check "{name}"; choose from {", ".join(checks)}')
-    chosen = [checks[name] for name in arguments.names or checks]
+        if name not in choices:
+            parser.error(f'there is no check "{name}"; choose from {", ".join(choices)}')
+    chosen = [check for name in arguments.names or MODELS for check in choices[name]]
     with ThreadPoolExecutor(min(SEARCHES_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
         passed = list(pool.map(lambda check: outcome(check, arguments.trace), chosen))
     return 0 if all(passed) else 1

@@ -1,9 +1,6 @@
 /* The state. All of it is durable, and each step is atomic. So a crash, a hang and a partition
  * are all the same thing: a process that takes no step for a while, or ever again. */
 
-#define NONE 255
-#define max(a, b) ((a) > (b) -> (a) : (b))
-
 /* All WAL ever written is a tree of records, and a copy of the WAL is named by its last record.
  * Record 0 is the base backup, and every other is a commit. Each has a fixed number, so that the
  * order in which they were written makes no new states. */
@@ -94,22 +91,3 @@ hidden byte i, j, n, heard, source, backers;
 #define server_wal(s) record[server[s].end].wal
 #define surviving_wal (any_daemon(daemon_wal) | any_server(server_wal))
 #define survives(r) ((surviving_wal >> (r)) & 1)
-
-/* The daemons are alike, so two states that differ only in their order are searched once. Their
- * names are no part of the state, and move with them only to keep a trace readable. */
-hidden byte name[3] = { 'a', 'b', 'c' };
-
-inline sort_daemons() {
-    c_code {
-        for (int last = sizeof(now.daemon) / sizeof(struct Daemon) - 1; last > 0; last--)
-            for (int d = 0; d < last; d++)
-                if (memcmp(&now.daemon[d], &now.daemon[d + 1], sizeof(struct Daemon)) > 0) {
-                    struct Daemon first = now.daemon[d];
-                    uchar its_name = name[d];
-                    now.daemon[d] = now.daemon[d + 1];
-                    now.daemon[d + 1] = first;
-                    name[d] = name[d + 1];
-                    name[d + 1] = its_name;
-                }
-    }
-}

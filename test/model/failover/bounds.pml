@@ -82,13 +82,3 @@
 #ifndef FAULTLESS
 #define FAULTLESS 0
 #endif
-
-/* The rule that is taken out, from rules.pml. */
-#ifndef WITHOUT
-#define WITHOUT nothing
-#endif
-
-/* The one property to check, from properties.pml. By default, all that should hold. */
-#ifndef FIND
-#define FIND any_fault
-#endif

@@ -1,4 +1,5 @@
 /* The failover protocol: who may take which step. docs/failover-protocol.md describes it. */
+#include "../common.pml"
 #include "bounds.pml"
 #include "state.pml"
 #include "rules.pml"

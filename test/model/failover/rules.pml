@@ -9,7 +9,6 @@ mtype:rule = {
     first_daemon_first, final_positions, replay, compare,
     fence_standbys_timeline, unfence_no_run, unfence_no_timeline, replace_before_failover
 };
-#define RULE(rule) (WITHOUT != rule)
 
 /* ---- The receiver ---- */
 

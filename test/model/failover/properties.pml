@@ -4,21 +4,6 @@ mtype:property = {
     any_fault, lost_commit, two_primaries, two_promotions, born_fenced, split_promises
 };
 
-#define fault(property, condition) \
-    if \
-    :: (FIND == any_fault || FIND == property) && (condition) -> \
-        printf("FOUND "); printf(#property); printf("\n"); \
-        assert(false) \
-    :: else \
-    fi
-
-/* A search that never gets this far proves nothing, so run.py looks for these lines. */
-#define goal(name, condition) \
-    if \
-    :: (condition) -> c_code { static int seen; if (!seen) seen = puts("reached " #name) + 1; } \
-    :: else \
-    fi
-
 #define is_new_primary(s) (s != 0 && server[s].role == primary)
 #define has_record(r) is_prefix(r, committed)
 

@@ -1,0 +1,56 @@
+"""The checks of the failover protocol. run.py says what the tables mean."""
+
+SCENARIOS = {
+    "any_2_of_3": ("", "failover two_failovers"),
+    "two_old_commits": ("OLD_COMMITS=2", "failover two_failovers"),
+    "two_new_commits": ("NEW_COMMITS=2", "failover two_failovers"),
+    "one_candidate_twice": ("CANDIDATES=11", "failover"),
+    "three_runs": ("CANDIDATES=122 OLD_COMMITS=0", "two_failovers"),
+    "rollback": ("ROLLBACK=1", "failover_after_rollback"),
+    "unfence": ("UNFENCE=1", "failover_after_unfence"),
+    "replace": ("REPLACE=1", "failover_after_replacement"),
+    "one_by_hand": ("BY_HAND=1 SEES_RIVAL=0 NEW_COMMITS=2", "failover two_failovers"),
+    "two_by_hand": ("BY_HAND=2 SEES_RIVAL=0 NEW_COMMITS=2", "two_timelines_of_one_number"),
+    "faultless": ("FAULTLESS=1 NEEDED=1", "failover"),
+    "one_daemon": ("DAEMONS=1 NEEDED=1 UNFENCE=1 NEW_COMMITS=2", "failover two_failovers"),
+    "any_1_of_3": ("NEEDED=1 UNFENCE=1 NEW_COMMITS=2", "failover two_failovers"),
+    "any_3_of_3": ("NEEDED=3 NO_WARNING=1", "failover two_failovers"),
+    "any_3_of_3_in_turn": ("NEEDED=3 ONE_AT_A_TIME=1 UNFENCE=1", "failover two_failovers"),
+    "any_1_with_a_standby": ("DAEMONS=1 LISTED=1 NEEDED=1 NEW_COMMITS=2", "failover"),
+    "any_2_with_a_standby": ("DAEMONS=2 LISTED=1 ROLLBACK=1 NEW_COMMITS=2", "two_failovers"),
+    "any_2_with_both_standbys": ("DAEMONS=1 LISTED=2 ROLLBACK=1 NEW_COMMITS=2", "failover"),
+}
+
+RULES = {
+    "same_wal": ("two_primaries", "rollback"),
+    "no_lower_timeline": ("lost_commit", "two_new_commits"),
+    "fence_stops_acks": ("lost_commit", "any_2_of_3"),
+    "durable_fence": ("lost_commit", "any_2_of_3"),
+    "durable_promise": ("two_promotions", "any_2_of_3"),
+    "one_candidate": ("lost_commit", "any_2_of_3"),
+    "no_higher_fence": ("lost_commit", "one_by_hand"),
+    "replaced_promise_stays": ("lost_commit", "three_runs"),
+    "own_attempt": ("lost_commit", "any_2_of_3"),
+    "second_run_keeps_promise": ("lost_commit", "one_candidate_twice"),
+    "plain_fence_stays": ("lost_commit", "one_by_hand"),
+    "no_withdrawal_after_promotion": ("lost_commit", "any_2_of_3"),
+    "new_store_in_doubt": ("lost_commit", "replace"),
+    "containment": ("lost_commit", "rollback"),
+    "enough": ("lost_commit", "any_2_of_3"),
+    "candidates_timeline": ("lost_commit", "one_by_hand"),
+    "same_timeline": ("born_fenced", "any_2_of_3"),
+    "first_daemon_first": ("split_promises", "faultless"),
+    "final_positions": ("lost_commit", "any_2_of_3"),
+    "replay": ("lost_commit", "any_2_of_3"),
+    "compare": ("lost_commit", "rollback"),
+    "fence_standbys_timeline": ("lost_commit", "one_by_hand"),
+    "unfence_no_run": ("lost_commit", "unfence"),
+    "unfence_no_timeline": ("lost_commit", "unfence"),
+    "replace_before_failover": ("lost_commit", "replace"),
+}
+
+LIMITS = {
+    "no_majority": ("lost_commit", "NEEDED=3"),
+    "promotion_by_hand": ("lost_commit", "BY_HAND=1"),
+    "rollback_under_any_1": ("two_primaries", "NEEDED=1 ROLLBACK=1"),
+}

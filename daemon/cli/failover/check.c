@@ -69,6 +69,25 @@ static bool refuse_for_daemons(const struct failover *failover, struct error *er
     return failover->agreement.group.count > 1 && with_context(err, "promotion could lose commits");
 }
 
+/* As in stale_tails: where flushed WAL differs too, a primary was rolled back, and kept nothing. */
+static bool check_stale_tails(const struct failover *failover, struct error *err)
+{
+    const struct agreement *agreement = &failover->agreement;
+    bool dropped = false;
+    bool disputed = false;
+    FOR_EACH_HOLDER (holder, agreement) {
+        dropped |= failover->stale[holder - agreement->holders].run != 0;
+        disputed |= holder_has_other_history(agreement, holder);
+    }
+    if (!dropped || !disputed)
+        return true;
+    fail_as(err, ERROR_CONFLICT,
+            "promotion could lose commits: the daemons disagree, and the standby has other WAL "
+            "than one of them");
+    error_set_hint(err, "Restore from each side alone, and see what it holds.");
+    return with_holders(agreement, err);
+}
+
 /* The standby would take the number of a timeline that exists, or that is fenced. */
 static bool check_no_later_timeline(struct failover *failover, struct error *err)
 {
@@ -181,7 +200,8 @@ bool failover_check(struct failover *failover, struct error *err)
 {
     if (!agreement_reach(&failover->agreement, screen, err))
         return refuse_for_daemons(failover, err);
-    if (!(failover->standby.in_recovery ? check_standby : check_primary)(failover, err) ||
+    if (!check_stale_tails(failover, err) ||
+        !(failover->standby.in_recovery ? check_standby : check_primary)(failover, err) ||
         !check_no_later_timeline(failover, err) || !failover_compare(failover, false, err) ||
         !check_not_promised(failover, err))
         return false;
@@ -201,8 +221,9 @@ bool failover_recheck(struct failover *failover, bool moved, struct error *err)
     }
     if (moved)
         agreement_compare(agreement);
-    return agreement_choose(agreement, err) ? failover_check_timeline(failover, err)
-                                            : refuse_for_daemons(failover, err);
+    return agreement_choose(agreement, err)
+               ? check_stale_tails(failover, err) && failover_check_timeline(failover, err)
+               : refuse_for_daemons(failover, err);
 }
 
 bool failover_check_timeline(const struct failover *failover, struct error *err)

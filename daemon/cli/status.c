@@ -180,6 +180,9 @@ static void print_activity(struct sample sample, struct sample earlier)
                   (double)(now->acks - before->acks) / seconds,
                   format_size((uint64_t)(bytes / seconds)).text);
     }
+    if (now->tails_taken_back > 0)
+        print_row("Taken back", NULL, "%" PRIu64 " unflushed tail%s since the daemon started",
+                  now->tails_taken_back, plural(now->tails_taken_back));
     print_latency("Persist time", now->persist_latency, before ? before->persist_latency : NULL);
     print_latency("Ack time", now->ack_latency, before ? before->ack_latency : NULL);
 }

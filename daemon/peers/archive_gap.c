@@ -216,7 +216,8 @@ void fill_archive_gaps(struct round *round, const struct inventory *inventory)
         return;
     /* Beyond the ring's end it is the receiver that fills in, and that shows what is right. */
     if (round->settings.stream)
-        end = (struct store_wal_end){status.ring.timeline, status.ring.end};
+        end = (struct store_wal_end){status.ring.timeline,
+                                     without_own_tail(status.ring.flushed, status.ring.end)};
     if (end.timeline == 0 || !store_history(round->store, end.timeline, &history, &err))
         return;
     FOR_EACH (range, &inventory->ranges)

@@ -155,6 +155,17 @@ static bool redirect_to_primary_of(struct round *round, struct peer *peer, struc
                          &(struct exchange){0}, err);
 }
 
+/* The commits in a stale tail were either kept by the primary, or never acknowledged. */
+static bool has_stale_tail(struct round *round, struct peer *peer, const struct tail *tail,
+                           const struct store_end *end)
+{
+    struct error err;
+    lsn_t shared = min_u64(end->last.end, tail->switchpoint);
+    return flushed_limit(end->flushed) < shared &&
+           !peer_agrees_with_store(round, peer, tail->history, shared, &err) &&
+           err.kind == ERROR_CONFLICT;
+}
+
 static bool follow_peer(struct round *round, struct peer *peer, const struct store_end *end,
                         struct error *err)
 {
@@ -166,11 +177,12 @@ static bool follow_peer(struct round *round, struct peer *peer, const struct sto
         return fail_as(err, ERROR_CONFLICT, "that does not continue the store's timeline %u",
                        end->timeline);
     struct tail tail = {&history, end->timeline, branch->end};
+    lsn_t limit = has_stale_tail(round, peer, &tail, end) ? end->flushed.lsn : UINT64_MAX;
     /* The handshake compares the WAL again, with the primary's own. */
-    return peer_may_continue_store(round, peer, &history, min_u64(end->last.end, branch->end),
-                                   err) &&
-           may_leave_primary(round, peer, &tail, max_u64(end->last.record_end, end->lost_end),
-                             err) &&
+    return peer_may_continue_store(round, peer, &history,
+                                   min_u64(limit, min_u64(end->last.end, branch->end)), err) &&
+           may_leave_primary(round, peer, &tail,
+                             min_u64(limit, max_u64(end->last.record_end, end->lost_end)), err) &&
            redirect_to_primary_of(round, peer, err);
 }
 
@@ -253,7 +265,8 @@ static bool dismiss(struct round *round, const struct loss *loss, struct error *
     struct tail tail = {&history, loss->timeline, loss->from};
     FOR_EACH_PEER (peer, round)
         ruled_out |= status_rules_out_commits(peer->status, tail.timeline, tail.switchpoint) &&
-                     has_followed_alike(round, peer, &tail, status.ring.end);
+                     has_followed_alike(round, peer, &tail,
+                                        without_own_tail(status.ring.flushed, status.ring.end));
     if (!ruled_out)
         return true;
     if (!store_dismiss_abandoned(round->store, loss->timeline, loss->from, err))

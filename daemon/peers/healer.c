@@ -46,7 +46,8 @@ bool round_store_end(struct round *round, struct store_end *end, struct error *e
     *end = (struct store_end){.timeline = wal.timeline,
                               .last = {.end = wal.end, .record_end = wal.end},
                               .resume = wal.end,
-                              .lost_end = status.ring.lost_end};
+                              .lost_end = status.ring.lost_end,
+                              .flushed = status.ring.flushed};
     return true;
 }
 

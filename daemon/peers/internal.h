@@ -49,6 +49,12 @@ struct round {
     for (__typeof__ (&(round)->peers[0])(item) = (round)->peers;                                   \
          (item) < (round)->peers + (round)->names.count; (item)++)
 
+/* The store's own unflushed tail may be stale, so it proves nothing of a peer. */
+static inline lsn_t without_own_tail(struct flush_point flushed, lsn_t end)
+{
+    return min_u64(end, flushed_limit(flushed));
+}
+
 /* ---- healer.c ---- */
 
 /* False once the round should give way: to a stop, a reload, or news from the receiver. */

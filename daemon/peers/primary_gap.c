@@ -57,7 +57,8 @@ static bool fill_from(struct round *round, struct peer *peer, void *context, str
         return false;
     run.to = min_u64(stretch.to, gap->server.end);
     if (!peer_agrees(peer, run.to, &(struct witness){"the primary's", read_primary, gap}, err) ||
-        !peer_may_continue_store(round, peer, history, gap->end.last.end, err))
+        !peer_may_continue_store(round, peer, history,
+                                 without_own_tail(gap->end.flushed, gap->end.last.end), err))
         return false;
     /* If both have the segment that is needed, the receiver has yet to find that out. */
     if (run.to <= run.from + round->cluster.segment_size)

@@ -2,7 +2,7 @@
 set(stand_ins file_calls.c memory_calls.c)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${stand_ins})
 add_library(simulator OBJECT ${stand_ins} arena.c events.c inode.c ledger.c machine.c openings.c
-                             primary.c receiver.c shell.c story.c trace.c
+                             primary.c receiver.c runs.c shell.c story.c tails.c trace.c
                              ${CMAKE_SOURCE_DIR}/daemon/walreceiver/store_actions.c)
 target_include_directories(simulator PRIVATE ${CMAKE_SOURCE_DIR}/daemon)
 target_link_libraries(simulator PUBLIC test_support)

@@ -20,6 +20,22 @@ static bool push(struct wal_name name, const void *content, size_t size)
         store_push(story.store, name, &(struct byte_source){span_read, &span, size}, 0, err));
 }
 
+/* The file may differ from a tail that the store has yet to take back. */
+static bool is_postponed(void)
+{
+    return is_heard(strstr(err->message, "which the primary had not flushed"));
+}
+
+/* The start of the first segment in which the store may have stale WAL, or UINT64_MAX. */
+static lsn_t first_stale_segment(void)
+{
+    for (uint32_t id = 1; id <= primary->current; id++) {
+        if (ledger->stale[id].kept != 0 && !ledger->stale[id].abandoned)
+            return align_down(ledger->stale[id].kept, MIB);
+    }
+    return UINT64_MAX;
+}
+
 static struct wal_name name_at(uint32_t timeline, lsn_t lsn, enum wal_kind kind)
 {
     return wal_name_at(&primary->timeline[1].writer.cluster, timeline, lsn, kind);
@@ -35,7 +51,7 @@ static bool push_partial(uint32_t timeline)
         return true;
     memset(mempcpy(content, child->writer.bytes, length), 0, MIB - length);
     if (!push(name_at(timeline, child->writer.start, WAL_PARTIAL), content, MIB))
-        return false;
+        return is_postponed() && first_stale_segment() != UINT64_MAX;
     ledger_promise(ledger, timeline, child->begin);
     return true;
 }
@@ -54,6 +70,7 @@ bool step_push(void)
     }
     while (ledger_length(ledger, primary_file_timeline(primary, start), start) == MIB)
         start += MIB;
+    start = max_u64(ledger->whole_from, min_u64(start, first_stale_segment()));
     if (start > ledger->whole_from && draw(3) == 0)
         start -= MIB;
     uint32_t id = primary_file_timeline(primary, start);
@@ -66,8 +83,10 @@ bool step_push(void)
     if (writer->end < start + MIB)
         return true;
     story.pushed = max_u64(story.pushed, start + MIB);
+    if (id == primary->current)
+        primary_flush(primary, start + MIB);
     if (!push(name_at(id, start, WAL_SEGMENT), wal_writer_at(writer, start), MIB))
-        return false;
+        return is_postponed() && start >= first_stale_segment();
     ledger_promise(ledger, id, start + MIB);
     return true;
 }
@@ -82,6 +101,7 @@ bool step_push_conflicting(void)
     const struct last_record *switchpoint =
         id ? timeline_pick(timeline, after, ledger->acked - 1, &story.seed) : NULL;
     if (!switchpoint || switchpoint->end % MIB > MIB - KIB || ledger->damaged ||
+        ledger->stale[id].kept != 0 ||
         ledger_length(ledger, id, switchpoint->end) <= switchpoint->end % MIB + KIB)
         return true;
     timeline_switchpoint(timeline, *switchpoint, id, &conflicting);
@@ -95,7 +115,7 @@ bool step_push_conflicting(void)
     if (accepted)
         violation("a segment that contradicts acknowledged WAL is accepted");
     if (!is_heard(err->kind == ERROR_CONFLICT))
-        return false;
+        return is_postponed() && ledger->final[id] < switchpoint->end + KIB;
     ledger->set_aside = max_u64(ledger->set_aside, 1);
     return true;
 }
@@ -137,7 +157,8 @@ bool step_promote(void)
     const struct timeline *timeline = &primary->timeline[primary->current];
     lsn_t after = max_u64(timeline->begin, max_u64(primary->oldest, ledger->whole_from));
     const struct last_record *switchpoint = timeline_pick(timeline, after, UINT64_MAX, &story.seed);
-    if (!switchpoint || primary->current == TIMELINES_MAX || ledger->damaged)
+    if (!switchpoint || primary->current == TIMELINES_MAX || ledger->damaged ||
+        story.tail_removed || story.met_impostor)
         return true;
     narrate("  timeline %u begins at " LSN_FORMAT, primary->current + 1,
             LSN_ARGS(switchpoint->end));
@@ -151,7 +172,8 @@ bool step_lose_wal(void)
 {
     const struct wal_writer *writer = &primary->timeline[primary->current].writer;
     lsn_t goal = writer->end + draw(2 * MIB);
-    if (ledger->damaged || story.skipping || ledger->acked_timeline == 0)
+    if (ledger->damaged || story.skipping || ledger->acked_timeline == 0 || story.met_impostor ||
+        (story.tail_timeline != 0 && story.tail_timeline != primary->current))
         return true;
     for (int records = 0; writer->end < goal && records < 20; records++)
         primary_write(primary);
@@ -159,7 +181,9 @@ bool step_lose_wal(void)
     /* Without the segment before it, one that holds only a switch's last bytes is not WAL. */
     if (oldest < writer->start || wal_opens_like_switch(wal_writer_at(writer, oldest), MIB))
         return true;
+    primary_flush(primary, UINT64_MAX);
     primary->oldest = oldest;
+    story.tail_removed = story.tail_timeline != 0;
     narrate("  it keeps WAL from " LSN_FORMAT, LSN_ARGS(primary->oldest));
     story.ring = NULL;
     for (uint64_t pushes = draw(2) * 6; pushes > 0; pushes--) {

@@ -49,44 +49,62 @@ void ledger_forget_before(struct ledger *ledger, lsn_t lsn)
     ledger->whole_from = max_u64(ledger->whole_from, lsn);
 }
 
-static bool is_excused(const struct ledger *ledger, const struct error *err)
+bool ledger_excuses(const struct ledger *ledger, const struct error *err)
 {
     if (err->kind == ERROR_ABSENT || err->kind == ERROR_GAP)
         return machine->halted;
     return machine->faulted || (ledger->damaged && err->kind == ERROR_DAMAGE);
 }
 
+/* NULL, or what is wrong with a file that should have this timeline's WAL. */
+static const char *find_fault(const struct timeline *truth, const uint8_t *content, lsn_t start,
+                              uint64_t length, bool whole, lsn_t switchpoint)
+{
+    lsn_t end = start + length;
+    if ((length > 0 && end > truth->writer.end) ||
+        (!whole && length > 0 && end != switchpoint && !timeline_record_ending(truth, end)))
+        return "stops where no record ends";
+    /* Nothing reads the padding after a switch record, and a cut may leave old bytes in it. */
+    if (whole)
+        end = timeline_content_end(truth, start, end);
+    return end > start && memcmp(content, wal_writer_at(&truth->writer, start), end - start) != 0
+               ? "has false bytes"
+               : NULL;
+}
+
 static void check_content(const struct ledger *ledger, struct store_file *file,
                           struct wal_name name, lsn_t start, uint64_t promised)
 {
-    static _Alignas(SIM_PAGE) uint8_t chunk[CHUNK_SIZE];
+    static _Alignas(SIM_PAGE) uint8_t content[MIB];
     const struct timeline *truth = &ledger->primary->timeline[name.timeline];
     struct store_file_info info = store_file_info(file);
     struct wal_name_text text = wal_name_format(name);
     bool whole = info.finished && name.kind == WAL_SEGMENT;
     uint64_t length = whole ? MIB : info.length;
+    uint64_t size = align_up(length + (length < MIB), CHUNK_SIZE);
     struct error err;
     if (length < promised || info.size != MIB)
         violation("%s has %" PRIu64 " bytes, but %" PRIu64 " are promised", text.text, length,
                   promised);
-    if (start + length > truth->writer.end ||
-        (!whole && length > 0 && !timeline_record_ending(truth, start + length)))
-        violation("%s stops after %" PRIu64 " bytes, where no record ends", text.text, length);
-    /* Nothing reads the padding after a switch record, and a cut may leave old bytes in it. */
-    const struct last_record *last = whole ? timeline_record_ending(truth, start + MIB) : NULL;
-    if (last)
-        length = last->record_end - start;
-    for (uint64_t at = 0; at < align_up(length + (length < MIB), CHUNK_SIZE); at += CHUNK_SIZE) {
-        size_t held = min_u64(CHUNK_SIZE, length - at);
-        if (!store_file_read(file, chunk, CHUNK_SIZE, &err)) {
-            if (is_excused(ledger, &err))
-                return;
-            violation("%s cannot be read: %s", text.text, err.message);
-        }
-        if (memcmp(chunk, wal_writer_at(&truth->writer, start + at), held) != 0 ||
-            (!whole && !all_zero(chunk + held, CHUNK_SIZE - held)))
-            violation("%s has false bytes after offset %" PRIu64, text.text, at);
+    for (uint64_t at = 0; at < size; at += CHUNK_SIZE) {
+        if (store_file_read(file, content + at, CHUNK_SIZE, &err))
+            continue;
+        if (ledger_excuses(ledger, &err))
+            return;
+        violation("%s cannot be read: %s", text.text, err.message);
     }
+    const char *fault = find_fault(truth, content, start, length, whole, 0);
+    /* A restore gets the whole tail, under a later timeline's name too. */
+    for (uint32_t id = 1; fault && id <= name.timeline; id++) {
+        const struct stale *stale = &ledger->stale[id];
+        lsn_t switchpoint = id < name.timeline ? primary_end_of(ledger->primary, id) : 0;
+        if (stale->kept != 0 && start >= stale->timeline.writer.start &&
+            !find_fault(&stale->timeline, content, start, length, whole, switchpoint))
+            fault = NULL;
+    }
+    if (fault || !all_zero(content + length, size - length))
+        violation("%s, of %" PRIu64 " bytes, %s", text.text, length,
+                  fault ? fault : "is not padded with zeros");
 }
 
 static void check_segment(const struct ledger *ledger, struct store *store, uint32_t timeline,
@@ -108,7 +126,7 @@ static void check_segment(const struct ledger *ledger, struct store *store, uint
     }
     if (file)
         check_content(ledger, file, name, start, promised);
-    else if (!is_excused(ledger, &err) && (promised > 0 || err.kind != ERROR_ABSENT))
+    else if (!ledger_excuses(ledger, &err) && (promised > 0 || err.kind != ERROR_ABSENT))
         violation("%s, of which %u bytes are promised, is refused: %s", wal_name_format(name).text,
                   promised, err.message);
 }
@@ -121,7 +139,7 @@ static void check_text(const struct ledger *ledger, struct store *store, struct 
     struct error err;
     if (!store_get(store, name, &file, &err) ||
         !store_file_read(file, text, min_u64(store_file_info(file).size, sizeof(text) - 1), &err)) {
-        if (!is_excused(ledger, &err) && (presence == PRESENT || err.kind != ERROR_ABSENT))
+        if (!ledger_excuses(ledger, &err) && (presence == PRESENT || err.kind != ERROR_ABSENT))
             violation("%s is refused: %s", wal_name_format(name).text, err.message);
     } else if (presence == ABSENT || (truth && strcmp(text, truth) != 0)) {
         violation("%s is false", wal_name_format(name).text);
@@ -143,7 +161,7 @@ static void check_status(const struct ledger *ledger, struct store *store)
     struct store_end end;
     struct error err;
     if (!store_status(store, &status, &err) || !store_end(store, &end, &err)) {
-        if (!is_excused(ledger, &err))
+        if (!ledger_excuses(ledger, &err))
             violation("the store has no status or no end: %s", err.message);
         return;
     }
@@ -152,6 +170,7 @@ static void check_status(const struct ledger *ledger, struct store *store)
         violation("the control file is out of date");
     if (status.archive.damaged)
         violation("the catalog is damaged");
+    ledger_check_tail(ledger, store, &status);
     if (store->options.mode == STORE_READ_ONLY && status.ring.timeline == 0)
         return;
     if (end.timeline < ledger->acked_timeline ||
@@ -169,7 +188,8 @@ void ledger_check(const struct ledger *ledger, struct store *store)
     bool knows_cluster = store_cluster(store).segment_size != 0;
     for (uint32_t id = 1; id <= primary->current; id++) {
         const struct wal_writer *writer = &primary->timeline[id].writer;
-        for (lsn_t start = writer->start; start <= writer->end; start += MIB) {
+        lsn_t end = max_u64(writer->end, ledger->stale[id].timeline.writer.end);
+        for (lsn_t start = writer->start; start <= end; start += MIB) {
             if (knows_cluster || ledger_length(ledger, id, start) > 0)
                 check_segment(ledger, store, id, start);
         }
@@ -194,7 +214,7 @@ void ledger_check_reopened(const struct ledger *ledger, struct store_options opt
     options.mode = STORE_READ_ONLY;
     if (store_open(&options, &store, &err))
         ledger_check(ledger, store);
-    else if (ledger->created && !is_excused(ledger, &err))
+    else if (ledger->created && !ledger_excuses(ledger, &err))
         violation("the store cannot be opened for reading: %s", err.message);
     store_close(&store);
     if (!recover)

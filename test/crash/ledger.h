@@ -15,6 +15,15 @@ enum presence {
     ABSENT,
 };
 
+/* A timeline as it was before the primary crashed. The store may hold its end as a tail. */
+struct stale {
+    struct timeline timeline;
+    lsn_t kept;     /* by the primary; 0 if the store cannot have any other WAL */
+    bool abandoned; /* it has become final, on a timeline that the store is leaving */
+    lsn_t cut_from; /* acknowledged WAL that was taken back, and must not be gone */
+    lsn_t cut_to;
+};
+
 struct ledger {
     const struct primary *primary;
     uint32_t length[TIMELINES_MAX + 1]
@@ -32,6 +41,10 @@ struct ledger {
     lsn_t acked;
     lsn_t whole_from; /* the store may have gaps before this */
     lsn_t damaged;    /* the test has ruined WAL before this, and it was not yet sent again */
+
+    struct stale stale[TIMELINES_MAX + 1];
+    lsn_t final[TIMELINES_MAX + 1];   /* the store has let others have the WAL before this */
+    bool released[TIMELINES_MAX + 1]; /* unflushed WAL may have become final */
 };
 
 /* The stream of this timeline has been acknowledged up to here. */
@@ -47,7 +60,19 @@ void ledger_forget_before(struct ledger *ledger, lsn_t lsn);
 void ledger_check(const struct ledger *ledger, struct store *store);
 /* Checks a store through a read-only open, and then again after recovery. */
 void ledger_check_reopened(const struct ledger *ledger, struct store_options options, bool recover);
+/* A request may fail with this. */
+bool ledger_excuses(const struct ledger *ledger, const struct error *err);
 size_t count_set_aside(const char *directory);
+
+/* tails.c */
+/* The primary is about to start again with the WAL before this position. */
+void ledger_note_crash(struct ledger *ledger, lsn_t kept);
+/* The receiver is about to ask for this. It is a violation if that would lose a commit. */
+void ledger_allow_take_back(struct ledger *ledger, uint32_t timeline, lsn_t lsn, lsn_t lost_end);
+/* No unflushed WAL is final, no final WAL is a tail again, and what was cut is set aside. */
+void ledger_check_tail(const struct ledger *ledger, struct store *store,
+                       const struct store_status *status);
+void ledger_free(struct ledger *ledger);
 
 /* Says what went wrong, and how to replay it, and ends the program. */
 _Noreturn void violation(const char *format, ...) PRINTF_LIKE(1);

@@ -66,7 +66,7 @@ static bool roll_primary_back(void)
 
 static bool ruin_one_state(void)
 {
-    ruin(RING, (1 + draw(2)) * MEDIUM_BLOCK_MAX);
+    ruin(story.options.ring_path, (1 + draw(2)) * MEDIUM_BLOCK_MAX);
     return true;
 }
 
@@ -139,6 +139,17 @@ static bool restore(void)
     return true;
 }
 
+static bool offer_direct_commit(void)
+{
+    return story.primary.direct = true;
+}
+
+static bool lose_tail(void)
+{
+    crash_primary(false);
+    return true;
+}
+
 static int (*usual_watcher)(enum call call);
 static bool spare_is_synced;
 
@@ -166,6 +177,8 @@ static bool amend_while_syncs_fail(void)
 #function, function, 0                                                                     \
     }
 #define FIRST_COMMIT STEP(step_open), STEP(connect_to_primary), STEP(commit_one_record)
+#define FIRST_TAIL                                                                                 \
+    STEP(offer_direct_commit), FIRST_COMMIT, STEP(commit_one_record), STEP(commit_one_record)
 
 static const struct opening openings[] = {
     /* A killed process leaves one state in a cache, and the next process overwrites the other. */
@@ -206,6 +219,15 @@ static const struct opening openings[] = {
       STEP(stop_cleanly), STEP(ruin_mirror), STEP(spoil_mirror), STEP(step_open)}},
     /* The control file's exchange is not durable, and the process goes on to write the spare. */
     {{RING}, {STEP(step_open), STEP(amend_while_syncs_fail), STEP(step_amend)}},
+    /* A tail with an abandoned record is taken back, and the new run's records line up with it. */
+    {{RING},
+     {FIRST_TAIL, STEP(append_abandoned_record), STEP(commit_one_record), STEP(lose_tail),
+      STEP(connect_to_primary), STEP(commit_one_record), STEP(commit_one_record),
+      STEP(step_release), STEP(cut_power)}},
+    /* A disk has recorded nothing since the run began, and one of the two states is damaged. */
+    {{BUFFERED_RING},
+     {FIRST_TAIL, STEP(cut_power), STEP(ruin_one_state), STEP(lose_tail), STEP(step_open),
+      STEP(connect_to_primary), STEP(commit_one_record)}},
 };
 
 const struct opening *opening_for(uint64_t seed)

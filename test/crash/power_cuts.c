@@ -34,7 +34,7 @@ static struct {
 
     uint64_t dice; /* decides the mishaps */
     uint64_t barriers;
-    uint64_t cuts, stories, power_failures, kills, failed_syncs;
+    uint64_t cuts, stories, power_failures, kills, failed_syncs, take_backs, impostors;
 } run;
 
 static bool is_omitted(const struct trace *trace)
@@ -129,6 +129,8 @@ static void tell_story(uint64_t seed)
         continue;
     check_cut(CALL_FENCE);
     story_catch_up();
+    run.take_backs += story.take_backs;
+    run.impostors += story.impostors;
     story_end();
 }
 
@@ -166,5 +168,7 @@ int main(int count, char **words)
     printf("%" PRIu64 " cuts in %" PRIu64 " stories, which went on after %" PRIu64
            " power failures, %" PRIu64 " kills and %" PRIu64 " failed syncs\n",
            run.cuts, run.stories, run.power_failures, run.kills, run.failed_syncs);
+    printf("%" PRIu64 " tails were taken back, and %" PRIu64 " rolled-back primaries refused\n",
+           run.take_backs, run.impostors);
     return 0;
 }

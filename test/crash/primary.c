@@ -70,7 +70,9 @@ void primary_start(struct primary *primary, uint64_t seed, bool plain)
     *primary = (struct primary){
         .current = 1, .start = start, .oldest = start, .seed = seed, .plain = plain};
     primary->timeline[1].writer = wal_writer_new(start, SEGMENTS_MAX);
+    primary->timeline[1].run = start;
     primary_write(primary);
+    primary_flush(primary, UINT64_MAX);
 }
 
 void primary_free(struct primary *primary)
@@ -83,6 +85,7 @@ static void end_at(struct timeline *timeline, struct last_record last)
 {
     timeline->writer.end = last.end;
     timeline->writer.last_record = last.record_start;
+    timeline->flushed = min_u64(timeline->flushed, last.end);
     while (timeline->records[timeline->record_count - 1].end > last.end)
         timeline->record_count--;
 }
@@ -112,9 +115,83 @@ void timeline_roll_back(struct timeline *timeline, struct last_record last)
 
 void primary_promote(struct primary *primary, struct last_record switchpoint)
 {
+    primary_flush(primary, switchpoint.end);
     uint32_t id = ++primary->current;
     timeline_switchpoint(&primary->timeline[id - 1], switchpoint, id, &primary->timeline[id]);
+    primary->timeline[id].run = switchpoint.end;
     primary_write(primary);
+    primary_flush(primary, UINT64_MAX);
+}
+
+void primary_flush(struct primary *primary, lsn_t lsn)
+{
+    struct timeline *timeline = &primary->timeline[primary->current];
+    lsn = min_u64(lsn, timeline->writer.end);
+    if (!timeline_record_ending(timeline, lsn))
+        lsn = min_u64(align_up(lsn, PAGE), timeline->writer.end);
+    timeline->flushed = max_u64(timeline->flushed, lsn);
+}
+
+/* Inside a record, the next one overwrites the rest of it. Either way the new records tend to line
+ * up with the lost ones. */
+void primary_crash(struct primary *primary, lsn_t kept)
+{
+    struct timeline *timeline = &primary->timeline[primary->current];
+    struct wal_writer *writer = &timeline->writer;
+    struct last_record last = *timeline_record_before(timeline, kept);
+    memset(wal_writer_at(writer, kept), 0, writer->end - kept);
+    end_at(timeline, last);
+    writer->end = timeline->run = kept;
+    writer->overwriting = kept != last.end;
+    if (writer->overwriting)
+        timeline_write(timeline, 42);
+    primary_write(primary);
+    primary_flush(primary, UINT64_MAX);
+}
+
+void timeline_copy(const struct timeline *original, struct timeline *copy)
+{
+    UNWATCHED;
+    const struct wal_writer *writer = &original->writer;
+    *copy = *original;
+    copy->writer.bytes = wal_writer_new(writer->start, SEGMENTS_MAX).bytes;
+    memcpy(copy->writer.bytes, writer->bytes, writer->end - writer->start);
+}
+
+void timeline_write(struct timeline *timeline, uint32_t size)
+{
+    UNWATCHED;
+    write_record(&timeline->writer, size);
+    note_record(timeline, false);
+}
+
+lsn_t timeline_pick_end(const struct timeline *timeline, lsn_t from, uint64_t *seed)
+{
+    size_t first = 0;
+    while (timeline->records[first].end < from)
+        first++;
+    const struct last_record *record =
+        &timeline->records[first + random_below(seed, timeline->record_count - first)];
+    lsn_t page =
+        align_up(record == timeline->records ? record->end : max_u64(from, record[-1].end), PAGE);
+    if (page >= record->record_end || random_below(seed, 2))
+        return record->end;
+    return page + align_down(random_below(seed, record->record_end - page), PAGE);
+}
+
+const struct last_record *timeline_record_before(const struct timeline *timeline, lsn_t lsn)
+{
+    for (size_t i = timeline->record_count; i-- > 0;) {
+        if (timeline->records[i].end <= lsn)
+            return &timeline->records[i];
+    }
+    return NULL;
+}
+
+lsn_t timeline_content_end(const struct timeline *timeline, lsn_t start, lsn_t limit)
+{
+    const struct last_record *last = timeline_record_ending(timeline, start + MIB);
+    return min_u64(limit, last ? last->record_end : start + MIB);
 }
 
 lsn_t primary_end_of(const struct primary *primary, uint32_t timeline)

@@ -15,8 +15,8 @@ void replace_unsent_wal(void)
     struct timeline *timeline = &primary->timeline[story.timeline];
     lsn_t lsn = shell.sent;
     const struct last_record *last = timeline_record_ending(timeline, lsn);
-    if (machine->halted || story.timeline != primary->current || !last || last->end != lsn ||
-        lsn <= timeline->begin || lsn < story.pushed || ledger->damaged)
+    if (machine->halted || primary->direct || story.timeline != primary->current || !last ||
+        last->end != lsn || lsn <= timeline->begin || lsn < story.pushed || ledger->damaged)
         return;
     narrate("  the primary writes other WAL from " LSN_FORMAT, LSN_ARGS(lsn));
     timeline_roll_back(timeline, *last);
@@ -30,6 +30,8 @@ static bool unblock(void)
         return false;
     if (shell.fsm.reason == RECEIVER_GAP)
         return shell_command(EVENT_SKIP_GAP);
+    if (shell.fsm.reason == RECEIVER_FENCED)
+        return store_record(story.store, fenced_timeline, (uint32_t){0}, err);
     if (shell.fsm.reason == RECEIVER_STALLED)
         return shell.facts.ring.room == 0 && step_drain();
     return shell.fsm.reason == RECEIVER_CONNECTING;
@@ -62,6 +64,12 @@ static bool send_wal(uint64_t size)
 static bool commit(void)
 {
     return wake(BATCH_TIMEOUT, 0);
+}
+
+bool send_keepalive(void)
+{
+    shell.keepalive = true;
+    return wake(0, 0);
 }
 
 bool append_one_record(void)
@@ -162,10 +170,14 @@ bool stream_everything(void)
         return false;
     for (int rounds = 0; rounds < 200; rounds++) {
         bool progress;
-        if (!send_wal(shell_unsent()) || !commit() || !store_drain(story.store, &progress, err))
+        if (!send_wal(shell_unsent()) || !commit())
+            return false;
+        primary_flush(primary, UINT64_MAX);
+        if (!send_keepalive() || !store_drain(story.store, &progress, err))
             return false;
         if (!progress && story.timeline == primary->current &&
-            shell.facts.ring.last.end == primary_end_of(primary, story.timeline))
+            min_u64(shell.facts.ring.last.end, flushed_limit(shell.facts.ring.flushed)) ==
+                primary_end_of(primary, story.timeline))
             return true;
     }
     return fail(err, "the receiver does not catch up with the primary");

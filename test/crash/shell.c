@@ -4,6 +4,8 @@
 #include "store/internal.h"
 #include "walreceiver/store_actions.h"
 
+/* The most that the primary sends beyond what it has flushed. */
+#define LEAD MIB
 #define NEVER (1000000 * NS_PER_S)
 
 struct shell shell;
@@ -25,9 +27,14 @@ uint64_t shell_unsent(void)
     return end - min_u64(end, shell.sent);
 }
 
+static const struct timeline *server_timeline(uint32_t id)
+{
+    return shell.impostor && id == primary->current ? shell.impostor : &primary->timeline[id];
+}
+
 static const char *wal_at(uint32_t timeline, lsn_t lsn)
 {
-    return (const char *)wal_writer_at(&primary->timeline[timeline].writer, lsn);
+    return (const char *)wal_writer_at(&server_timeline(timeline)->writer, lsn);
 }
 
 static enum event send_bytes(const char *data, size_t size)
@@ -43,10 +50,14 @@ static enum event identify(void)
 {
     UNWATCHED;
     const char *text = primary->timeline[primary->current].history;
+    const struct timeline *newest = server_timeline(primary->current);
+    if (!shell.impostor)
+        primary_flush(primary, UINT64_MAX);
     server_facts_free(&facts->server);
     /* step_amend counts up in the version's field, and a handshake must not set it back. */
     facts->server = (struct server_facts){.cluster = primary->timeline[1].writer.cluster,
-                                          .end = primary_end_of(primary, primary->current),
+                                          .end = newest->writer.end,
+                                          .run = primary->direct ? newest->run : 0,
                                           .name = "the primary",
                                           .version = ledger->control_word};
     if (!wal_history_parse(primary->current, text, strlen(text), &facts->server.history,
@@ -55,25 +66,47 @@ static enum event identify(void)
     return EVENT_DONE;
 }
 
+/* What a message that ends here gives as the server's end. */
+static lsn_t flush_for(lsn_t end)
+{
+    struct timeline *timeline = &primary->timeline[primary->current];
+    if (facts->server.run == 0) {
+        primary_flush(primary, end);
+        return UINT64_MAX;
+    }
+    if (end > timeline->flushed + LEAD)
+        primary_flush(primary, end - LEAD);
+    if (!story.script && draw(4) == 0)
+        primary_flush(primary, timeline_pick_end(timeline, timeline->flushed, &story.seed));
+    if (end > timeline->flushed)
+        story.tail_timeline = story.timeline;
+    return timeline->flushed;
+}
+
 static enum event receive(void)
 {
     lsn_t lsn = shell.sent;
+    if (shell.offered == 0 && shell.keepalive) {
+        shell.keepalive = false;
+        facts->message = (struct sent_message){.server_end = flush_for(lsn)};
+        return EVENT_DONE;
+    }
     if (shell.offered == 0)
         return shell_unsent() == 0 && story.timeline != primary->current ? EVENT_COPY_ENDED
                                                                          : EVENT_NOTHING;
-    narrate("  WAL from " LSN_FORMAT " to " LSN_FORMAT, LSN_ARGS(lsn),
-            LSN_ARGS(lsn + shell.offered));
     facts->message = (struct sent_message){.start = lsn,
-                                           .server_end = UINT64_MAX,
+                                           .server_end = flush_for(lsn + shell.offered),
                                            .wal = wal_at(story.timeline, lsn),
                                            .size = shell.offered};
+    narrate("  WAL from " LSN_FORMAT " to " LSN_FORMAT ", flushed to " LSN_FORMAT, LSN_ARGS(lsn),
+            LSN_ARGS(lsn + shell.offered), LSN_ARGS(primary->timeline[story.timeline].flushed));
     shell.sent += shell.offered;
     shell.offered = 0;
     return EVENT_DONE;
 }
 
 /* The primary believes it. Every later cut checks that the store has this WAL. */
-static void hear_reply(lsn_t flush)
+static void hear_reply(lsn_t flush, lsn_t keep_from)
 {
     const struct last_record *record =
         timeline_record_ending(&primary->timeline[story.timeline], flush);
@@ -92,6 +125,8 @@ static void hear_reply(lsn_t flush)
         violation(LSN_FORMAT " is acknowledged, while WAL after it is damaged", LSN_ARGS(flush));
     ledger->damaged = 0;
     ledger_acknowledge(ledger, story.timeline, flush);
+    /* The slot lets go of what comes before, so no later handshake can compare it. */
+    ledger->final[story.timeline] = max_u64(ledger->final[story.timeline], keep_from);
 }
 
 /* While catching up, the receiver is sent WAL whenever it waits, or loses its connection. */
@@ -135,7 +170,7 @@ static enum event perform_on_primary(const struct action *action)
     case ACTION_RECEIVE:
         return receive();
     case ACTION_REPLY:
-        hear_reply(action->lsn);
+        hear_reply(action->lsn, action->keep_from);
         return EVENT_DONE;
     case ACTION_WAIT:
         return send_backlog();
@@ -151,6 +186,21 @@ static enum event perform_on_primary(const struct action *action)
 /* What the store may lose, or come to hold, from the moment that the action begins. */
 static void expect(const struct action *action)
 {
+    uint32_t timeline = facts->end.timeline;
+    if (shell.impostor && (action->type == ACTION_TAKE_BACK ||
+                           action->type == ACTION_RELEASE_TAIL || action->type == ACTION_ATTACH))
+        violation("a primary that was rolled back is believed");
+    if (action->type == ACTION_TAKE_BACK && !machine->halted) {
+        narrate("  takes back from " LSN_FORMAT ", with a lost range to " LSN_FORMAT,
+                LSN_ARGS(action->lsn), LSN_ARGS(action->end));
+        ledger_allow_take_back(ledger, timeline, action->lsn, action->end);
+    }
+    if (action->type == ACTION_PLACE_RING && shell.fsm.handshake.plan.abandoned_from != 0)
+        ledger->released[timeline] = ledger->stale[timeline].abandoned = true;
+    for (uint32_t id = 1; action->type == ACTION_RETIRE && id <= primary->current; id++)
+        ledger->released[id] = true;
+    if (action->type == ACTION_SKIP_GAP)
+        ledger->damaged = min_u64(ledger->damaged, action->lsn);
     if (action->type == ACTION_SET_ASIDE_FOREIGN && ledger->foreign == PRESENT)
         ledger->foreign = MAYBE;
     if (action->type == ACTION_ADD_TO_BACKLOG)
@@ -162,9 +212,27 @@ static void expect(const struct action *action)
         ledger->whole_from = primary->oldest;
 }
 
+/* After a handshake, the store has no WAL but the primary's and what is abandoned. */
+static void note_handshake(void)
+{
+    for (uint32_t id = 1; id <= primary->current; id++) {
+        if (!ledger->stale[id].abandoned)
+            ledger->stale[id].kept = 0;
+    }
+    story.tail_timeline = 0;
+    story.tail_removed = story.met_impostor = false;
+}
+
 /* What the store has promised by finishing it. */
 static void note_success(const struct action *action)
 {
+    struct ring_view ring =
+        story.store->ring ? ring_view(story.store->ring) : (struct ring_view){0};
+    lsn_t *final = &ledger->final[ring.timeline];
+    *final = max_u64(*final, min_u64(flushed_limit(ring.flushed), ring.end));
+    story.take_backs += action->type == ACTION_TAKE_BACK;
+    if (action->type == ACTION_PLACE_RING)
+        note_handshake();
     if (action->type == ACTION_SET_ASIDE_FOREIGN && facts->set_aside > 0)
         ledger->foreign = ABSENT;
     if (action->type == ACTION_PUT_HISTORY)

@@ -10,8 +10,10 @@ struct shell {
     struct facts facts;
     struct backlog backlog;
     lsn_t sent;
-    uint64_t offered; /* the size of the next message, or 0 */
-    bool small_ring;  /* understate its capacity, so that a short backlog bypasses it */
+    uint64_t offered;                /* the size of the next message, or 0 */
+    bool keepalive;                  /* comes next, if no WAL is offered */
+    const struct timeline *impostor; /* answers in place of the primary, unless NULL */
+    bool small_ring; /* understate its capacity, so that a short backlog bypasses it */
 };
 
 extern struct shell shell;

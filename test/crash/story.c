@@ -89,11 +89,12 @@ void story_begin(uint64_t seed, const struct opening *opening)
     first_seed = seed;
     story = (struct story){.seed = (seed + 1) * 0x9E3779B97F4A7C15U,
                            .options = {.directory = SIM_DISK "/wal/main", .stream = true}};
-    story.theme = draw(1ULL << 32);
+    story.theme = draw(1ULL << 40);
     machine = machine_new();
     machine->seed = draw(UINT32_MAX);
     primary_start(&story.primary, draw(UINT32_MAX), opening != NULL);
     story.ledger = (struct ledger){.primary = &story.primary, .whole_from = story.primary.start};
+    story.direct = (seed + seed / 16) % 2 == 0;
     choose_settings();
     if (opening) {
         story.script = opening->steps;
@@ -170,11 +171,19 @@ static const struct step steps[] = {
     {"restart", step_restart, 4},
     {"read", step_read, 2},
     {"take a backlog", step_take_backlog, 1},
+    {"flush", step_flush, 6},
+    {"crash the primary", step_crash_primary, 14},
+    {"meet an impostor", step_meet_impostor, 2},
+    {"release the tail", step_release, 1},
 };
+/* The last ones are for direct commit. */
+#define DIRECT_STEPS 4
 
 /* Each story dwells on a few kinds of step, so that their rare combinations come up. */
 static unsigned weight_of(size_t step)
 {
+    if (step >= COUNT_OF(steps) - DIRECT_STEPS && !story.primary.direct)
+        return 0;
     return steps[step].weight * (step > 1 && (story.theme >> 2 * step & 3) == 0 ? 5 : 1);
 }
 
@@ -186,6 +195,7 @@ static struct step choose_step(void)
         return *story.script++;
     story.script = NULL;
     story.primary.plain = false;
+    story.primary.direct |= story.direct;
     if (!story.store)
         return (struct step){"open", step_open, 0};
     if (story.retiring)
@@ -278,6 +288,7 @@ void story_end(void)
     store_close(&story.store);
     shell_reset();
     primary_free(&story.primary);
+    ledger_free(&story.ledger);
     if (!machine_is_idle() || live_allocations != 0)
         violation("a descriptor, a mapping or memory has leaked (%ld blocks)", live_allocations);
 }

@@ -1,6 +1,7 @@
 /* A story is one store's life, told by a seed: a receiver streams, a drainer drains, an archiver
- * pushes, the primary fails over, and the operator changes settings. A watcher of the machine may
- * halt it or fail a call at any point, and the story goes on as a restarted daemon would. */
+ * pushes, the primary crashes or fails over, and the operator changes settings. A watcher of the
+ * machine may halt it or fail a call at any point, and the story goes on as a restarted daemon
+ * would. */
 #pragma once
 
 #include "crash/ledger.h"
@@ -36,7 +37,12 @@ struct story {
     bool unsynced;             /* a sync has failed since the machine started */
     bool skipping;             /* skip-gap was begun, and has not been seen to finish */
     bool retiring;
-    lsn_t pushed; /* the end of all that the archiver has offered */
+    bool direct;            /* the primary offers direct commit, once the opening is over */
+    uint32_t tail_timeline; /* of unflushed WAL that was sent since the last handshake, or 0 */
+    bool tail_removed;      /* the primary may have removed that WAL since */
+    bool met_impostor;      /* since the last handshake */
+    lsn_t pushed;           /* the end of all that the archiver has offered */
+    unsigned take_backs, impostors;
     struct error err;
     struct trace fault; /* of the one call that was made to fail, if it matters which */
 };
@@ -82,6 +88,7 @@ bool append_one_record(void);
 bool commit_one_record(void);
 /* A primary that lost the end of its WAL, but nothing that pmwal has, is followed on. */
 void replace_unsent_wal(void);
+bool send_keepalive(void);
 bool step_connect(void);
 bool step_stream(void);
 bool step_break_off(void);
@@ -89,6 +96,13 @@ bool step_take_backlog(void);
 bool step_drain(void);
 bool step_retire(void);
 bool stream_everything(void);
+
+/* runs.c */
+void crash_primary(bool completes);
+bool step_flush(void);
+bool step_crash_primary(void);
+bool step_meet_impostor(void);
+bool step_release(void);
 
 /* events.c */
 bool step_push(void);

@@ -4,6 +4,7 @@
 
 #include "fuzz/harness.h"
 #include "ring/internal.h"
+#include "store/tail.h"
 #include "store/writer.h"
 #include "unit/wal_writer.h"
 #include "util/digest.h"
@@ -120,8 +121,11 @@ static void read_store(struct store *store)
         store_end(store, &end, &err);
     for (uint32_t i = 0; i < 4; i++) {
         AUTO_STORE_FILE struct store_file *file = NULL;
-        if (store_get(store, (struct wal_name){1 + i / 3, 0, 3 + i % 3, 0, WAL_SEGMENT}, &file,
-                      &err))
+        struct wal_name name = {1 + i / 3, 0, 3 + i % 3, 0, WAL_SEGMENT};
+        if (store_get_flushed(store, name, &file, &err))
+            store_file_read(file, bytes, sizeof(bytes), &err);
+        store_file_close(&file);
+        if (store_get(store, name, &file, &err))
             store_file_read(file, bytes, sizeof(bytes), &err);
     }
 }
@@ -132,7 +136,10 @@ static void write_store(struct store *store)
     struct error err;
     bool progress;
     if (!store_attach(store, &writer.cluster, &err) || !store_end(store, &end, &err) ||
-        end.timeline == 0 || !store_resume(store, end.timeline, end.resume, end.lost_end, &err))
+        (flushed_limit(end.flushed) < end.last.end &&
+         !store_take_back(store, end.flushed.lsn, 0, &err)) ||
+        !store_end(store, &end, &err) || end.timeline == 0 ||
+        !store_resume(store, end.timeline, end.resume, end.lost_end, &err))
         return;
     feed(store, writer.end);
     store_drain(store, &progress, &err);

@@ -95,9 +95,10 @@ static void parse_message(const char *data, size_t size)
 {
     struct sent_message message;
     struct error err;
-    if (message_parse(data, size, &message, &err))
-        assert(message.size == 0 ||
-               (message.wal > data && message.wal + message.size == data + size));
+    if (!message_parse(data, size, &message, &err))
+        return;
+    assert(message.size == 0 || (message.wal > data && message.wal + message.size == data + size));
+    assert(!message.path.mode || strlen(message.path.reason) < PATH_REASON_SIZE);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

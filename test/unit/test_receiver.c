@@ -1,184 +1,5 @@
-/* The receiver's step function, with a model in place of the store and the server. */
-#include "unit/support.h"
-
-#include "receiver/step.h"
-
-#define START (16 * MIB + 4096)
-#define RECORD 1000 /* every record of the model has this size */
-
-static const char wal[4 * MIB];
-static struct receiver_fsm fsm;
-static struct facts facts;
-static const struct action *const action = &fsm.action;
-
-static struct {
-    lsn_t sent;
-    lsn_t appended;
-    size_t offered;     /* the size of the next message */
-    bool more_coming;   /* what that message says */
-    enum event overlap; /* how fetching the store's last bytes ends */
-    bool overlap_differs;
-    lsn_t replied; /* the last reply's position */
-    unsigned replies, barriers;
-} model;
-
-static struct last_record record_before(lsn_t lsn)
-{
-    lsn_t end = lsn - (lsn + RECORD * MIB - START) % RECORD;
-    return (struct last_record){end, end - RECORD, end};
-}
-
-static void set_history(struct wal_history *history, uint32_t timeline, const char *text)
-{
-    struct error err;
-    wal_history_free(history);
-    assert_succeeds(wal_history_parse(timeline, text, strlen(text), history, &err));
-}
-
-static int tear_down(void **state)
-{
-    (void)state;
-    wal_history_free(&facts.history);
-    wal_history_free(&facts.server.history);
-    return 0;
-}
-
-/* A store and a primary that both end at START, on timeline 1. */
-static int set_up(void **state)
-{
-    struct cluster_identity cluster = {1, MIB, 8192};
-    tear_down(state);
-    memset(&model, 0, sizeof(model));
-    fsm = (struct receiver_fsm){0};
-    facts = (struct facts){
-        .now = NS_PER_S,
-        .ring = {RING_ACTIVE, record_before(START), START, 4 * MIB, 4 * MIB},
-        .settings = {10 * NS_PER_S, 30 * NS_PER_S, 60 * NS_PER_S, UINT64_MAX, false},
-        .server = {.cluster = cluster, .end = START, .name = "p"},
-        .store.cluster = cluster,
-    };
-    set_history(&facts.history, 1, "");
-    set_history(&facts.server.history, 1, "");
-    receiver_step(&fsm, EVENT_DONE, &facts);
-    return 0;
-}
-
-static void place_ring(lsn_t lsn)
-{
-    facts.ring.last = record_before(lsn);
-    facts.ring.position = model.appended = lsn;
-}
-
-static enum event receive(void)
-{
-    size_t size = model.offered;
-    if (size == 0)
-        return EVENT_NOTHING;
-    facts.message =
-        (struct sent_message){model.sent, model.sent + size + model.more_coming, wal, size, false};
-    model.sent += size;
-    model.offered = 0;
-    return EVENT_DONE;
-}
-
-/* Carries out the action as a sound store and server would. */
-static enum event perform(void)
-{
-    static const char other[MIB] = {1};
-    switch (action->type) {
-    case ACTION_READ_END:
-        facts.end =
-            (struct store_end){1, facts.ring.last, facts.ring.last.end, facts.store.lost_end};
-        break;
-    case ACTION_READ_WAL:
-        facts.stored = (struct bytes){(char *)wal, action->size};
-        break;
-    case ACTION_FETCH_WAL:
-        facts.fetched = (struct bytes){(char *)(model.overlap_differs ? other : wal), action->size};
-        return model.overlap;
-    case ACTION_FETCH_NEXT_HEADER:
-        return EVENT_WAL_REMOVED;
-    case ACTION_PLACE_RING:
-        /* A lost range goes with the ring, as far as the server's history has it. */
-        assert_int_equal(action->end,
-                         min_u64(facts.end.lost_end, facts.server.history.branches[0].end));
-        place_ring(action->lsn);
-        break;
-    case ACTION_START_COPY:
-        model.sent = action->lsn;
-        break;
-    case ACTION_RECEIVE:
-        return receive();
-    case ACTION_APPEND:
-        assert_true(action->size <= facts.ring.room);
-        facts.ring.position = model.appended += action->size;
-        facts.ring.room -= action->size;
-        break;
-    case ACTION_COMMIT:
-        facts.ring.last = record_before(model.appended);
-        model.barriers++;
-        break;
-    case ACTION_REPLY:
-        model.replied = action->lsn;
-        model.replies++;
-        break;
-    case ACTION_BEGIN_BACKLOG:
-        facts.backlog.position = align_down(facts.ring.position, MIB);
-        facts.backlog.archived = 0;
-        break;
-    case ACTION_ADD_TO_BACKLOG:
-        assert_true(facts.backlog.position % MIB + action->size <= MIB);
-        facts.backlog.position += action->size;
-        if (facts.backlog.position % MIB == 0 && facts.backlog.position > facts.ring.position + MIB)
-            facts.backlog.archived = facts.backlog.position - MIB;
-        break;
-    case ACTION_MOVE_RING:
-    case ACTION_END_BACKLOG:
-        place_ring(max_u64(facts.backlog.archived, facts.ring.position));
-        break;
-    case ACTION_HAND_OVER:
-        place_ring(facts.backlog.position);
-        break;
-    case ACTION_SKIP_ARCHIVED:
-        return EVENT_NOTHING;
-    case ACTION_FENCE:
-        facts.store.fenced_timeline = 1;
-        break;
-    default:
-        break;
-    }
-    return EVENT_DONE;
-}
-
-static void tell(enum event event)
-{
-    receiver_step(&fsm, event, &facts);
-}
-
-/* Stops with that action still to be done. No wait may come before it. */
-static void run_until(enum action_type type)
-{
-    while (action->type != type) {
-        assert_true(action->type != ACTION_WAIT && action->type != ACTION_SLEEP);
-        tell(perform());
-    }
-}
-
-static void send_wal(size_t size)
-{
-    assert_int_equal(action->type, ACTION_WAIT);
-    model.offered = size;
-    tell(EVENT_DONE);
-    run_until(ACTION_WAIT);
-}
-
-static void assert_blocks(enum receiver_state reason, const char *text)
-{
-    run_until(ACTION_SLEEP);
-    assert_int_equal(fsm.state, STATE_BLOCKED);
-    assert_int_equal(fsm.shown, reason);
-    assert_non_null(strstr(fsm.err.message, text));
-}
+/* What the receiver decides. test_take_back.c has the part that concerns unflushed WAL. */
+#include "unit/receiver_model.h"
 
 static void a_commit_costs_one_barrier_and_then_one_reply(void **state)
 {
@@ -404,6 +225,7 @@ static void let_time_pass(uint64_t *seed)
     model.offered =
         random_below(seed, 2) ? random_below(seed, 3 * RECORD) : random_below(seed, MIB);
     model.more_coming = random_below(seed, 2);
+    model.flushed = max_u64(model.flushed, model.sent - random_below(seed, 3 * RECORD));
     if (action->type != ACTION_SLEEP)
         return;
     facts.store.fenced_timeline = 0;
@@ -427,11 +249,18 @@ static void whatever_happens_only_verified_and_durable_wal_is_acknowledged(void 
                 assert_true(copying && !differed && facts.store.fenced_timeline == 0);
             if (type == ACTION_REPLY && action->lsn != 0)
                 assert_true(verified && action->lsn == durable && durable >= facts.end.lost_end);
+            if (type == ACTION_APPEND && facts.server.run != 0 &&
+                facts.ring.position + action->size > max_u64(model.flushed, facts.server.end))
+                assert_int_equal(facts.ring.flushed.run, facts.server.run);
+            if (type == ACTION_TAKE_BACK)
+                assert_true(action->lsn >= min_u64(facts.ring.flushed.lsn, durable));
             if (type == ACTION_FENCE || type == ACTION_RETIRE || type == ACTION_SKIP_GAP)
                 assert_false(copying);
             if (type == ACTION_IDENTIFY) {
                 verified = differed = false;
                 facts.server.end = durable + 5 * RECORD + random_below(&seed, 3) / 2 * 30 * MIB;
+                facts.server.run = story % 2 ? 0 : durable;
+                model.flushed = model.sent = durable;
             }
             busy = type == ACTION_WAIT || type == ACTION_SLEEP ? 0 : busy + 1;
             assert_true(busy < 200);
@@ -481,8 +310,6 @@ static void a_server_that_was_just_named_is_tried_often_at_first(void **state)
         facts.now = action->until;
     }
 }
-
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {

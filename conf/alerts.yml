@@ -83,6 +83,14 @@ groups:
           summary: "pmwal on {{ $labels.instance }} takes over 50 ms for one batch in a hundred"
           action: "Look at the ring's device."
 
+      - alert: PmwalPrimaryNotFlushing
+        expr: pmwal_unflushed_bytes > 0 and changes(pmwal_flushed_lsn_bytes[5m]) == 0 and on (instance) pmwal_state{state="streaming"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The primary of {{ $labels.instance }} is not flushing its WAL, so pmwal may have the only copy"
+          action: "Look at the primary's WAL writer, and at the disk of its pg_wal."
+
       - alert: PmwalSlotKeepsWal
         expr: pmwal_slot_retained_bytes > 16 * 1024 * 1024 * 1024
         for: 15m

@@ -17,22 +17,25 @@ void store_note_flushed(struct store *store, lsn_t lsn)
     ring_note_flushed(store->ring, lsn);
 }
 
-bool release_tail(struct store *store, lsn_t lsn, struct error *err)
-{
-    struct ring_view view = ring_view(store->ring);
-    struct flush_point raised = {view.flushed.run, min_u64(lsn, view.end)};
-    return raised.lsn <= flushed_limit(view.flushed) || ring_set_flushed(store->ring, raised, err);
-}
-
-static bool has_tail(struct store *store)
+static bool has_tail_before(struct store *store, lsn_t lsn)
 {
     struct ring_view view = store->ring ? ring_view(store->ring) : (struct ring_view){0};
-    return ring_has_tail(&view);
+    return flushed_limit(view.flushed) < min_u64(lsn, view.end);
 }
 
+bool release_tail(struct store *store, lsn_t lsn, struct error *err)
+{
+    if (!has_tail_before(store, lsn))
+        return true;
+    struct ring_view view = ring_view(store->ring);
+    struct flush_point raised = {view.flushed.run, min_u64(lsn, view.end)};
+    return ring_set_flushed(store->ring, raised, err);
+}
+
+/* With nothing to do, it does not wait for a slow archive. */
 bool store_release_tail(struct store *store, lsn_t lsn, struct error *err)
 {
-    if (!has_tail(store))
+    if (!has_tail_before(store, lsn))
         return true;
     HOLD(&store->draining);
     return release_tail(store, lsn, err);
@@ -63,13 +66,12 @@ bool release_pushed(struct store *store, struct error *err)
 {
     lsn_t end;
     return ON_SNAPSHOT(store, snapshot, find_pushed_end(snapshot, &end, err), err) &&
-           (!has_tail(store) || release_tail(store, end, err));
+           release_tail(store, end, err);
 }
 
 bool store_release_pushed(struct store *store, struct error *err)
 {
-    if (!has_tail(store))
-        return true;
-    HOLD(&store->draining);
-    return release_pushed(store, err);
+    lsn_t end;
+    return ON_SNAPSHOT(store, snapshot, find_pushed_end(snapshot, &end, err), err) &&
+           store_release_tail(store, end, err);
 }

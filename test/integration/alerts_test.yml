@@ -106,6 +106,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'pmwal_unflushed_bytes{instance="bad"}', values: 40x30}
+      - {series: 'pmwal_flushed_lsn_bytes{instance="bad"}', values: 100x30}
+      - {series: 'pmwal_state{state="streaming",instance="bad"}', values: 1x30}
+      - {series: 'pmwal_unflushed_bytes{instance="good"}', values: 40x30}
+      - {series: 'pmwal_flushed_lsn_bytes{instance="good"}', values: 100+100x30}
+      - {series: 'pmwal_state{state="streaming",instance="good"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalPrimaryNotFlushing", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - {series: 'pmwal_slot_retained_bytes{instance="bad"}', values: 20000000000x30}
       - {series: 'pmwal_slot_retained_bytes{instance="good"}', values: 1000000x30}
     promql_expr_test:

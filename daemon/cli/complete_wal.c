@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "client/status.h"
@@ -78,7 +79,14 @@ static bool is_listed_and_sound(const struct marker *marker, const Pmwal__Status
 {
     if (*status->system_id && !is_of_cluster(marker, status))
         return fail(err, "it is of another cluster, %.24s", status->system_id);
-    if (marker_find(marker, status->store_id))
+    const struct listed_receiver *listed = marker_find(marker, status->store_id);
+    if (listed && strcasecmp(listed->name, status->application_name) != 0) {
+        fail(err, "it is named \"%.64s\", so its store may be only a copy of that of \"%s\"",
+             status->application_name, listed->name);
+        return with_hint(err, "If it is that daemon, give it that application_name. While it is "
+                              "down, use -c, not -D.");
+    }
+    if (listed)
         return daemon_knows_end(status, err) &&
                (status->timeline <= marker->timeline ||
                 fail(err, "it has gone on to timeline %u", status->timeline));
@@ -203,20 +211,37 @@ static bool ask_daemon(struct member *member, void *context, struct error *err)
 
 /* ---- All of them ---- */
 
-/* A store may have been named twice, or copied. NULL if it has not answered. */
+static bool answers_for(const struct completion *completion, const struct member *member,
+                        const char *identity)
+{
+    return !member->pending && member->answered &&
+           strcmp(status_of(completion, member)->store_id, identity) == 0;
+}
+
+/* Another daemon that has answered for the same store: one of the two has a copy. NULL if none. */
+static const struct member *find_twin(const struct completion *completion,
+                                      const struct member *member)
+{
+    const Pmwal__Status *ours = status_of(completion, member);
+    FOR_EACH_MEMBER (other, &completion->group) {
+        if (!answers_for(completion, other, ours->store_id))
+            continue;
+        const Pmwal__Status *theirs = status_of(completion, other);
+        if (theirs->start_time != ours->start_time ||
+            strcmp(theirs->archive_dir, ours->archive_dir) != 0)
+            return other;
+    }
+    return NULL;
+}
+
+/* NULL unless exactly one daemon has answered for it, however often that was named. */
 static const struct member *find_answer(const struct completion *completion,
                                         const struct listed_receiver *receiver)
 {
-    const struct member *best = NULL;
-    FOR_EACH_MEMBER (member, &completion->group) {
-        if (member->pending || !member->answered ||
-            strcmp(status_of(completion, member)->store_id, receiver->identity) != 0)
-            continue;
-        if (!best ||
-            response_of(completion, member)->answer.end > response_of(completion, best)->answer.end)
-            best = member;
-    }
-    return best;
+    FOR_EACH_MEMBER (member, &completion->group)
+        if (answers_for(completion, member, receiver->identity))
+            return find_twin(completion, member) ? NULL : member;
+    return NULL;
 }
 
 static size_t count_answers(const struct completion *completion)
@@ -300,16 +325,17 @@ static bool check_enough(const struct completion *completion, struct error *err)
 static void report_failures(const struct completion *completion)
 {
     FOR_EACH_MEMBER (member, &completion->group) {
-        if (member->answered)
+        struct error why = member->error;
+        if (member->answered && !find_twin(completion, member))
             continue;
-        print_escaped(stderr,
-                      path_format("pmwal: no answer from %s%s: %.900s%s%.400s",
-                                  member->client.conninfo ? "the daemon at " : "the local daemon",
-                                  member->client.conninfo ? member->label.text : "",
-                                  member->error.message, *member->error.hint ? ". " : "",
-                                  member->error.hint)
-                          .text);
-        fputc('\n', stderr);
+        if (member->answered) {
+            error_set(&why, ERROR_CONFLICT, "another daemon has the same name and store");
+            error_set_hint(&why, "Stop the one that has a copy, or leave it out of this command.");
+        }
+        log_message(LEVEL_WARNING, "%s%s does not count: %s%s%s",
+                    member->client.conninfo ? "the daemon at " : "the local daemon",
+                    member->client.conninfo ? member->label.text : "", why.message,
+                    *why.hint ? ". " : "", why.hint);
     }
 }
 

@@ -1,0 +1,226 @@
+"""complete-wal: a primary that has lost commits gets them back, or does not start."""
+
+import json
+import shutil
+import signal
+import time
+
+import pytest
+from servers import BINDIR
+from tails import (
+    MARKER,
+    begin_long_commit,
+    completion,
+    crash,
+    crash_after_commit,
+    remote_cluster,
+    send_only_to,
+    start_without_completion,
+    stop_flushing,
+    tail_size,
+    wait_for_remote,
+)
+
+from harness import system, wait_until
+from harness.checks import assert_explains
+from harness.failover import QUORUM, servers
+
+ALL = ["before", "only in pmwal"]
+
+
+def complete(primary, daemons, *flags):
+    """By hand. Returns the result, and the stores that have answered."""
+    answers = primary.data / "pg_wal/direct_commit_tails"
+    shutil.rmtree(answers, ignore_errors=True)
+    result = daemons[0].run("complete-wal", *servers(daemons), *flags, answers.parent, check=False)
+    return result, sorted(path.name for path in answers.glob("*"))
+
+
+def start_waiting(primary, reason):
+    """Starts it, and sees it try twice without beginning recovery."""
+    before = len(primary.log)
+    primary.start(wait=False)
+    wait_until(lambda: primary.log[before:].count(reason) >= 2, f'"{reason}", twice')
+    assert "redo starts" not in primary.log[before:]
+
+
+def notes_once_started(primary):
+    wait_until(primary._accepts_connections, "the primary to start")
+    return primary.notes()
+
+
+@pytest.mark.parametrize("daemon_is", ["running", "killed"])
+def test_commits_come_back_from_the_local_store(lab, daemon_is):
+    primary, (a,) = remote_cluster(lab)
+    primary.switch_wal()
+    primary.write_wal(900_000)
+    stop_flushing(primary, [a])
+    begin_long_commit(primary, "across segments", 300_000).result()
+    primary.commit("only in pmwal")
+    crash(primary, "across segments")
+    if daemon_is == "killed":
+        a.kill()
+    primary.configure(wal_complete_command=a.shell_command("complete-wal", "%p")).start()
+    assert primary.notes() == ["before", "across segments", "only in pmwal"]
+
+
+def test_the_primary_waits_for_a_daemon_that_is_away(lab):
+    primary, (a,) = remote_cluster(lab)
+    crash_after_commit(primary, [a])
+    a.stop()
+    start_waiting(primary, 'waiting for "a"')
+    assert "could not connect to pmwal" in primary.log
+    a.start()
+    assert notes_once_started(primary) == ALL
+    primary.commit("after")
+
+
+def test_an_operator_may_start_it_without_those_commits(lab):
+    primary, (a,) = remote_cluster(lab)
+    crash_after_commit(primary, [a])
+    a.stop()
+    assert_explains(complete(primary, [a])[0].stderr, 'waiting for "a"')
+    start_without_completion(primary)
+    assert primary.notes() == ["before"]
+    a.start()
+    primary.commit("after")
+    assert any(b"only in pmwal" in path.read_bytes() for path in a.set_aside())
+    assert "Taken back    1 unflushed tail " in a.command("status").stdout
+
+
+def test_a_fenced_primary_waits_until_the_fence_is_lifted(lab):
+    primary, (a,) = remote_cluster(lab)
+    crash_after_commit(primary, [a])
+    a.command("fence")
+    assert tail_size(a) == 0
+    result, answers = complete(primary, [a])
+    assert_explains(result.stderr, "has fenced this server's timeline 1")
+    assert result.returncode == 1 and answers == [a.status()["store_id"]]
+    start_waiting(primary, "has fenced")
+    a.command("unfence")
+    assert notes_once_started(primary) == ALL
+    primary.commit("after")
+
+
+def test_a_store_that_was_replaced_does_not_answer_for_the_old_one(lab):
+    primary, (a,) = remote_cluster(lab)
+    crash_after_commit(primary, [a])
+    a.stop()
+    kept = a.directory.rename(lab.root / "kept")
+    a.start()
+    start_waiting(primary, 'not the one that acknowledged commits as "a"')
+    a.stop()
+    shutil.rmtree(a.directory)
+    kept.rename(a.directory)
+    a.start()
+    assert notes_once_started(primary) == ALL
+
+
+def test_a_copy_of_a_store_does_not_answer_for_it(lab):
+    primary, (a,) = remote_cluster(lab)
+    copy = lab.pmwal(primary, "copy", start=False, application_name="b")
+    a.stop()
+    system.run(["cp", "-a", a.directory, copy.directory])
+    wait_for_remote(primary, [a.start()])
+    crash_after_commit(primary, [a])
+    result, answers = complete(primary, [copy.start()])
+    assert "may be only a copy" in result.stderr and answers == []
+    result, answers = complete(primary, [a, copy.restart(application_name="a")])
+    assert "the same name and store" in result.stderr and answers == []
+    assert result.returncode == 1
+
+
+def test_any_1_of_three_needs_them_all(lab):
+    primary, (a, b, c) = remote_cluster(lab, "abc", "ANY 1 (a, b, c)")
+    stop_flushing(primary, [a, b, c])
+    send_only_to(primary, c, [a, b], "only in pmwal").result()
+    crash(primary, "only in pmwal")
+    for daemon in (a, b, c):
+        daemon.kill()
+    a.start()
+    b.start()
+    start_waiting(primary, 'waiting for "c"')
+    c.start()
+    assert notes_once_started(primary) == ALL
+
+
+def test_any_2_of_three_needs_two_stores_and_no_fence(lab):
+    primary, (a, b, c) = remote_cluster(lab, "abc", QUORUM)
+    crash_after_commit(primary, [a, b, c])
+    result, answers = complete(primary, [a, a])
+    assert_explains(result.stderr, 'waiting for more of "b", "c"')
+    assert result.returncode == 1 and answers == [a.status()["store_id"]]
+
+    c.command("fence")
+    assert_explains(complete(primary, [a, b, c])[0].stderr, '"c" has fenced')
+
+    c.process.send_signal(signal.SIGSTOP)
+    began = time.monotonic()
+    result, answers = complete(primary, [a, b, c], "--timeout", "100")
+    assert result.returncode == 0 and len(answers) == 2, result.stderr
+    result, _ = complete(primary, [a, c], "--timeout", "1")
+    assert result.returncode == 1 and "has not answered for 1" in result.stderr
+    assert time.monotonic() - began < 50
+    assert primary.start().notes() == ALL
+
+
+def test_under_first_only_the_synchronous_daemon_counts(lab):
+    primary, (a, b) = remote_cluster(lab, "ab", "FIRST 1 (a, b)", counted=1)
+    crash_after_commit(primary, [a, b])
+    result, answers = complete(primary, [b])
+    assert "was not counting on its store" in result.stderr and answers == []
+    assert result.returncode == 1
+    b.stop()
+    assert primary.start().notes() == ALL
+
+
+def test_a_wrong_directory_or_marker_is_an_error_and_no_marker_is_none(lab):
+    primary, (a,) = remote_cluster(lab)
+    primary.kill()
+    marker = primary.data / MARKER
+    for directory, cause in [(primary.data, "not a server's pg_wal"), ("/nowhere", "not find")]:
+        assert_explains(a.command("complete-wal", directory, check=False).stderr, cause)
+    system.write_file(marker, marker.read_text().removesuffix("end\n"))
+    result, answers = complete(primary, [a])
+    assert_explains(result.stderr, "invalid marker .*line 8")
+    assert result.returncode == 1 and answers == []
+    marker.unlink()
+    assert "has all its WAL" in a.command("complete-wal", marker.parent).stdout
+
+
+def findings(daemons):
+    output = daemons[0].run("check", "--json", *servers(daemons), check=False).stdout
+    found = [item for item in json.loads(output)["findings"] if item["check"] == "direct_commit"]
+    return "\n".join(f"{item['level']}: {item['message']}" for item in found)
+
+
+def test_status_and_check_show_the_path_the_tail_and_a_short_command(lab):
+    primary, (a, b) = remote_cluster(lab, "ab", "ANY 1 (a, b)")
+    assert findings([a, b]).count("ok: the mode is remote, sent by the backend") == 2
+    assert "ok: wal_complete_command asks 2 daemons" in findings([a, b])
+
+    for command in (completion([a]), a.shell_command("complete-wal", "%p")):
+        primary.configure(wal_complete_command=command)
+        assert "warning: wal_complete_command asks 1 of the 2 daemons" in findings([a, b])
+    a.configure(peers=b.conninfo)
+    assert "ok: wal_complete_command asks 2 daemons" in findings([a, b])
+
+    primary.configure(wal_complete_command="")
+    wait_until(lambda: "note: the mode is overlap" in findings([a, b]), "the other mode")
+    assert "warning: wal_direct_commit is remote, but" in findings([a, b])
+    assert "wal_complete_command" in b.command("status").stdout
+
+    primary.configure(wal_complete_command=completion([a, b]))
+    wait_for_remote(primary, [a, b])
+    stop_flushing(primary, [a, b])
+    primary.commit("only in pmwal")
+    wait_until(lambda: tail_size(a), "a tail")
+    output = a.command("status").stdout
+    assert "Direct commit remote, sent by the backend\n" in output
+    assert "\nUnflushed     " in output and ", unflushed after " in output
+
+
+def test_check_has_nothing_against_a_server_that_does_not_use_it(lab):
+    pmwal = lab.synchronous_pmwal(lab.postgres(bindir=BINDIR))
+    wait_until(lambda: findings([pmwal]), "the commit path")
+    assert findings([pmwal]) == "ok: the mode is off, sent by the walsender"

@@ -91,7 +91,8 @@ bool step_release(void)
     if (!story.ring || story.timeline != primary->current)
         return true;
     primary_flush(primary, UINT64_MAX);
-    shell.facts.fence = (struct fence){.release_to = UINT64_MAX};
+    shell.facts.fence =
+        (struct fence){.requested_timeline = story.timeline, .release_to = UINT64_MAX};
     if (!shell_command(EVENT_FENCE))
         return false;
     if (flushed_limit(shell.facts.fence.flushed) < shell.facts.ring.last.end && !machine->halted)

@@ -52,6 +52,19 @@ def test_a_store_of_a_released_format_opens_whole(lab, version):
     assert pmwal.status()["problems"] == []
 
 
+def test_a_store_with_an_unflushed_tail_opens_whole_and_keeps_the_tail_from_standbys(lab):
+    expected = unpack(lab, "v1-tail")
+    digests = expected.pop("sha256")
+    pmwal = lab.pmwal(start=False, ring_size="4MB")
+    for _ in ("stopped", "running"):
+        assert expected.items() <= pmwal.status().items()
+        assert_serves(pmwal, digests)
+        pmwal.command("verify")
+        pmwal.restart()
+    assert Wire(pmwal).login().row("IDENTIFY_SYSTEM")[2] == expected["flushed_lsn"]
+    assert not any(map(pmwal.archived, digests))
+
+
 # The stores of make_full_store.py, which use every stored field
 
 

@@ -1,5 +1,6 @@
 """Primaries under wal_direct_commit = remote, and daemons with WAL that those have lost."""
 
+import os
 import shlex
 import signal
 from collections.abc import Sequence
@@ -48,6 +49,16 @@ def remote_cluster(
     return primary, daemons
 
 
+def remote_pair(lab: Lab, **settings: object) -> tuple[Postgres, Pmwal]:
+    """The same with one daemon, which has these settings."""
+    primary = lab.postgres(bindir=BINDIR, wal_keep_size="1GB", **SETTINGS)
+    primary.commit("before")
+    pmwal = lab.synchronous_pmwal(primary, **settings)
+    primary.configure(wal_direct_commit="remote", wal_complete_command=completion([pmwal]))
+    wait_for_remote(primary, [pmwal])
+    return primary, pmwal
+
+
 def tail_size(daemon: Pmwal) -> int:
     status = daemon.status()
     return max(0, parse_lsn(status["durable_lsn"]) - parse_lsn(status["flushed_lsn"]))
@@ -60,6 +71,11 @@ def stop_flushing(primary: Postgres, daemons: Sequence[Pmwal]) -> int:
         catch_up(daemon, primary)
     stop_wal_writer(primary)
     return primary.flush_lsn()
+
+
+def resume_flushing(primary: Postgres) -> None:
+    query = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'"
+    os.kill(primary.value(query), signal.SIGCONT)
 
 
 def begin_long_commit(primary: Postgres, note: str, size: int) -> Session:

@@ -9,6 +9,9 @@ from pathlib import Path
 
 from . import system
 
+# What `./dev patch` builds.
+PATCHED_BINDIR = Path(os.environ.get("PATCHED_BINDIR", system.REPOSITORY / "build/postgresql/bin"))
+
 
 class Installation:
     def __init__(self, bindir: Path) -> None:

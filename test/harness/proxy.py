@@ -1,6 +1,7 @@
 """A TCP proxy on loopback: the connection between pmwal and its primary, with faults on demand."""
 
 import contextlib
+import random
 import socket
 import threading
 import time
@@ -16,6 +17,7 @@ class Proxy:
         self.delivered = 0  # bytes from the server to its clients
         self.corrupted = 0  # bytes changed
         self.bytes_per_second: float | None = None  # from the server
+        self.split_replies = False  # whether what a client sends arrives in two parts
         self._changed = threading.Condition()
         self._sockets: list[socket.socket] = []
         self._allowance: int | None = None
@@ -114,6 +116,11 @@ class Proxy:
                     self._changed.wait_for(
                         lambda: not self._replies_stalled or client not in self._sockets
                     )
+                if self.split_replies:
+                    first = random.randrange(len(data))
+                    server.sendall(data[:first])
+                    time.sleep(0.001)
+                    data = data[first:]
                 server.sendall(data)
         with contextlib.suppress(OSError):
             server.shutdown(socket.SHUT_RDWR)

@@ -114,6 +114,15 @@ def runnable_copy(program: Path) -> Path:
 
 
 @functools.cache
+def preloadable(source: Path) -> Path:
+    """Compiles a C file for LD_PRELOAD."""
+    library = process_directory() / f"{source.stem}.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-o", library, source], check=True)
+    library.chmod(0o755)
+    return library
+
+
+@functools.cache
 def can_mount() -> bool:
     """Root usually can, but not in every container."""
     trial = ["unshare", "--mount", "mount", "-t", "tmpfs", "tmpfs", DISK]

@@ -1,4 +1,4 @@
-"""A client of pmwal that speaks the wire protocol itself, to do what libpq will not."""
+"""A client that speaks the wire protocol itself, to do what libpq will not."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from .system import DEADLINE
 
 if TYPE_CHECKING:
     from .pmwal import Pmwal
+    from .postgres import Postgres
 
 PROTOCOL_3_0 = 0x30000
 SSL_REQUEST = struct.pack("!II", 8, 80877103)
@@ -33,14 +34,14 @@ def startup_packet(version: int = PROTOCOL_3_0, **parameters: str | bytes) -> by
 
 
 class Wire:
-    """Connects to the daemon's Unix socket, or to its loopback port. It closes with the lab."""
+    """Connects to a daemon's Unix socket, or to a loopback port. It closes with the lab."""
 
-    def __init__(self, pmwal: Pmwal, tcp: bool = False) -> None:
+    def __init__(self, server: Pmwal | Postgres, tcp: bool = False) -> None:
         self.socket = socket.socket(socket.AF_INET if tcp else socket.AF_UNIX)
-        pmwal.lab.on_close(self.close)
+        server.lab.on_close(self.close)
         self.socket.settimeout(DEADLINE)
-        path = f"{pmwal.directory}/.s.PGSQL.{pmwal.port}"
-        self.socket.connect(("127.0.0.1", pmwal.port) if tcp else path)
+        port = server.port
+        self.socket.connect(("127.0.0.1", port) if tcp else f"{server.directory}/.s.PGSQL.{port}")
 
     def close(self) -> None:
         self.socket.close()

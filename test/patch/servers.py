@@ -2,12 +2,12 @@
 
 import os
 import signal
-from pathlib import Path
 
 from harness import Lab, system
+from harness.installation import PATCHED_BINDIR
 from harness.postgres import Postgres
 
-BINDIR = Path(os.environ.get("PATCHED_BINDIR", Path(__file__).parents[2] / "build/postgresql/bin"))
+BINDIR = PATCHED_BINDIR
 MARKER = "pg_wal/pmem_buffer_in_use"
 
 
@@ -22,15 +22,15 @@ def patched(lab: Lab, feature: str, **settings: object) -> Postgres:
     return server
 
 
-def stop_wal_writer(server: Postgres) -> None:
-    """New commits then stay in the buffer, until the server is killed."""
+def stop_wal_writer(server: Postgres) -> int:
+    """New commits then stay in the buffer, until the server is killed. Returns its pid."""
     idle = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'WalWriterMain'"
     while True:
         pid = server.wait_for(f"SELECT ({idle})")
         os.kill(pid, signal.SIGSTOP)
         # Otherwise it may hold a lock.
         if server.sql(idle):
-            return
+            return pid
         os.kill(pid, signal.SIGCONT)
 
 

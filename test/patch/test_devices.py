@@ -1,7 +1,6 @@
 """Persistent memory that fails under the patched server. faulty_device.c plays the device."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,11 +13,7 @@ NOT_USED = "not using WAL buffer file"
 
 @pytest.fixture(scope="session")
 def library():
-    library = system.process_directory() / "faulty_device.so"
-    source = Path(__file__).with_name("faulty_device.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-o", library, source], check=True)
-    library.chmod(0o755)
-    return library
+    return system.preloadable(Path(__file__).with_name("faulty_device.c"))
 
 
 class Device:

@@ -1,5 +1,5 @@
 /* The file with which a primary records that its commits may be durable only on its receivers, and
- * what each of them must give back after a crash. docs/direct-commit.md has the formats. Pure. */
+ * what each of them must give back after a crash. The server's manual has the formats. Pure. */
 #pragma once
 
 #include "quorum/rule.h"

@@ -87,7 +87,7 @@ static bool supply_tail(struct failover *failover, struct error *err)
 {
     struct agreement *agreement = &failover->agreement;
     const struct holder *settled = NULL;
-    while (settled != agreement->source && holding_has_tail(final_position(failover))) {
+    while (holding_has_tail(final_position(failover)) && settled != agreement->source) {
         settled = agreement->source;
         if (!failover_catch_up(failover, err) || !failover_recheck(failover, false, err))
             return false;

@@ -9,9 +9,10 @@ source "$root/tools/packages.sh"
 
 usage() {
     cat <<'END'
-usage: ./dev patch [--source DIR] [--test] [--suites [SUITE...]]
+usage: ./dev patch [--source DIR] [--package] [--test] [--suites [SUITE...]]
 
   --source DIR  patch a copy of this PostgreSQL 18 tree instead of Debian's source
+  --package     also build a Debian package, which installs beside Debian's server
   --test        also run the series' TAP tests and test/patch/
   --suites      also run PostgreSQL's own suites, once with each feature on;
                 SUITE is regress, or a directory or file of TAP tests in the source
@@ -116,6 +117,7 @@ run_suites() {
 }
 
 source=
+package=false
 run_tests=false
 suites=()
 while (($#)); do
@@ -127,6 +129,7 @@ while (($#)); do
         grep -qs "^AC_INIT(\[PostgreSQL\], \[18" "$source/configure.ac" ||
             die "\"$source\" is not a PostgreSQL 18 source tree"
         ;;
+    --package) package=true ;;
     --test) run_tests=true ;;
     --suites)
         while (($# > 1)) && [[ $2 != -* ]]; do
@@ -154,6 +157,10 @@ apply_series
 build release "$root/build/postgresql" -Doptimization=2 -Dreadline=enabled -Dlz4=enabled \
     -Dzstd=enabled -Dssl=openssl -Dicu=enabled
 
+if $package; then
+    need_packages dpkg-dev
+    "$root/patches/build-deb.sh" "$root/build/postgresql" "$work/package" "$root/build"
+fi
 if $run_tests; then
     build_checked
     run_suites none src/test/pmem
@@ -166,8 +173,10 @@ if $run_tests; then
 fi
 if ((${#suites[@]})); then
     build_checked
+    logged pmwal "$root/dev" build
+    export PMWAL=${PMWAL_BUILD_DIR:-$root/build}/pmwal
     status=0
-    for feature in pmem_drain buffer; do
+    for feature in pmem_drain buffer overlap remote; do
         run_suites "$feature" "${suites[@]}" || status=1
     done
     exit "$status"

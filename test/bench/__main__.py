@@ -41,7 +41,8 @@ def parse_arguments() -> argparse.Namespace:
     listing = [f"  {name:14}{function.__doc__}" for name, function in BENCHMARKS.items()]
     listing += [
         "\nonly by name, alone, and with options of their own:",
-        f"  {'patch':14}the patched PostgreSQL",
+        f"  {'patch':14}the patched PostgreSQL, on persistent memory",
+        f"  {'direct':14}the patched PostgreSQL's direct commit",
         f"  {'soak':14}memory and open files over 20 minutes",
     ]
     parser = argparse.ArgumentParser(

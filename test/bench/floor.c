@@ -9,15 +9,24 @@
 
 #define WAL_MESSAGE_HEADER_SIZE 25
 #define REPLY_SIZE 34
+#define DIRECT_REPLY_SIZE 42
 /* It sleeps between a benchmark's rounds, so that it leaves the core to the other contenders. */
 #define IDLE_AFTER_MS 20
 
+static bool is_direct(const PGconn *connection)
+{
+    return PQparameterStatus(connection, "direct_commit_protocol");
+}
+
 static bool start_streaming(PGconn *connection)
 {
-    char command[80] = "";
+    char command[120] = "";
+    if (is_direct(connection))
+        PQclear(PQexec(connection, "IDENTIFY_RUN"));
     PGresult *result = PQexec(connection, "IDENTIFY_SYSTEM");
     if (PQresultStatus(result) == PGRES_TUPLES_OK)
-        snprintf(command, sizeof(command), "START_REPLICATION %s", PQgetvalue(result, 0, 2));
+        snprintf(command, sizeof(command), "START_REPLICATION %s%s", PQgetvalue(result, 0, 2),
+                 is_direct(connection) ? " DIRECT '00000000000000000000000000000000'" : "");
     PQclear(result);
     if (!command[0])
         return false;
@@ -36,35 +45,39 @@ static bool receive(PGconn *connection, uint64_t *end)
     int size;
     while ((size = PQgetCopyData(connection, &message, 1)) > 0) {
         uint64_t start;
-        memcpy(&start, message + 1, sizeof(start));
-        *end = be64toh(start) + (message[0] == 'w' ? size - WAL_MESSAGE_HEADER_SIZE : 0);
+        if (message[0] != 'p') {
+            memcpy(&start, message + 1, sizeof(start));
+            *end = max_u64(*end, be64toh(start) +
+                                     (message[0] == 'w' ? size - WAL_MESSAGE_HEADER_SIZE : 0));
+        }
         PQfreemem(message);
     }
     return size == 0;
 }
 
-static bool acknowledge(PGconn *connection, uint64_t end)
+static bool acknowledge(PGconn *connection, int size, uint64_t end)
 {
-    char reply[REPLY_SIZE] = {'r'};
+    char reply[DIRECT_REPLY_SIZE] = {'r'};
     const uint64_t positions[] = {htobe64(end), htobe64(end), htobe64(end)};
     memcpy(reply + 1, positions, sizeof(positions));
-    return PQputCopyData(connection, reply, sizeof(reply)) == 1 && PQflush(connection) == 0;
+    return PQputCopyData(connection, reply, size) == 1 && PQflush(connection) == 0;
 }
 
 static void follow(PGconn *connection)
 {
+    int reply_size = is_direct(connection) ? DIRECT_REPLY_SIZE : REPLY_SIZE;
     uint64_t end = 0;
     uint64_t acknowledged = 0;
     int64_t last_news = 0;
     while (receive(connection, &end)) {
         if (end != acknowledged) {
-            if (!acknowledge(connection, end))
+            if (!acknowledge(connection, reply_size, end))
                 return;
             acknowledged = end;
             last_news = monotonic_ns();
         } else if (monotonic_ns() - last_news > IDLE_AFTER_MS * NS_PER_MS) {
             struct pollfd input = {.fd = PQsocket(connection), .events = POLLIN};
-            if (poll(&input, 1, 1000) == 0 && !acknowledge(connection, end))
+            if (poll(&input, 1, 1000) == 0 && !acknowledge(connection, reply_size, end))
                 return;
         }
     }

@@ -42,9 +42,13 @@ def new_directory(lab: Lab, place: str) -> Path:
     return system.make_directory(parent / f"directory-{next(_serial)}")
 
 
+def bench_program(name: str) -> Path:
+    return system.runnable_copy(Path(os.environ["PMWAL"]).resolve().parent / "test/bench" / name)
+
+
 def new_pmwal(
     lab: Lab,
-    source: Postgres | Proxy | None,
+    source: Postgres | Proxy | str | None,
     place: str,
     program: Path | None = None,
     **settings: object,
@@ -91,10 +95,9 @@ class Rig:
         return self
 
     def with_floor(self) -> "Rig":
-        floor = Path(os.environ["PMWAL"]).resolve().parent / "test" / "bench" / "floor"
         conninfo = f"{self.primary.conninfo} application_name=floor"
         with pinned(self.receiver_cores):
-            self.lab.spawn("floor", system.runnable_copy(floor), conninfo)
+            self.lab.spawn("floor", bench_program("floor"), conninfo)
         return self._synchronous("floor")
 
     def with_pg_receivewal(self, place: str) -> "Rig":
@@ -132,13 +135,13 @@ class Rig:
         options = ["-n", "-M", "prepared", "-c", clients, "-T", seconds, "-f", script, "-l"]
         with pinned(self.primary_cores):
             result = self.primary.tool("pgbench", *options, self.primary.conninfo, cwd=work)
-        return _figures_of(result, next(work.glob("pgbench_log.*")))
+        return figures_of(result, next(work.glob("pgbench_log.*")))
 
     def load(self, clients: int, row: str = PLAIN_ROW, seconds: int = 1) -> Callable[[], Figures]:
         return lambda: self.pgbench(clients, row, seconds)
 
 
-def _figures_of(result: subprocess.CompletedProcess[str], log: Path) -> Figures:
+def figures_of(result: subprocess.CompletedProcess[str], log: Path) -> Figures:
     latencies = sorted(int(line.split()[2]) for line in log.read_text().splitlines())
     log.unlink()
     return {

@@ -14,9 +14,9 @@ need_packages "${HARNESS_PACKAGES[@]}" pgbackrest time strace
 export PMWAL=$build/pmwal PYTHONPATH=$root/test
 
 case ${1:-} in
-patch)
-    [[ -x $root/build/postgresql/bin/postgres ]] || "$root/dev" patch >&2
-    exec /usr/bin/python3 "$root/test/bench/core_patch.py" "${@:2}"
+patch | direct)
+    [[ -n ${PATCHED_BINDIR:-} ]] || "$root/dev" patch >&2
+    exec /usr/bin/python3 "$root/test/bench/${1/patch/core_patch}.py" "${@:2}"
     ;;
 soak) exec /usr/bin/python3 "$root/test/bench/soak.py" "${@:2}" ;;
 *) exec /usr/bin/python3 -m bench --output "$build" "$@" ;;

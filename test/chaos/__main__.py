@@ -13,6 +13,7 @@ import traceback
 from pathlib import Path
 
 from harness import Lab, system
+from harness.installation import PATCHED_BINDIR
 
 from .cluster import Options
 from .run import Run
@@ -32,6 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--minutes", type=float, default=2, metavar="N", help="how long to go on; 2 by default")
     add("--seed", type=int, default=random.randrange(10**6), metavar="N", help="fixes the steps")
     add("--postgres", type=Path, metavar="WHICH", help="a bin directory, or a major version")
+    add("--direct", choices=("overlap", "remote"), help="on the patched server, in this mode")
     for flag, whose in (("--server-setting", "server"), ("--daemon-setting", "daemon")):
         text = f"for every {whose}, whose name replaces {{host}}; may be repeated"
         add(flag, type=setting, action="append", default=[], metavar="NAME=VALUE", help=text)
@@ -70,7 +72,8 @@ def main() -> int:
     arguments = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     options = Options(
-        bindir=arguments.postgres,
+        bindir=arguments.postgres or (PATCHED_BINDIR if arguments.direct else None),
+        direct=arguments.direct,
         server_settings=dict(arguments.server_setting),
         daemon_settings=dict(arguments.daemon_setting),
         volumes=system.can_mount_images(),
@@ -85,7 +88,7 @@ def main() -> int:
             run = Run(lab, options, arguments.seed, log.note)
             run.take(("settle",))
             deadline = time.monotonic() + arguments.minutes * 60
-            for step in steps(arguments.seed):
+            for step in steps(arguments.seed, power_cuts=bool(arguments.direct)):
                 if time.monotonic() > deadline:
                     break
                 run.take(step)

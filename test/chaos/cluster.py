@@ -4,12 +4,16 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 import signal
+import time
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness import Lab, Pmwal, Postgres, system, wait_until
+from harness.disk import Disk
 from harness.failover import QUORUM
 from harness.pmwal import program
 
@@ -52,11 +56,17 @@ OWN_SETTINGS = {
     "c": {"retain_size": "64MB"},
 }
 CRASH = re.compile(r"terminated by signal (4|6|7|8|11)\b|exit code 13[24569]\b|PANIC:|TRAP:")
+# How long a server outlives its disk in a power cut. Every writer begins a commit in that time.
+LAST_GASP = 0.15
+# What the logs say when a primary has lost WAL that it had sent.
+COMPLETIONS, TAKE_BACKS = "starts that completed their WAL", "tails taken back"
+EVENTS = {COMPLETIONS: "completed WAL from", TAKE_BACKS: "took back unflushed WAL"}
 
 
 @dataclass(frozen=True)
 class Options:
     bindir: Path | None = None
+    direct: str | None = None  # wal_direct_commit
     server_settings: Mapping[str, str] = field(default_factory=dict)
     daemon_settings: Mapping[str, str] = field(default_factory=dict)
     volumes: bool = False  # whether each store has a file system of its own, to be filled
@@ -73,6 +83,9 @@ class Cluster:
         self.servers: dict[str, Postgres] = {}
         self.daemons: dict[str, Pmwal] = {}
         self.up: set[str] = set()  # the hosts whose program should be running
+        self.kept_down: set[str] = set()  # servers that the operator starts only as standbys
+        self.events: Counter[str] = Counter()  # as of check_logs()
+        self._events_left_in_logs: Counter[tuple[str, str]] = Counter()
         # This daemon learns of a new primary only from promote, or from its peers.
         self.knows_one_server = DAEMONS[seed % len(DAEMONS)]
         self.network = Network(lab.directory("net"), self._host_of)
@@ -80,6 +93,7 @@ class Cluster:
         first = lab.postgres(SERVERS[0], bindir=options.bindir, start=False)
         self.servers[first.name] = first
         self.servers |= {name: lab.empty_postgres(name, first) for name in SERVERS[1:]}
+        self._disks = {name: Disk(each) for name, each in self.servers.items() if options.direct}
         self._start_first_primary(first)
 
     def _start_first_primary(self, primary: Postgres) -> None:
@@ -94,11 +108,18 @@ class Cluster:
 
     def add_standbys(self) -> None:
         for name in SERVERS[1:]:
-            self.take_backup(self.servers[SERVERS[0]], self.servers[name].data)
-            system.write_file(self.servers[name].data / "standby.signal", "")
+            self.copy_standby(name, self.servers[SERVERS[0]])
             self.start_as_standby(name)
 
+    def copy_standby(self, name: str, primary: Postgres) -> None:
+        data = self.servers[name].data
+        shutil.rmtree(data, ignore_errors=True)
+        self.take_backup(primary, data)
+        system.write_file(data / "postgresql.auto.conf", "")
+        system.write_file(data / "standby.signal", "")
+
     def start_as_standby(self, name: str) -> None:
+        self.kept_down.discard(name)
         self.servers[name].configure(wal_keep_size=STANDBY_KEEPS)
         self.start(name)
 
@@ -110,6 +131,10 @@ class Cluster:
             + " %p",
             "restore_command": self.restore_command(),
         }
+        if self.options.direct:
+            complete = [str(program()), "complete-wal", *self.server_flags(), "--timeout=3", "%p"]
+            own["wal_direct_commit"] = self.options.direct
+            own["wal_complete_command"] = shlex.join(complete)
         return SERVER_SETTINGS | own | for_host(self.options.server_settings, name)
 
     def source_of(self, name: str, behind_daemon: bool = True) -> str:
@@ -184,6 +209,20 @@ class Cluster:
         self.network.detach(name)
         self._services()[name].kill()
 
+    def cut_power(self, name: str) -> None:
+        """Under direct commit a server's disk goes first, so that it loses WAL that it has sent."""
+        if disk := self._disks.get(name):
+            disk.stall()
+            time.sleep(LAST_GASP)
+        self.kill(name)
+        if disk:
+            disk.resume()
+
+    def replace_store(self, name: str) -> None:
+        self.kill(name)
+        shutil.rmtree(self.daemons[name].directory)
+        self.start(name)
+
     def stop(self, name: str) -> None:
         self.up.discard(name)
         self.network.detach(name)
@@ -208,5 +247,10 @@ class Cluster:
             require(not name.startswith("sanitizer"), f"a sanitizer reported:\n{text[:8000]}")
             crashes = [line for line in text.splitlines() if CRASH.search(line)]
             require(not crashes, f"a crash in {name}: {crashes[:1]}")
+            kept = text
             if len(text) > 1 << 20:
-                (self.lab.root / name).write_text(text[-(1 << 18) :])
+                kept = text[-(1 << 18) :]
+                (self.lab.root / name).write_text(kept)
+            for event, message in EVENTS.items():
+                self.events[event] += text.count(message) - self._events_left_in_logs[name, event]
+                self._events_left_in_logs[name, event] = kept.count(message)

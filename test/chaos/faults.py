@@ -47,7 +47,7 @@ class Faults:
         elif self.on_host(host) or (fault.kind == "full disk" and not cluster.options.volumes):
             return False
         elif fault.kind == "kill":
-            cluster.kill(host)
+            cluster.cut_power(host)
         elif fault.kind == "pause":
             cluster.signal(host, signal.SIGSTOP)
         else:
@@ -64,7 +64,8 @@ class Faults:
             if entry.partition:
                 cluster.network.join(entry.partition)
             elif entry.fault.kind == "kill":
-                cluster.start(host)
+                if host not in cluster.kept_down:
+                    cluster.start(host)
             elif entry.fault.kind == "pause":
                 cluster.signal(host, signal.SIGCONT)
             else:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import threading
 from array import array
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import psycopg2
@@ -14,6 +15,7 @@ from . import require
 
 WRITERS = 2  # on each server
 PACE = 0.05  # seconds between a writer's commits
+BURST = 4  # commits in a row under direct commit, whose backends send only while they keep coming
 FILLER_BYTES = 30_000
 FILLER_PACE = 0.2
 
@@ -29,9 +31,11 @@ FILL = """
 
 
 class Ledger:
-    def __init__(self, primary: Postgres, servers: Sequence[Postgres]) -> None:
+    def __init__(self, primary: Postgres, servers: Sequence[Postgres], burst: int = 1) -> None:
         self.acknowledged = array("q")
         self.newest_timeline = 0  # that has had a commit acknowledged
+        self.commits_on: Counter[int] = Counter()  # by timeline
+        self._burst = burst
         self._committers: dict[int, str] = {}  # by timeline
         self._conflicts: list[str] = []
         self._numbers = itertools.count(1)
@@ -41,7 +45,7 @@ class Ledger:
         self._threads = [
             threading.Thread(target=self._client, args=(server, *job), daemon=True)
             for server in servers
-            for job in [(self._commit, PACE)] * WRITERS + [(self._fill, FILLER_PACE)]
+            for job in [(self._commit_some, PACE)] * WRITERS + [(self._fill, FILLER_PACE)]
         ]
         for thread in self._threads:
             thread.start()
@@ -78,6 +82,11 @@ class Ledger:
     def _fill(self, _: Postgres, session: Session) -> None:
         session.sql(FILL, FILLER_BYTES)
 
+    def _commit_some(self, server: Postgres, session: Session) -> None:
+        for _ in range(self._burst):
+            if not self._stopping.is_set():
+                self._commit(server, session)
+
     def _commit(self, server: Postgres, session: Session) -> None:
         with self._lock:
             number, newest = next(self._numbers), self.newest_timeline
@@ -89,6 +98,7 @@ class Ledger:
         ((timeline,),) = session.result()
         with self._lock:
             self.acknowledged.append(number)
+            self.commits_on[timeline] += 1
             self.newest_timeline = max(self.newest_timeline, timeline)
             if (first := self._committers.setdefault(timeline, server.name)) != server.name:
                 self._conflicts.append(f"{first} and {server.name}, both on timeline {timeline}")

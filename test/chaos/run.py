@@ -1,8 +1,11 @@
 """Carries out the steps as an operator who has read the manual, and checks the promises.
 
-The operator may run promote again, restart and rejoin servers, and put the new primary in
-primary_conninfo once a daemon follows it. Anything else that the cluster needs is a failure,
-except to make a standby again of a server that crashed in the middle of its promotion.
+The operator may run promote again, restart and rejoin servers, drop a slot that rejoin warns of,
+and put the new primary in primary_conninfo once a daemon follows it. Anything else that the cluster
+needs is a failure, except to make a standby again of a server that crashed in its promotion.
+
+Under direct commit, a failover may miss that the primary had started again without its unflushed
+tail. Only then may a server need a new base backup, or a daemon a new store.
 """
 
 import contextlib
@@ -20,9 +23,9 @@ import psycopg2
 from harness import MIB, Lab, Postgres, parse_lsn, system, wait_until
 
 from . import Failure, require
-from .cluster import SERVERS, Cluster, Options, for_host
+from .cluster import COMPLETIONS, SERVERS, TAKE_BACKS, Cluster, Options, for_host
 from .faults import Faults
-from .ledger import Ledger
+from .ledger import BURST, Ledger
 from .promoting import Promote, disturb
 from .schedule import DAEMONS, ROLES, STANDBYS, Fault, Promotion, Step
 
@@ -46,7 +49,9 @@ class Run:
         self.old_primaries: set[str] = set()
         self.backups: deque[Path] = deque()
         self.restored = lab.empty_postgres("restored", self.primary)
-        self.ledger = Ledger(self.primary, list(self.cluster.servers.values()))
+        self.restarts: dict[int, int] = {}  # a timeline's commits when its primary last started
+        servers = list(self.cluster.servers.values())
+        self.ledger = Ledger(self.primary, servers, BURST if options.direct else 1)
         lab.on_close(self.ledger.close)
         self.cluster.add_standbys()
 
@@ -74,10 +79,11 @@ class Run:
             require(time.monotonic() < deadline, f"waited in vain for {what}: {found}")
             time.sleep(0.25)
 
-    def _await_commits(self) -> None:
+    def await_commits(self) -> None:
         goal = len(self.ledger) + 5
 
         def obstacle() -> str | None:
+            self._replace_diverged_stores()
             done = len(self.ledger) >= goal and self.ledger.newest_timeline >= self.timeline
             return None if done else "they wait"
 
@@ -98,6 +104,29 @@ class Run:
 
     def lift(self, fault: Fault) -> None:
         self.faults.lift(entry for entry in self.faults.in_force if entry.fault == fault)
+
+    def cut_power(self) -> None:
+        """The primary starts again at once."""
+        self.cluster.cut_power(self.primary.name)
+        self.cluster.start(self.primary.name)
+        self.restarts[self.timeline] = self.ledger.commits_on[self.timeline]
+        self.counts["power cuts with a restart"] += 1
+
+    def _may_have_missed_a_restart(self) -> bool:
+        """After one more commit, every quorum has a daemon that knows of it."""
+        return any(
+            timeline < self.timeline and self.ledger.commits_on[timeline] == commits
+            for timeline, commits in self.restarts.items()
+        )
+
+    def _replace_diverged_stores(self) -> None:
+        for name, daemon in self.cluster.daemons.items():
+            if not self._may_have_missed_a_restart() or self.faults.on_host(name):
+                continue
+            if daemon.status()["met_diverged"]:
+                self.note(f"  replacing the store of {name}")
+                self.cluster.replace_store(name)
+                self.counts["stores replaced after a missed restart"] += 1
 
     def burst(self, record_size: int) -> None:
         """More WAL than a ring holds, and than the primary keeps for a daemon that is away."""
@@ -213,6 +242,9 @@ class Run:
         promoted = sorted((name for name in candidates if timelines[name]), key=timelines.get)
         require(promoted, "promote succeeded, but no standby is promoted")
         self.old_primaries |= {self.primary.name, *promoted[:-1]}
+        if self.cluster.options.direct == "overlap":
+            # As the manual says. Nothing else stops it from writing over its lost tail.
+            self.cluster.kept_down.add(self.primary.name)
         self.primary = self.cluster.servers[promoted[-1]]
         self.timeline = timelines[self.primary.name]
         history = self.primary.wal_file(f"{self.timeline:08X}.history").read_text()
@@ -223,7 +255,7 @@ class Run:
             require(timelines[name] in self.switchpoints, f"two standbys are promoted: {timelines}")
         self.ledger.check_kept(self.primary)
         self.primary.configure(wal_keep_size=None)
-        self._await_commits()
+        self.await_commits()
         self.counts["failovers"] += 1
 
     # The way back
@@ -263,9 +295,16 @@ class Run:
         flags += ["--source", cluster.source_of(server.name, behind_daemon=not cut_off)]
         result = cluster.daemons[DAEMONS[0]].run("rejoin", *flags, env=server.env, check=False)
         self.note(f"  rejoin of {server.name} exited {result.returncode}:\n{result.stdout}")
-        require(result.returncode == 0, f"rejoin failed:\n{result.stderr}")
+        if "has other WAL than the cluster" in result.stderr and self._may_have_missed_a_restart():
+            cluster.copy_standby(server.name, self.primary)
+            self.counts["servers copied after a missed restart"] += 1
+        else:
+            require(result.returncode == 0, f"rejoin failed:\n{result.stderr}")
+            self.counts["rejoins"] += 1
+            # Without a rewind, it knows only the slots of the daemons that answer.
+            for slot in re.findall(r'slot "(\w+)" is still there', result.stdout):
+                shutil.rmtree(server.data / "pg_replslot" / slot)
         self.old_primaries.discard(server.name)
-        self.counts["rejoins"] += 1
         cluster.start_as_standby(server.name)
 
     def _standbys(self) -> Iterator[Postgres]:
@@ -281,7 +320,7 @@ class Run:
         )
         for name in sorted(self.old_primaries):
             self._rejoin_one(self.cluster.servers[name])
-        self._await_commits()
+        self.await_commits()
         # A standby whose daemon is out gets only what restore_command finds.
         self._await("the standbys to follow", self._standby_obstacle)
 
@@ -356,8 +395,10 @@ class Run:
         self._await("check and verify to pass", self._verdict_obstacle)
         self.ledger.check_kept(self.primary)
         self.cluster.check_logs()
+        self.restarts.clear()
 
     def _daemon_obstacle(self) -> str | None:
+        self._replace_diverged_stores()
         for name, daemon in self.cluster.daemons.items():
             status = daemon.status()
             seen = (status["state"], status["timeline"], status["problems"])
@@ -399,3 +440,7 @@ class Run:
         self.counts["commits"] = len(self.ledger)
         if not self.counts["failovers"]:
             raise Failure("the run was too short for a failover")
+        if direct := self.cluster.options.direct:
+            self.counts.update(self.cluster.events)
+            event = COMPLETIONS if direct == "remote" else TAKE_BACKS
+            require(self.counts[event], f"the run was too short: it had no {event}")

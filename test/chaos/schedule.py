@@ -1,7 +1,8 @@
 """What happens, and in which order. It depends on the seed alone, never on an outcome.
 
 A round starts faults, fails over or restores while they last, and lifts them. It then settles, or
-leaves one daemon out for the next round too, so that it misses several failovers.
+leaves one daemon out for the next round too, so that it misses several failovers. Under direct
+commit the primary also loses its power and starts again, before a round's faults and among them.
 """
 
 import random
@@ -95,7 +96,7 @@ def pause(dice: random.Random) -> Step:
     return ("wait", round(dice.uniform(4, 7) if dice.random() < 0.08 else dice.uniform(0, 1), 2))
 
 
-def steps(seed: int) -> Iterator[Step]:
+def steps(seed: int, power_cuts: bool = False) -> Iterator[Step]:
     dice = random.Random(seed)
     styles = shuffled(dice, STYLES)
     fails_over = shuffled(dice, (True, True, True, False))
@@ -103,6 +104,8 @@ def steps(seed: int) -> Iterator[Step]:
     absent: list[Fault] = []
     absence = 0
     while True:
+        if power_cuts:
+            yield from (("cut_power",), ("await_commits",))
         failover = next(fails_over)
         daemons = dice.sample(DAEMONS, dice.choice((0, 1, 1, 1, 2)))
         faults = [daemon_fault(dice, daemon) for daemon in daemons]
@@ -112,6 +115,8 @@ def steps(seed: int) -> Iterator[Step]:
             yield from (("inject", fault), pause(dice))
         if dice.random() < 0.3:
             yield ("burst", dice.choice((50_000, 3_000_000)))
+        if power_cuts and dice.random() < 0.5:
+            yield from (("cut_power",), pause(dice))
         if dice.random() < 0.7:
             faults.append(server_fault(dice, "primary"))
             yield from (("inject", faults[-1]), pause(dice))

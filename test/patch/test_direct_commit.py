@@ -377,3 +377,27 @@ def test_an_ordinary_standby_stands_in_for_a_daemon_that_lags(lab, mode, fault):
     cluster.wait_for_mode("a")
     cluster.cut_power_under_load(counters)
     assert counters.losses(primary.start().conninfo) == []
+
+
+def test_the_current_position_covers_a_commit_that_is_not_flushed(lab):
+    primary = start_cluster(lab, "remote").primary
+    stop_wal_writer(primary)
+    primary.commit("only in pmwal")
+    current = parse_lsn(primary.value("SELECT pg_current_wal_lsn()::text"))
+    assert primary.flush_lsn() < current == primary.insert_lsn()
+
+
+def test_remote_apply_flushes_for_a_standby_that_replays(lab):
+    cluster = start_cluster(lab, "remote")
+    primary = cluster.primary
+    standby = primary.standby(primary_conninfo=f"{primary.conninfo} application_name=s")
+    cluster.require("ANY 1 (a, s)", "a")
+    primary.wait_for_synchronous("s")
+    primary.sql("SELECT pg_sleep(0.3)")  # for the WAL writer's new plan
+    stop_wal_writer(primary)
+    primary.sql(f"SET synchronous_commit = remote_apply; {INSERT}", "replayed")
+    assert standby.notes() == ["before", "replayed"]
+
+
+def test_a_server_with_few_file_descriptors_still_starts(lab):
+    assert Cluster(lab, "off", max_files_per_process=64).primary.notes() == ["before"]

@@ -9,7 +9,7 @@ from direct import INSERT, each_mode, start_cluster
 from servers import BINDIR, in_pg_wal, refusal, stop_wal_writer
 from tails import MARKER, begin_long_commit, start_without_completion, tail_size
 
-from harness import MIB, format_lsn, parse_lsn, wait_until
+from harness import MIB, format_lsn, parse_lsn, system, wait_until
 from harness.checks import assert_same_wal, flip_bit
 from harness.durability import Counters
 from harness.failover import QUORUM, servers
@@ -272,3 +272,10 @@ def test_no_wrong_answer_lets_the_primary_start_short(lab):
     assert not in_pg_wal(primary, "only in pmwal")
     primary.configure(wal_complete_command=command)
     assert primary.start().notes() == ["before", "only in pmwal"]
+
+
+def test_an_override_that_comes_too_late_is_not_kept_for_the_next_crash(lab):
+    primary = start_cluster(lab, "remote").primary
+    signal_file = system.write_file(primary.data / "incomplete_wal.signal", "")
+    primary.wait_for_log('removed file "incomplete_wal.signal"')
+    assert not signal_file.exists()

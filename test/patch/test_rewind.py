@@ -9,16 +9,18 @@ from harness.failover import promote
 @pytest.mark.parametrize("restarted", [False, True])
 def test_pg_rewind_goes_back_before_the_switchpoint(lab, restarted):
     primary, (a,) = remote_cluster(lab)
-    standby = primary.standby(synchronous_standby_names="a", primary_conninfo=a.conninfo, **SETTINGS)
+    standby = primary.standby(
+        synchronous_standby_names="a", primary_conninfo=a.conninfo, **SETTINGS
+    )
     stop_flushing(primary, [a])
     send_only_to(primary, a, [], "only in pmwal").result()
     crash(primary, "only in pmwal")
     promote(a, standby)
     standby.sql("CHECKPOINT")
 
-    # As after a crash under overlap, which leaves no marker.
+    # A crash under overlap leaves no marker, and the mode may be another by now.
     (primary.data / "pg_wal/direct_commit").unlink()
-    primary.configure(wal_direct_commit="overlap")
+    primary.configure(wal_direct_commit="off")
     if restarted:
         primary.start().sql("SET synchronous_commit = local; INSERT INTO notes (note) VALUES ('x')")
         primary.stop()

@@ -1,7 +1,5 @@
 #include "quorum/sample.h"
 
-#include "wal/check.h"
-
 /* One get. An older daemon sends the whole file, whatever part was asked for. */
 struct reading {
     uint64_t from;
@@ -114,8 +112,8 @@ static bool check_wal(void *checker, const void *data, size_t size, struct error
     return wal_check(checker, data, size, err);
 }
 
-bool remote_wal_has_record(const struct remote_wal *wal, lsn_t after, lsn_t end, bool *has,
-                           struct error *err)
+bool remote_wal_checker(const struct remote_wal *wal, lsn_t after, struct wal_checker *checker,
+                        struct error *err)
 {
     char header[WAL_LONG_HEADER_SIZE];
     struct cluster_identity cluster;
@@ -123,9 +121,18 @@ bool remote_wal_has_record(const struct remote_wal *wal, lsn_t after, lsn_t end,
                     (struct reading){.bytes = header}, err) ||
         !wal_read_identity(header, &cluster, err))
         return false;
-    struct wal_checker checker = wal_checker_at(
+    *checker = wal_checker_at(
         &cluster, wal_history_last(&wal->history)->timeline,
         decoder_after_record(&cluster, (struct last_record){.end = after, .record_end = after}));
+    return true;
+}
+
+bool remote_wal_has_record(const struct remote_wal *wal, lsn_t after, lsn_t end, bool *has,
+                           struct error *err)
+{
+    struct wal_checker checker;
+    if (!remote_wal_checker(wal, after, &checker, err))
+        return false;
     for (lsn_t from = after, to; from < end && checker.decoder.last.end == after; from = to) {
         to = min_u64(min_u64(end, from + CHUNK_SIZE), segment_end(&wal->cluster, from));
         if (!remote_wal_copy(wal, from, to, check_wal, &checker, err))

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "client/client.h"
+#include "wal/check.h"
 #include "wal/history.h"
 #include "wal/name.h"
 
@@ -38,6 +39,9 @@ bool remote_wal_read(const struct remote_wal *wal, struct wal_sample *sample, st
 typedef bool wal_sink(void *context, const void *data, size_t size, struct error *err);
 bool remote_wal_copy(const struct remote_wal *wal, lsn_t from, lsn_t to, wal_sink *sink,
                      void *context, struct error *err);
+/* A checker for the WAL that follows the end of a record. */
+bool remote_wal_checker(const struct remote_wal *wal, lsn_t after, struct wal_checker *checker,
+                        struct error *err);
 /* Whether a whole record lies between the end of another and a position. */
 bool remote_wal_has_record(const struct remote_wal *wal, lsn_t after, lsn_t end, bool *has,
                            struct error *err);

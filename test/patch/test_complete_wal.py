@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
@@ -62,6 +63,32 @@ def test_commits_come_back_from_the_local_store(lab, daemon_is):
         a.kill()
     primary.configure(wal_complete_command=a.shell_command("complete-wal", "%p")).start()
     assert primary.notes() == ["before", "across segments", "only in pmwal"]
+
+
+@pytest.mark.skipif(not system.can_mount(), reason="needs the right to mount")
+def test_with_no_options_it_finds_the_local_daemon_as_archive_push_does(lab):
+    primary, (a,) = remote_cluster(lab)
+    pushed = primary.switch_wal()
+    crash_after_commit(primary, [a])
+    etc = lab.directory("etc")
+    system.make_directory(etc / "pmwal")
+    system.write_file(etc / "pmwal/pmwal.conf", a.config_path.read_text())
+    primary.configure(
+        wal_complete_command=f"{a.program} complete-wal %p",
+        archive_command=f"{a.program} archive-push %p",
+        archive_mode=True,
+    )
+    system.write_file(primary.wal_file(f"archive_status/{pushed}.ready"), "")
+    # Only this server sees the test's settings as /etc/pmwal/pmwal.conf.
+    script = 'mount -t overlay -o "lowerdir=$1:/etc" overlay /etc && shift && exec "$@"'
+    as_owner = ["setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups"]
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", etc, *as_owner]
+    command += [primary.bindir / "postgres", "-D", primary.data]
+    with primary.log_path.open("ab") as log:
+        primary.process = subprocess.Popen(command, stdout=log, stderr=log, env=primary.env)
+    assert notes_once_started(primary) == ALL
+    primary.wait_for("SELECT archived_count > 0 FROM pg_stat_archiver")
+    assert 'Daemon "a" has WAL up to' in primary.log
 
 
 def test_the_primary_waits_for_a_daemon_that_is_away(lab):

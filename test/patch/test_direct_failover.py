@@ -1,6 +1,9 @@
 """Failover, restore, healing and rejoin, with WAL that the primary had not flushed."""
 
 import json
+import os
+import signal
+from contextlib import contextmanager
 
 import pytest
 from servers import in_pg_wal
@@ -46,7 +49,8 @@ def rejoin(daemon, old, **options):
 
 
 def assert_follows(old, new):
-    assert not list(old.data.glob(MARKER + "*"))
+    left = {path.name for path in old.data.glob(MARKER + "*")}
+    assert left <= {"direct_commit_resumed"}, "only its list of crashes may stay"
     old.start()
     new.commit("streamed")
     old.wait_for_replay(new.write_wal(1))
@@ -129,6 +133,71 @@ def test_a_standby_of_the_restarted_primary_shows_the_tail_to_be_stale(lab):
     assert "its unflushed tail is stale" in promote(a, standby).stdout
     standby.commit("after")
     assert standby.notes() == ["before", "after"] and a.status()["losses"] == []
+
+
+@contextmanager
+def stopped(server, process):
+    pid = server.wait_for(
+        "SELECT (SELECT pid FROM pg_stat_activity WHERE backend_type = %s)", process
+    )
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_no_tail_is_released_while_the_old_primary_can_reach_the_standby(lab):
+    primary, (a,) = remote_cluster(lab)
+    standby = standby_of(primary)
+    standby.wait_for_replay(stop_flushing(primary, [a]))
+    primary.commit("only in pmwal")
+    with stopped(standby, "walreceiver"):
+        crash(primary, "only in pmwal")
+        result = promote(a, standby, "--timeout", "3", check=False)
+        assert_explains(result.stderr, "the standby has stopped at")
+        assert tail_size(a) > 0
+    promote(a, standby)
+    assert standby.notes() == ALL
+
+
+def test_a_standby_of_pmwal_keeps_its_source_for_the_tail(lab):
+    primary, (a,) = remote_cluster(lab)
+    standby = standby_of(primary, a.conninfo)
+    standby.wait_for_replay(stop_flushing(primary, [a]))
+    primary.commit("only in pmwal")
+    crash(primary, "only in pmwal")
+    assert "Pointing it at" not in promote(a, standby).stdout
+    assert standby.notes() == ALL
+
+
+def test_a_stale_tail_does_not_overwrite_a_commit_that_the_standby_has_not_replayed(lab):
+    primary, (a,) = remote_cluster(lab, rule="ANY 1 (a, standby)")
+    link = lab.proxy(primary)
+    source = f"{link.conninfo} application_name=standby"
+    standby = standby_of(primary, source, restore_command=a.restore_command())
+    standby.wait_for_replay(stop_flushing(primary, [a]))
+    link.stall()
+    send_only_to(primary, a, [], "given up").result()
+    crash(primary, "given up")
+    a.stop()
+    start_without_completion(primary)
+    receiver = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walreceiver'"
+    first = standby.value(receiver)
+    link.drop()
+    link.stall()
+    standby.wait_for(f"SELECT ({receiver}) <> %s", first)
+    standby.wait_for("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'RecoveryWalStream'")
+    with stopped(standby, "startup"):
+        link.resume()
+        primary.commit("only on the standby")
+        primary.kill()
+        a.start()
+        result = promote(a, standby, "--timeout", "2", check=False)
+        assert_explains(result.stderr, "the standby has stopped at")
+        assert tail_size(a) > 0
+    assert "its unflushed tail is stale" in promote(a, standby).stdout
+    assert standby.notes() == ["before", "only on the standby"]
 
 
 def test_a_live_primary_is_switched_over_and_rewound(lab):

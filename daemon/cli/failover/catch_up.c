@@ -108,7 +108,7 @@ struct progress {
     int64_t moved;  /* when the standby last received or replayed something */
     int64_t turned; /* when it was last pointed elsewhere; 0 if it has moved since */
     int64_t reported;
-    lsn_t examined; /* the replay position at which a further record was last looked for */
+    lsn_t short_at; /* a replay position that a whole flushed record is known to follow */
 };
 
 /* A supplier that has run out of WAL loses its turn at once. */
@@ -160,12 +160,26 @@ static bool has_reached_tail(const struct failover *failover, struct progress *p
     bool more;
     if (has_reached(failover, target_of(failover)))
         return true;
-    if (standby->timeline != source->holding->timeline || progress->examined == standby->replayed)
+    if (standby->timeline != source->holding->timeline || progress->short_at == standby->replayed ||
+        !remote_wal_has_record(&source->wal, standby->replayed, target_of(failover), &more,
+                               &ignored))
         return false;
-    progress->examined = standby->replayed;
-    return remote_wal_has_record(&source->wal, standby->replayed, target_of(failover), &more,
-                                 &ignored) &&
-           !more;
+    progress->short_at = more ? standby->replayed : 0;
+    return !more;
+}
+
+/* Replay may be waiting although there is more: when its walreceiver has died, it first sleeps. */
+static bool has_replayed_received(struct failover *failover, bool *has, struct error *err)
+{
+    struct standby *standby = &failover->standby;
+    struct wal_checker checker;
+    bool more = false;
+    if (standby->received > standby->replayed && !failover_has_replayed(failover) &&
+        (!remote_wal_checker(&failover->agreement.source->wal, standby->replayed, &checker, err) ||
+         !standby_has_record(standby, checker, &more, err)))
+        return false;
+    *has = !more;
+    return true;
 }
 
 bool failover_catch_up(struct failover *failover, struct error *err)
@@ -185,7 +199,10 @@ bool failover_catch_up(struct failover *failover, struct error *err)
             (holding_has_tail(final) && !standby_awaits_wal(standby, &idle, err)) ||
             !standby_refresh(standby, err))
             return false;
-        if (idle && has_reached_tail(failover, &progress))
+        bool settled = idle && has_reached_tail(failover, &progress);
+        if (settled && !has_replayed_received(failover, &settled, err))
+            return false;
+        if (settled)
             break;
         /* A primary that lives keeps sending, which says nothing of a replay that is stuck. */
         bool receiving = before.received < final->end && standby->received > before.received;
@@ -199,4 +216,38 @@ bool failover_catch_up(struct failover *failover, struct error *err)
     }
     /* Whether a tail beyond its switchpoint is stale is for failover_recheck to find. */
     return standby_descends(standby, final->timeline, holding_flushed(final), err);
+}
+
+/* Neither sign is enough alone: servers may share a port's number, and standbys a name. */
+static bool streams_from_source(const struct failover *failover, const char *sender_port)
+{
+    const struct holder *source = failover->agreement.source;
+    const char *name = *failover->standby_name ? failover->standby_name : "walreceiver";
+    AUTO_FREE char *conninfo = source_of(failover, source);
+    AUTO_FREE char *port = conninfo ? conninfo_value(conninfo, "port") : NULL;
+    bool listed = false;
+    for (size_t i = 0; i < source->status->n_consumers; i++)
+        listed |= strcmp(source->status->consumers[i]->application_name, name) == 0;
+    return listed && port && strcmp(port, sender_port) == 0;
+}
+
+bool failover_detach(struct failover *failover, bool *was_detached, struct error *err)
+{
+    struct standby *standby = &failover->standby;
+    AUTO_FREE char *own_source = NULL;
+    struct short_text port;
+    if (!standby_setting(standby, "primary_conninfo", &own_source, err) ||
+        !standby_sender_port(standby, &port, err))
+        return false;
+    *was_detached = failover->supplier || !*own_source || streams_from_source(failover, port.text);
+    if (*was_detached)
+        return true;
+    /* A primary that lives is about to flush the tail, and to send it. */
+    for (int64_t began = monotonic_ns(); *port.text && monotonic_ns() - began < FIRST_PATIENCE;) {
+        if (!failover_pause(began, err) || !standby_refresh(standby, err))
+            return false;
+        if (failover_has_replayed(failover))
+            return true;
+    }
+    return point_at(failover, failover->agreement.source, err);
 }

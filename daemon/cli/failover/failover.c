@@ -81,9 +81,8 @@ static bool begin(struct failover *failover, struct error *err)
     return (failover->host && failover->port) || fail_memory(err);
 }
 
-/* A tail that is released stays for good. So that comes last, when the standby has replayed all
- * that could show it to be stale, and only if the standby needs it. */
-static bool supply_tail(struct failover *failover, struct error *err)
+/* Has the standby replay all that could show the source's tail to be stale. */
+static bool settle_source(struct failover *failover, struct error *err)
 {
     struct agreement *agreement = &failover->agreement;
     const struct holder *settled = NULL;
@@ -92,10 +91,24 @@ static bool supply_tail(struct failover *failover, struct error *err)
         if (!failover_catch_up(failover, err) || !failover_recheck(failover, false, err))
             return false;
     }
-    if (!holding_has_tail(final_position(failover)) || failover_has_replayed(failover))
-        return true;
+    return true;
+}
+
+/* A tail that is released stays for good. So that comes last, only if the standby needs it, and
+ * only when a restarted primary can no longer give the standby other WAL in its place. */
+static bool supply_tail(struct failover *failover, struct error *err)
+{
+    for (bool detached = false; !detached;) {
+        if (!settle_source(failover, err))
+            return false;
+        if (!holding_has_tail(final_position(failover)) || failover_has_replayed(failover))
+            return true;
+        if (!failover_detach(failover, &detached, err))
+            return false;
+    }
     return failover_compare(failover, false, err) && may_go_on(err) &&
-           agreement_release_tail(agreement, err);
+           agreement_release_tail(&failover->agreement, err) &&
+           (!failover->supplier || standby_wake(&failover->standby, err));
 }
 
 static bool prepare(struct failover *failover, struct error *err)

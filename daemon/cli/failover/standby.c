@@ -165,9 +165,50 @@ bool standby_awaits_wal(struct standby *standby, bool *awaits, struct error *err
     if (!run(standby, &result, err,
              "SELECT NOT pg_is_in_recovery() OR EXISTS (SELECT FROM pg_stat_activity"
              " WHERE backend_type = 'startup'"
-             " AND wait_event IN ('RecoveryWalStream', 'RecoveryRetrieveRetryInterval'))"))
+             " AND wait_event IN ('RecoveryWalStream', 'RecoveryRetrieveRetryInterval'))"
+             " AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'walreceiver'"
+             " AND extract(epoch FROM backend_start) * 1e6 < %" PRIu64 ")",
+             standby->overridden_at))
         return false;
     *awaits = *PQgetvalue(result, 0, 0) == 't';
+    return true;
+}
+
+bool standby_has_record(struct standby *standby, struct wal_checker checker, bool *has,
+                        struct error *err)
+{
+    const struct cluster_identity *cluster = &checker.cluster;
+    lsn_t after = checker.decoder.position;
+    bool valid = true;
+    while (valid && checker.decoder.position < standby->received &&
+           checker.decoder.last.end == after) {
+        AUTO_RESULT PGresult *result = NULL;
+        struct error ignored;
+        size_t size;
+        lsn_t from = checker.decoder.position;
+        lsn_t to =
+            min_u64(min_u64(standby->received, from + CHUNK_SIZE), segment_end(cluster, from));
+        struct wal_name name = wal_name_at(cluster, standby->timeline, from, WAL_SEGMENT);
+        if (!run(standby, &result, err,
+                 "SELECT pg_read_binary_file('pg_wal/%s', %" PRIu64 ", %" PRIu64 ", true)",
+                 wal_name_format(name).text, from % cluster->segment_size, to - from))
+            return false;
+        AUTO_FREE unsigned char *wal =
+            PQunescapeBytea((const unsigned char *)PQgetvalue(result, 0, 0), &size);
+        if (!wal)
+            return fail_memory(err);
+        valid = size > 0 && wal_check(&checker, wal, size, &ignored);
+    }
+    *has = checker.decoder.last.end > after;
+    return true;
+}
+
+bool standby_sender_port(struct standby *standby, struct short_text *port, struct error *err)
+{
+    AUTO_RESULT PGresult *result = NULL;
+    if (!run(standby, &result, err, "SELECT max(sender_port) FROM pg_stat_wal_receiver"))
+        return false;
+    snprintf(port->text, sizeof(port->text), "%s", PQgetvalue(result, 0, 0));
     return true;
 }
 
@@ -288,10 +329,24 @@ static bool change_setting(struct standby *standby, size_t index, const char *va
            run(standby, NULL, err, "ALTER SYSTEM SET %s = %s", name, literal);
 }
 
+bool standby_wake(struct standby *standby, struct error *err)
+{
+    return run(standby, NULL, err, "SELECT pg_reload_conf()");
+}
+
+/* A walreceiver that already has this source stays. */
 bool standby_override_source(struct standby *standby, const char *conninfo, struct error *err)
 {
-    return change_setting(standby, 0, conninfo, err) && change_setting(standby, 1, "", err) &&
-           run(standby, NULL, err, "SELECT pg_reload_conf()");
+    AUTO_FREE char *before = NULL;
+    AUTO_RESULT PGresult *now = NULL;
+    if (!standby_setting(standby, source_settings[0], &before, err) ||
+        !change_setting(standby, 0, conninfo, err) || !change_setting(standby, 1, "", err) ||
+        !run(standby, &now, err,
+             "SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint, pg_reload_conf()"))
+        return false;
+    if (strcmp(before, conninfo) != 0)
+        standby->overridden_at = strtoull(PQgetvalue(now, 0, 0), NULL, 10);
+    return true;
 }
 
 bool standby_restore_source(struct standby *standby, struct error *err)
@@ -304,6 +359,7 @@ bool standby_restore_source(struct standby *standby, struct error *err)
     if (!run(standby, NULL, err, "SELECT pg_reload_conf()"))
         return false;
     forget_undo(standby);
+    standby->overridden_at = 0;
     return true;
 }
 

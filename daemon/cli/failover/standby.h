@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "wal/check.h"
 #include "wal/history.h"
 #include "wal/name.h"
 #include "walreceiver/connection.h"
@@ -13,6 +14,8 @@ struct standby {
     struct short_text identity; /* tells it from every other copy of the cluster */
     /* The statements that undo standby_override_source, or NULL. */
     char *undo[STANDBY_SOURCE_SETTINGS];
+    /* When that last changed its source, in microseconds on its own clock; else 0. */
+    uint64_t overridden_at;
 
     /* As of the last standby_refresh. */
     struct short_text system_id;
@@ -33,8 +36,14 @@ void standby_close(struct standby *standby);
 /* An advisory lock, which lasts as long as the connection. */
 bool standby_try_lock(struct standby *standby, bool *locked, struct error *err);
 bool standby_refresh(struct standby *standby, struct error *err);
-/* Whether its replay has run out of WAL, at this moment. */
+/* Whether its replay waits for WAL at this moment, and any source that was overridden has gone. */
 bool standby_awaits_wal(struct standby *standby, bool *awaits, struct error *err);
+/* Whether it has received a whole record that it has not replayed. The checker begins where replay
+ * has got to. */
+bool standby_has_record(struct standby *standby, struct wal_checker checker, bool *has,
+                        struct error *err);
+/* The port of the server that it is streaming from, or empty. */
+bool standby_sender_port(struct standby *standby, struct short_text *port, struct error *err);
 /* The caller frees the value. */
 bool standby_setting(struct standby *standby, const char *name, char **value, struct error *err);
 /* The name under which it replicates. The caller frees it. */
@@ -55,6 +64,8 @@ bool standby_slot_is_active(struct standby *standby, const char *slot, bool *act
 /* Has it stream from another server until standby_restore_source. */
 bool standby_override_source(struct standby *standby, const char *conninfo, struct error *err);
 bool standby_restore_source(struct standby *standby, struct error *err);
+/* Cuts short its wal_retrieve_retry_interval. */
+bool standby_wake(struct standby *standby, struct error *err);
 /* Creates a slot that reserves WAL, unless it exists. */
 bool standby_reserve_slot(struct standby *standby, const char *slot, bool *created,
                           struct error *err);

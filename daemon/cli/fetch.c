@@ -56,8 +56,9 @@ static bool add_data(void *context, const void *data, size_t size, struct error 
 struct own_copy {
     struct path path;
     int fd;
+    struct cluster_identity cluster;
     bool whole;
-    uint64_t length; /* of its valid WAL; 0 if it has none of the store's cluster */
+    uint64_t length; /* of its valid WAL, without the padding of a switch */
 };
 
 static void close_own_copy(struct own_copy *own)
@@ -65,26 +66,19 @@ static void close_own_copy(struct own_copy *own)
     cleanup_close(&own->fd);
 }
 
-static bool is_of_cluster(struct client *client, const struct cluster_identity *cluster, bool *ours,
-                          struct error *err)
+static bool is_of_cluster(const Pmwal__Status *status, const struct cluster_identity *cluster)
 {
-    AUTO_REPLY Pmwal__Reply *reply = NULL;
-    if (!client_status(client, &reply, err))
-        return false;
-    *ours = reply->status->segment_size == cluster->segment_size &&
-            strcmp(reply->status->system_id, format_number(cluster->system_id).text) == 0;
-    return true;
+    return status->segment_size == cluster->segment_size &&
+           strcmp(status->system_id, format_number(cluster->system_id).text) == 0;
 }
 
 /* It reads the records, because a recycled file has the right name and size too. */
-static bool scan_own_copy(struct client *client, const struct download *download,
-                          struct wal_name name, struct own_copy *own, struct error *err)
+static bool scan_own_copy(const struct download *download, struct wal_name name,
+                          struct own_copy *own, struct error *err)
 {
-    struct cluster_identity cluster;
     struct wal_scan scan;
     struct error ignored;
     uint64_t size;
-    bool ours;
     AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
     if (!chunk)
         return fail_memory(err);
@@ -93,19 +87,17 @@ static bool scan_own_copy(struct client *client, const struct download *download
     own->fd = file_open(path, O_RDONLY | O_NONBLOCK, &ignored);
     if (own->fd < 0 || !file_size(own->fd, path, &size, &ignored) ||
         !file_read(own->fd, path, 0, chunk, WAL_LONG_HEADER_SIZE, &ignored) ||
-        !wal_read_identity(chunk, &cluster, &ignored) || size != cluster.segment_size)
+        !wal_read_identity(chunk, &own->cluster, &ignored) || size != own->cluster.segment_size)
         return true;
-    if (!is_of_cluster(client, &cluster, &ours, err))
-        return false;
-    wal_scan_begin(&scan, &cluster, name.timeline,
-                   decoder_at_segment(wal_name_start(&cluster, name)));
-    for (uint64_t offset = 0; ours && !scan.stopped && offset < size; offset += CHUNK_SIZE) {
+    wal_scan_begin(&scan, &own->cluster, name.timeline,
+                   decoder_at_segment(wal_name_start(&own->cluster, name)));
+    for (uint64_t offset = 0; !scan.stopped && offset < size; offset += CHUNK_SIZE) {
         if (!file_read(own->fd, path, offset, chunk, CHUNK_SIZE, err))
             return false;
         wal_scan_add(&scan, chunk, CHUNK_SIZE);
     }
     own->whole = wal_scan_is_whole(&scan);
-    own->length = own->whole ? size : wal_scan_length(&scan);
+    own->length = wal_scan_length(&scan);
     return true;
 }
 
@@ -115,19 +107,49 @@ static bool prefer_own_copy(const struct own_copy *own, struct error *err)
                    own->path.text);
 }
 
+static bool begin_alike(const struct own_copy *own, const struct download *download,
+                        uint64_t length, bool *alike, struct error *err)
+{
+    uint64_t digests[2];
+    if (!file_digest(own->fd, own->path.text, length, &digests[0], err) ||
+        !file_digest(download->fd, download->draft.text, length, &digests[1], err))
+        return false;
+    *alike = digests[0] == digests[1];
+    return true;
+}
+
+/* A tail may have been released although it is stale. What a standby has in its place came from the
+ * restarted primary, and may hold the only copy of a commit. */
+static bool spares_standbys_wal(struct client *client, const struct download *download,
+                                const struct own_copy *own, struct error *err)
+{
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
+    uint64_t shared = min_u64(own->length, download->file.length);
+    bool alike = true;
+    if (shared > 0 && !begin_alike(own, download, shared, &alike, err))
+        return false;
+    if (alike)
+        return true;
+    return client_status(client, &reply, err) &&
+           (reply->status->run == 0 || !is_of_cluster(reply->status, &own->cluster) ||
+            fail_as(err, ERROR_ABSENT, "\"%s\" has other WAL than the store", own->path.text));
+}
+
 static bool improves_on_own_copy(struct client *client, const struct download *download,
-                                 struct wal_name name, struct error *err)
+                                 struct wal_name name, bool for_standby, struct error *err)
 {
     CLEANUP(close_own_copy) struct own_copy own = {.fd = -1};
-    uint64_t length = download->file.length;
-    uint64_t digests[2];
-    if (!scan_own_copy(client, download, name, &own, err))
-        return false;
-    if (own.length <= length)
+    const Pmwal__File *file = &download->file;
+    bool extends = false;
+    if (file->finished && !(for_standby && name.kind == WAL_SEGMENT))
         return true;
-    return file_digest(own.fd, own.path.text, length, &digests[0], err) &&
-           file_digest(download->fd, download->draft.text, length, &digests[1], err) &&
-           (digests[0] != digests[1] || prefer_own_copy(&own, err));
+    if (!scan_own_copy(download, name, &own, err) ||
+        (!file->finished && (own.whole || own.length > file->length) &&
+         !begin_alike(&own, download, file->length, &extends, err)))
+        return false;
+    if (extends)
+        return prefer_own_copy(&own, err);
+    return !for_standby || spares_standbys_wal(client, download, &own, err);
 }
 
 /* Always fails: with the gap, or as absent if the server can bridge it. */
@@ -135,8 +157,10 @@ static bool explain_gap(struct client *client, const struct download *download,
                         struct wal_name name, struct error *err)
 {
     CLEANUP(close_own_copy) struct own_copy own = {.fd = -1};
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
     struct error ignored;
-    return scan_own_copy(client, download, name, &own, &ignored) && own.whole &&
+    return scan_own_copy(download, name, &own, &ignored) && own.whole &&
+           client_status(client, &reply, &ignored) && is_of_cluster(reply->status, &own.cluster) &&
            prefer_own_copy(&own, err);
 }
 
@@ -195,7 +219,7 @@ bool fetch_file(struct client *client, struct wanted_file wanted, struct error *
         return err->kind == ERROR_GAP && explain_gap(client, &download, parsed, err);
     if (download.fd < 0 || download.received != download.file.length)
         return fail(err, "pmwal sent an incomplete \"%s\"", name);
-    if (!download.file.finished && !improves_on_own_copy(client, &download, parsed, err))
+    if (!improves_on_own_copy(client, &download, parsed, wanted.flushed_only, err))
         return false;
     /* PostgreSQL syncs a restored file before it relies on it. */
     if (rename(download.draft.text, path) != 0)

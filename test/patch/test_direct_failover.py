@@ -171,11 +171,15 @@ def test_a_standby_of_pmwal_keeps_its_source_for_the_tail(lab):
     assert standby.notes() == ALL
 
 
-def test_a_stale_tail_does_not_overwrite_a_commit_that_the_standby_has_not_replayed(lab):
+@contextmanager
+def commit_only_on_standby(lab, tail):
+    """The daemon's tail is stale, and the standby has replayed nothing that shows it."""
     primary, (a,) = remote_cluster(lab, rule="ANY 1 (a, standby)")
+    primary.switch_wal()
     link = lab.proxy(primary)
     source = f"{link.conninfo} application_name=standby"
     standby = standby_of(primary, source, restore_command=a.restore_command())
+    primary.write_wal(850_000 if tail == "to the segment's end" else 1)
     standby.wait_for_replay(stop_flushing(primary, [a]))
     link.stall()
     send_only_to(primary, a, [], "given up").result()
@@ -185,18 +189,31 @@ def test_a_stale_tail_does_not_overwrite_a_commit_that_the_standby_has_not_repla
     receiver = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walreceiver'"
     first = standby.value(receiver)
     link.drop()
-    link.stall()
     standby.wait_for(f"SELECT ({receiver}) <> %s", first)
     standby.wait_for("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'RecoveryWalStream'")
     with stopped(standby, "startup"):
         link.resume()
         primary.commit("only on the standby")
         primary.kill()
-        a.start()
+        standby.wait_for(f"SELECT NOT EXISTS ({receiver})")
+        yield a.start(), standby
+
+
+def test_promote_releases_no_tail_before_the_standby_has_replayed_what_it_has(lab):
+    with commit_only_on_standby(lab, "short") as (a, standby):
         result = promote(a, standby, "--timeout", "2", check=False)
         assert_explains(result.stderr, "the standby has stopped at")
         assert tail_size(a) > 0
     assert "its unflushed tail is stale" in promote(a, standby).stdout
+    assert standby.notes() == ["before", "only on the standby"]
+
+
+@pytest.mark.parametrize("tail", ["short", "to the segment's end"])
+def test_a_released_stale_tail_does_not_overwrite_a_standbys_commit(lab, tail):
+    with commit_only_on_standby(lab, tail) as (a, standby):
+        a.command("fence", "--quorum", "a")
+        assert tail_size(a) == 0
+    standby.wait_for("SELECT count(*) > 1 FROM notes")
     assert standby.notes() == ["before", "only on the standby"]
 
 

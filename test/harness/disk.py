@@ -41,16 +41,16 @@ class Disk:
     def _stall_behind(self, session: Session, daemons: Sequence[Pmwal]) -> bool:
         """If the WAL writer is the first to wait, it may keep commits from sending."""
 
-        def written() -> int:
-            return parse_lsn(session.value("SELECT pg_current_wal_lsn()"))
+        def flushed() -> int:
+            return parse_lsn(session.value("SELECT pg_current_wal_flush_lsn()"))
 
         def is_behind() -> bool:
-            return min(daemon.lsn("durable") for daemon in daemons) > written()
+            return min(daemon.lsn("durable") for daemon in daemons) > flushed()
 
         self.stall()
         with contextlib.suppress(TimeoutError):
             return system.wait_until(is_behind, "the daemons", 2)
-        stalled_at = written()
+        stalled_at = flushed()
         self.resume()
-        system.wait_until(lambda: written() > stalled_at, "a write")
+        system.wait_until(lambda: flushed() > stalled_at, "a flush")
         return False

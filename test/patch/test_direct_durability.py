@@ -7,7 +7,14 @@ import signal
 import pytest
 from direct import INSERT, each_mode, start_cluster
 from servers import BINDIR, in_pg_wal, refusal, stop_wal_writer
-from tails import MARKER, begin_long_commit, start_without_completion, tail_size
+from tails import (
+    MARKER,
+    begin_long_commit,
+    crash_after_commit,
+    remote_cluster,
+    start_without_completion,
+    tail_size,
+)
 
 from harness import MIB, format_lsn, parse_lsn, system, wait_until
 from harness.checks import assert_same_wal, flip_bit
@@ -279,3 +286,15 @@ def test_an_override_that_comes_too_late_is_not_kept_for_the_next_crash(lab):
     signal_file = system.write_file(primary.data / "incomplete_wal.signal", "")
     primary.wait_for_log('removed file "incomplete_wal.signal"')
     assert not signal_file.exists()
+
+
+@pytest.mark.parametrize("how", ["fast", "smart"])
+def test_a_shutdown_during_the_wait_for_the_daemon_loses_nothing(lab, how):
+    primary, (a,) = remote_cluster(lab)
+    crash_after_commit(primary, [a])
+    a.kill()
+    primary.start(wait=False).wait_for_log("waiting to get the last commits back")
+    primary.stop(how)
+    assert "in production" in primary.tool("pg_controldata", primary.data).stdout
+    a.start()
+    assert primary.start().notes() == ["before", "only in pmwal"]

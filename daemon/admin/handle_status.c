@@ -202,6 +202,7 @@ static void describe_receiver(struct report *report)
     Pmwal__Counters *counters = status->counters = &report->counters;
     status->state = (char *)receiver_state_names[receiver->state];
     status->primary = receiver->server;
+    status->from_standby = receiver->state == RECEIVER_STREAMING && receiver->from_standby;
     status->primary_lsn = receiver->primary_lsn;
     status->received_lsn = max_u64(receiver->received_lsn, status->durable_lsn);
     status->acked_lsn = min_u64(receiver->acked_lsn, status->durable_lsn);

@@ -85,6 +85,7 @@ static void examine_daemons(struct checkup *checkup)
         member->client.timeout *= LIST_PATIENCE;
         checkup_select(checkup, member);
         check_store(checkup);
+        check_source(checkup);
         check_direct_commit(checkup);
         check_fence(checkup);
     }
@@ -97,6 +98,7 @@ static struct member *choose_guide(struct overview *overview)
     struct member *first = overview->group.members;
     struct member *reference = first + (overview->reference - first);
     bool knows = first->answered && *member_status(first)->application_name &&
+                 !member_status(first)->from_standby &&
                  member_status(first)->timeline == member_status(reference)->timeline;
     return knows && !first->client.conninfo ? first : reference;
 }

@@ -28,11 +28,6 @@ const struct member *overview_find(const struct overview *overview, const char *
     return NULL;
 }
 
-static bool streams(const Pmwal__Status *status)
-{
-    return strcmp(status->state, "streaming") == 0;
-}
-
 /* The first daemon with WAL decides which cluster is meant. */
 static bool knows_more(const Pmwal__Status *one, const Pmwal__Status *other)
 {
@@ -40,8 +35,8 @@ static bool knows_more(const Pmwal__Status *one, const Pmwal__Status *other)
         return false;
     if (one->timeline != other->timeline)
         return one->timeline > other->timeline;
-    if (streams(one) != streams(other))
-        return streams(one);
+    if (status_streams_from_primary(one) != status_streams_from_primary(other))
+        return status_streams_from_primary(one);
     if (!*one->synchronous_standby_names != !*other->synchronous_standby_names)
         return *one->synchronous_standby_names;
     return status_flushed(one) > status_flushed(other);
@@ -76,8 +71,8 @@ void overview_set_rule(struct overview *overview, const char *text)
     struct quorum counted = {0};
     FOR_EACH_MEMBER (member, &overview->group) {
         const Pmwal__Status *status = member_status(member);
-        if (is_of_cluster(overview, member) && streams(status) &&
-            status->timeline == member_status(overview->reference)->timeline &&
+        if (is_of_cluster(overview, member) &&
+            status_is_streaming(status, member_status(overview->reference)->timeline) &&
             quorum_covers(&overview->rule, status->application_name) &&
             !quorum_names(&counted, status->application_name))
             snprintf(counted.names[counted.count++], QUORUM_NAME_SIZE, "%s",

@@ -15,7 +15,7 @@ struct overview {
 
     char rule_text[SETTING_TEXT_MAX]; /* empty if it is unknown */
     struct quorum rule;
-    size_t streaming; /* the rule's standbys that are known to stream */
+    size_t streaming; /* the rule's standbys that are known to stream from the primary */
 };
 
 #define AUTO_OVERVIEW CLEANUP(overview_close)

@@ -37,8 +37,10 @@ static void print_identity(const Pmwal__Status *status)
 {
     print_row("State", is_healthy(status) ? COLOUR_GREEN : COLOUR_RED, "%s", status->state);
     if (status->primary[0])
-        print_row("Primary", NULL, "%s, as \"%s\" on slot \"%s\"", status->primary,
-                  status->application_name, status->slot);
+        print_row("Primary", status->from_standby ? COLOUR_YELLOW : NULL,
+                  "%s%s, as \"%s\" on slot \"%s\"", status->primary,
+                  status->from_standby ? " (a standby)" : "", status->application_name,
+                  status->slot);
     if (status->system_id[0])
         print_row("Cluster", NULL, "%s, timeline %u", status->system_id, status->timeline);
     if (status->fenced_timeline)
@@ -220,9 +222,10 @@ static void print_member(const struct member *member)
     if (status_flushed(status) < status->durable_lsn)
         tail = path_format(", unflushed after " LSN_FORMAT, LSN_ARGS(status->flushed_lsn));
     print_row("Daemon", is_healthy(status) ? NULL : COLOUR_RED,
-              "\"%s\" %s%s: %s, timeline %u, durable to " LSN_FORMAT "%s", status->application_name,
-              member->client.conninfo ? "at " : "here",
-              member->client.conninfo ? member->label.text : "", status->state, status->timeline,
+              "\"%s\" %s%s: %s%s, timeline %u, durable to " LSN_FORMAT "%s",
+              status->application_name, member->client.conninfo ? "at " : "here",
+              member->client.conninfo ? member->label.text : "", status->state,
+              status->from_standby ? " from a standby" : "", status->timeline,
               LSN_ARGS(status->durable_lsn), tail.text);
 }
 

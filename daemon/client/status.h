@@ -16,10 +16,16 @@ static inline lsn_t status_flushed(const Pmwal__Status *status)
     return flushed_end(status->run, status->flushed_lsn, status->durable_lsn);
 }
 
-/* The status may be NULL. */
+/* Only such a daemon can release a commit. The status may be NULL. */
+static inline bool status_streams_from_primary(const Pmwal__Status *status)
+{
+    return status && strcmp(status->state, "streaming") == 0 && !status->from_standby;
+}
+
+/* The same, on this timeline. */
 static inline bool status_is_streaming(const Pmwal__Status *status, uint32_t timeline)
 {
-    return status && status->timeline == timeline && strcmp(status->state, "streaming") == 0;
+    return status_streams_from_primary(status) && status->timeline == timeline;
 }
 
 /* The status may be NULL. */

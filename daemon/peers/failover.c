@@ -1,4 +1,4 @@
-/* What peers on a later timeline tell a daemon that missed the failover: where the new primary is,
+/* What peers tell a daemon that missed the failover: where the new primary is,
  * and whether the WAL that it has beyond the switchpoint can hold an acknowledged commit. */
 #include <netdb.h>
 
@@ -8,6 +8,7 @@
 #include "store/abandoned.h"
 #include "store/writer.h"
 #include "util/digest.h"
+#include "walreceiver/slot.h"
 
 /* "pmwal promote" may be about to give this daemon a better address than the peer's. */
 #define FOLLOW_DELAY NS_PER_S
@@ -134,17 +135,24 @@ static bool is_local(const char *host)
            strncmp(host, "127.", strlen("127.")) == 0 || strcmp(host, "::1") == 0;
 }
 
+/* Takes "host:port" apart. The port lies in the same buffer, and is NULL if there is none. */
+static char *split_server(const char *server, char host[NI_MAXHOST])
+{
+    snprintf(host, NI_MAXHOST, "%s", server);
+    char *colon = strrchr(host, ':');
+    if (!colon)
+        return NULL;
+    *colon = '\0';
+    return colon + 1;
+}
+
 static bool redirect_to_primary_of(struct round *round, struct peer *peer, struct error *err)
 {
     char host[NI_MAXHOST];
-    snprintf(host, sizeof(host), "%s", peer->status->primary);
-    char *colon = strrchr(host, ':');
-    if (!colon)
-        return fail(err, "it does not say where its primary is");
-    *colon = '\0';
     Pmwal__Address address = PMWAL__ADDRESS__INIT;
     address.host = host;
-    address.port = colon + 1;
+    if (!(address.port = split_server(peer->status->primary, host)))
+        return fail(err, "it does not say where its primary is");
     /* A primary on the peer's own host has another name from here. */
     char *peer_host = PQhost(peer->member->client.connection);
     if (is_local(host) && peer_host && !is_local(peer_host))
@@ -176,6 +184,13 @@ static bool follow_peer(struct round *round, struct peer *peer, const struct sto
     if (!branch || peer_switchpoint(peer, &history) < branch->end)
         return fail_as(err, ERROR_CONFLICT, "that does not continue the store's timeline %u",
                        end->timeline);
+    /* A daemon that only moves from a standby to its primary leaves no WAL behind. */
+    if (peer->status->timeline == end->timeline)
+        return peer_may_continue_store(round, peer, &history,
+                                       min_u64(without_own_tail(end->flushed, end->last.end),
+                                               status_flushed(peer->status)),
+                                       err) &&
+               redirect_to_primary_of(round, peer, err);
     struct tail tail = {&history, end->timeline, branch->end};
     lsn_t limit = has_stale_tail(round, peer, &tail, end) ? end->flushed.lsn : UINT64_MAX;
     /* The handshake compares the WAL again, with the primary's own. */
@@ -191,12 +206,60 @@ static uint64_t digest_of_primary(const Pmwal__Status *status)
     return digest_add(status->timeline, status->primary, strlen(status->primary));
 }
 
+static bool streams_from_standby(const struct round *round)
+{
+    return round->receiver.state == RECEIVER_STREAMING && round->receiver.from_standby;
+}
+
+/* Whether the peer's primary waits for this very daemon. One that is meant to stream from a standby
+ * matches "*" too, and may have the name of a peer. */
+static bool is_awaited(const struct round *round, const struct peer *peer)
+{
+    const char *name = round->settings.application_name;
+    struct quorum rule;
+    struct error ignored;
+    FOR_EACH_PEER (other, round) {
+        if (other->status && strcasecmp(other->status->application_name, name) == 0)
+            return false;
+    }
+    return quorum_parse(peer->status->synchronous_standby_names, &rule, &ignored) &&
+           quorum_names(&rule, name);
+}
+
 /* Each address is given once, so that one which does not work from here can be corrected. */
-static bool has_news_of_failover(const struct peer *peer, uint32_t newest)
+static bool has_news_of_failover(const struct round *round, const struct peer *peer,
+                                 uint32_t newest)
 {
     const Pmwal__Status *status = peer->status;
-    return status && status->timeline > newest && strcmp(status->state, "streaming") == 0 &&
-           peer->memory->followed != digest_of_primary(status);
+    if (!status_streams_from_primary(status) || peer->memory->followed == digest_of_primary(status))
+        return false;
+    if (round->receiver.from_standby && !is_awaited(round, peer))
+        return false;
+    /* The old primary may have become a standby, and have led the daemon onto the new timeline. */
+    return status->timeline > newest || (status->timeline == newest && streams_from_standby(round));
+}
+
+/* It would keep all WAL from now on. primary_conninfo may no longer name that server. */
+static void drop_slot_on_standby(const struct round *round)
+{
+    struct settings settings = round->settings;
+    char host[NI_MAXHOST];
+    const char *port = split_server(round->receiver.server, host);
+    AUTO_FREE char *moved = conninfo_moved(settings.primary_conninfo, host, port);
+    struct error err;
+    if (!moved || strlen(moved) >= sizeof(settings.primary_conninfo)) {
+        fail(&err, "could not put its address in primary_conninfo");
+    } else {
+        memcpy(settings.primary_conninfo, moved, strlen(moved) + 1);
+        if (slot_drop_on_standby(round->cluster, &settings,
+                                 &round->healer->daemon->settings->overrides,
+                                 round->healer->job.worker.stop_fd, &err))
+            return;
+    }
+    error_add_context(&err, "slot \"%s\" is left on standby %s", settings.slot,
+                      round->receiver.server);
+    error_set_hint(&err, "On that server: SELECT pg_drop_replication_slot('%s');", settings.slot);
+    log_report(LEVEL_WARNING, &err);
 }
 
 void follow_failover(struct round *round)
@@ -212,7 +275,7 @@ void follow_failover(struct round *round)
         return;
     uint32_t newest = (uint32_t)max_u64(status.ring.timeline, store_primary_timeline(round->store));
     FOR_EACH_PEER (peer, round)
-        any |= has_news_of_failover(peer, newest);
+        any |= has_news_of_failover(round, peer, newest);
     if (!any || !healer->saw_failover_at)
         healer->saw_failover_at = any ? round->began : 0;
     bool early = round->began - healer->saw_failover_at < FOLLOW_DELAY;
@@ -221,19 +284,23 @@ void follow_failover(struct round *round)
         return;
 
     FOR_EACH_PEER (peer, round) {
-        if (!has_news_of_failover(peer, (uint32_t)max_u64(newest, end.timeline)))
+        if (!has_news_of_failover(round, peer, (uint32_t)max_u64(newest, end.timeline)))
             continue;
         if (follow_peer(round, peer, &end, &err)) {
             peer->memory->followed = digest_of_primary(peer->status);
             healer->saw_failover_at = 0;
+            if (streams_from_standby(round))
+                drop_slot_on_standby(round);
             round->hurry = round->interrupted = true;
             return;
         }
         obstacle = err;
         error_add_context(&obstacle, "not following peer %s onto timeline %u at %s",
                           peer->member->label.text, peer->status->timeline, peer->status->primary);
-        error_set_hint(&obstacle, "If that server is the primary, put it in primary_conninfo, and "
-                                  "reload. If it is not, correct the peer.");
+        error_set_hint(&obstacle,
+                       "If that server is the primary, put it in primary_conninfo, and "
+                       "%s. If it is not, correct the peer.",
+                       streams_from_standby(round) ? "restart pmwal" : "reload");
     }
     if (obstacle.message[0])
         round_note_obstacle(round, &obstacle);

@@ -23,7 +23,7 @@ struct healer {
     uint64_t peers_digest;
     struct peer_memory memories[DAEMONS_MAX - 1];
     bool retains_no_more;    /* retention would not keep older WAL */
-    int64_t saw_failover_at; /* 0 unless a peer is on a later timeline */
+    int64_t saw_failover_at; /* 0 unless a peer has a primary to follow */
     int receiver_state;      /* as the last round found it */
     uint64_t damage_count;   /* likewise */
     int64_t next_round;

@@ -86,6 +86,7 @@ static void publish_state(struct receiver *receiver)
         status->live_timeline = status->met_timeline = 0;
         status->server[0] = '\0';
     } else if (receiver->conn.pg) {
+        status->from_standby = server->standby;
         status->live_timeline = server->standby ? 0 : wal_history_last(&server->history)->timeline;
         memcpy(status->server, receiver->conn.server, sizeof(status->server));
     }

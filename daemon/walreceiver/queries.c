@@ -39,7 +39,7 @@ bool query_history(struct connection *conn, uint32_t timeline, char **text, size
     return true;
 }
 
-bool query_identity(struct connection *conn, struct server_facts *facts, struct error *err)
+static bool identify(struct connection *conn, struct server_facts *facts, struct error *err)
 {
     AUTO_RESULT PGresult *identity = NULL;
     size_t size = 0;
@@ -67,6 +67,15 @@ bool query_identity(struct connection *conn, struct server_facts *facts, struct 
             query_history(conn, (uint32_t)timeline, &facts->history_text, &size, err)) &&
            wal_history_parse((uint32_t)timeline, size ? facts->history_text : "", size,
                              &facts->history, err);
+}
+
+/* A standby that is promoted meanwhile may already name its new timeline. That one does not end, so
+ * nothing would ask for its role again. */
+bool query_identity(struct connection *conn, struct server_facts *facts, struct error *err)
+{
+    if (!identify(conn, facts, err) || (facts->standby && !connection_find_role(conn, err)))
+        return false;
+    return facts->standby == conn->standby || identify(conn, facts, err);
 }
 
 static bool query_run(struct connection *conn, lsn_t *run, struct error *err)

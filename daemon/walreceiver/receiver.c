@@ -297,6 +297,7 @@ void receiver_status(struct receiver *receiver, struct receiver_status *status)
     HOLD(&receiver->mutex);
     status->state = from->state;
     status->direct = from->direct;
+    status->from_standby = from->from_standby;
     status->live_timeline = from->live_timeline;
     status->met_timeline = from->met_timeline;
     memcpy(status->server, from->server, sizeof(status->server));

@@ -25,6 +25,7 @@ struct direct_commit {
 struct receiver_status {
     enum receiver_state state;
     char server[320];       /* host and port, while connected */
+    bool from_standby;      /* the server that it streams from, or last did, is in recovery */
     uint32_t live_timeline; /* that of the primary, while it streams; else 0 */
     uint32_t met_timeline;  /* the same, but set before foreign timelines are set aside */
     lsn_t primary_lsn;      /* the end of the server's WAL, as it last said */

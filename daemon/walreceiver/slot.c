@@ -1,6 +1,7 @@
 #include "walreceiver/slot.h"
 
 #include "base/log.h"
+#include "walreceiver/hosts.h"
 
 static bool create_slot(struct connection *conn, const char *slot, bool replace, struct error *err)
 {
@@ -54,21 +55,38 @@ bool slot_start_copy(struct connection *conn, struct copy_request request, struc
            query_start_copy(conn, request, err);
 }
 
+/* The server frees the slot a moment after the receiver has hung up. */
+static bool drop_once_free(struct connection *conn, const char *slot, struct error *err)
+{
+    const int tries = 50;
+    for (int i = 1; !connection_drop_slot(conn, slot, true, err); i++) {
+        if (i == tries || !connection_failed_with(conn, SQLSTATE_IN_USE))
+            return false;
+        usleep(100 * 1000);
+    }
+    return true;
+}
+
 bool slot_drop_on_primary(struct cluster_identity cluster, const struct settings *settings,
                           const struct conninfo_overrides *overrides, struct error *err)
 {
-    const int tries = 50;
     AUTO_CONNECTION struct connection conn = CONNECTION_INIT;
     uint32_t timeline;
     if (!query_latest_host(&conn, cluster, settings, overrides, &timeline, err))
         return false;
     if (timeline == 0)
         return fail(err, "%s is another cluster, so its slots are left alone", conn.server);
-    /* The server frees the slot a moment after the receiver has hung up. */
-    for (int i = 1; !connection_drop_slot(&conn, settings->slot, true, err); i++) {
-        if (i == tries || !connection_failed_with(&conn, SQLSTATE_IN_USE))
-            return false;
-        usleep(100 * 1000);
-    }
-    return true;
+    return drop_once_free(&conn, settings->slot, err);
+}
+
+bool slot_drop_on_standby(struct cluster_identity cluster, const struct settings *settings,
+                          const struct conninfo_overrides *overrides, int interrupt_fd,
+                          struct error *err)
+{
+    AUTO_CONNECTION struct connection conn = {
+        .interrupt_fd = interrupt_fd, .only_first_host = true, .application_name = WATCH_NAME};
+    CLEANUP(server_facts_free) struct server_facts facts = {0};
+    return connection_open(&conn, settings, overrides, NULL, err) &&
+           query_identity(&conn, &facts, err) && wal_same_cluster(&cluster, &facts.cluster, err) &&
+           (!facts.standby || drop_once_free(&conn, settings->slot, err));
 }

@@ -1,4 +1,4 @@
-/* pmwal's own slot on the primary. */
+/* pmwal's own slot on the server that it streams from. */
 #pragma once
 
 #include "walreceiver/queries.h"
@@ -11,3 +11,7 @@ bool slot_start_copy(struct connection *conn, struct copy_request request, struc
 /* Connects by itself. It fails if the only server that it can reach is of another cluster. */
 bool slot_drop_on_primary(struct cluster_identity cluster, const struct settings *settings,
                           const struct conninfo_overrides *overrides, struct error *err);
+/* Connects by itself, to the first host. It leaves the slot if that server has been promoted. */
+bool slot_drop_on_standby(struct cluster_identity cluster, const struct settings *settings,
+                          const struct conninfo_overrides *overrides, int interrupt_fd,
+                          struct error *err);

@@ -300,7 +300,7 @@ def test_wal_that_the_old_primary_pushed_after_the_failover_was_never_acknowledg
     catch_up(c, primary)
     primary.kill()
     a.run("rejoin", "--data", primary.data, *servers([a, b, c]))
-    c.stop()  # it knows only the old address, and would make a slot on the standby there
+    c.stop()  # it has no peers, and would make a slot on the standby at the old address
     assert_follows(primary, new)
 
 

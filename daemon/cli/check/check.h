@@ -33,6 +33,8 @@ void checkup_select(struct checkup *checkup, struct member *member);
 void check_store(struct checkup *checkup);
 /* Part of check_store: the health of persistent memory. */
 void check_devices(struct findings *findings, const Pmwal__Status *status);
+/* A daemon that streams from a standby. */
+void check_source(struct checkup *checkup);
 /* The connection, the slot, and whether commits wait for pmwal. */
 void check_primary(struct checkup *checkup);
 /* Whether several daemons have the same WAL. */

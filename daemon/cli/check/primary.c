@@ -150,6 +150,21 @@ static bool connect_for_sql(struct checkup *checkup, struct error *err)
            connection_run(&checkup->primary, &done, err, "SET search_path = pg_catalog");
 }
 
+/* Among several daemons, check_quorum says whether the others are enough. */
+void check_source(struct checkup *checkup)
+{
+    if (!checkup->status->from_standby)
+        return;
+    found(&checkup->findings, "source",
+          checkup_is_of_several(checkup) ? SEVERITY_WARNING : SEVERITY_CRITICAL,
+          "pmwal streams from %s, which is a standby, so no commit waits for it",
+          checkup->status->primary);
+    fix_by(&checkup->findings,
+           "Put the primary in primary_conninfo, and restart pmwal. Then drop its slot \"%s\" on "
+           "the standby.",
+           checkup->status->slot);
+}
+
 /* A streaming daemon proves the connection, even if this user lacks its password. */
 static void check_replication(struct checkup *checkup)
 {
@@ -170,7 +185,7 @@ static void check_replication(struct checkup *checkup)
 static void check_each_daemon(struct checkup *checkup)
 {
     FOR_EACH_MEMBER (member, &checkup->overview->group) {
-        if (!member->answered ||
+        if (!member->answered || member_status(member)->from_standby ||
             (checkup_is_of_several(checkup) && !*member_status(member)->application_name))
             continue;
         checkup_select(checkup, member);

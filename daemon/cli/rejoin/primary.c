@@ -1,6 +1,7 @@
 /* What the daemons and the new primary say, and whether they agree. */
 #include "base/text.h"
 #include "cli/rejoin/rejoin.h"
+#include "client/status.h"
 #include "walreceiver/queries.h"
 
 #define CHECKPOINT_TIMEOUT (3600 * NS_PER_S)
@@ -24,13 +25,20 @@ bool rejoin_ask_daemons(struct rejoin *rejoin, struct error *err)
     return true;
 }
 
-/* The connection of the daemon on the latest timeline. The caller frees it. */
+static bool knows_primary_better(const Pmwal__Status *one, const Pmwal__Status *other)
+{
+    if (one->timeline != other->timeline)
+        return one->timeline > other->timeline;
+    return status_streams_from_primary(one) && !status_streams_from_primary(other);
+}
+
+/* The connection of a daemon on the latest timeline. The caller frees it. */
 static char *daemons_conninfo(struct rejoin *rejoin)
 {
     const struct member *best = NULL;
     FOR_EACH_MEMBER (member, &rejoin->daemons)
         if (member->answered &&
-            (!best || member->reply->status->timeline > best->reply->status->timeline))
+            (!best || knows_primary_better(member->reply->status, best->reply->status)))
             best = member;
     if (!best)
         return NULL;
@@ -128,7 +136,7 @@ static bool check_streams_from_it(struct rejoin *rejoin, const Pmwal__Status *st
                                   struct error *err)
 {
     AUTO_RESULT PGresult *slots = NULL;
-    if (strcmp(status->state, "streaming") != 0)
+    if (!status_streams_from_primary(status))
         return true;
     if (!connection_run(&rejoin->primary, &slots, err,
                         "SELECT slot_name FROM pg_replication_slots"))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from test_nvdimm import sector_of
 
-from harness import system
+from harness import Session, system, wait_until
 from harness.durability import Counters
 
 TIMEOUT = 300
@@ -124,8 +124,125 @@ def test_a_risen_shutdown_count_is_found_through_the_kernel(installed):
     assert "count of unsafe shutdowns went from 3 to 4" in result.stdout
 
 
-def start_pmwal(guest):
-    guest.run(["systemd-run", "--uid=postgres", "pmwal", "run", "-c", PMWAL_CONF])
+def start_pmwal(guest, settings=PMWAL_CONF):
+    unit = f"--unit=pmwal-{Path(settings).stem}"
+    guest.run(["systemd-run", unit, "--collect", "--uid=postgres", "pmwal", "run", "-c", settings])
+
+
+def boot_again(guest):
+    guest.boot()
+    guest.wait_until(f"mountpoint -q {DISK} && mountpoint -q {DAX}")
+    # In the new boot, another server may get the process number that a stale lock file names.
+    guest.run(f"rm -f {DISK}/*/postmaster.pid")
+
+
+class RemotePair:
+    """A primary under wal_direct_commit = remote, with a lazy WAL writer, and a ring on DAX."""
+
+    def __init__(self, guest, name, port, *settings):
+        self.guest = guest
+        self.name = name
+        self.settings = f"{DISK}/{name}.conf"
+        self.server = Server(guest, name, port).create(
+            "wal_direct_commit = remote",
+            f"wal_complete_command = '/usr/local/bin/pmwal complete-wal -c {self.settings} %p'",
+            "synchronous_standby_names = pmwal",
+            "wal_writer_delay = 10s",
+            *settings,
+        )
+        self.server.start()
+        self.conninfo = self.server.conninfo()
+        self.sql("SET synchronous_commit = local; CREATE EXTENSION direct_commit")
+
+    def sql(self, query):
+        with Session(self.conninfo) as session:
+            return session.send(query).result(TIMEOUT)
+
+    def path(self):
+        """The walsender's pid, the sender, the reason, and how often backends have sent."""
+        query = "SELECT pid, sender, reason, backend_sends FROM pg_stat_direct_commit()"
+        return wait_until(lambda: self.sql(f"{query} WHERE mode = 'remote'"), "remote", TIMEOUT)[0]
+
+    def start_pmwal(self, options=""):
+        source = f"host=127.0.0.1 port={self.server.port} user=postgres {options}"
+        self.guest.write(
+            self.settings,
+            f"""
+            archive_dir = '{DISK}/{self.name}-store'
+            ring_path = '{DAX}/{self.name}-ring'
+            ring_size = 16MB
+            persist = pmem
+            busy_poll = off
+            primary_conninfo = '{source}'
+            """,
+        )
+        self.guest.run("sync")
+        start_pmwal(self.guest, self.settings)
+        return self.path()
+
+    def stop_pmwal(self):
+        self.guest.run(f"systemctl stop pmwal-{self.name}")
+        self.server.wait_for("SELECT count(*) = 0 FROM pg_stat_replication")
+
+
+def queue_keepalive_behind_blocked_write(pair):
+    """That enlarges the walsender's buffer, and OpenSSL retries from the old address."""
+    pair.guest.run(f"systemctl kill -s STOP pmwal-{pair.name}")
+    pair.sql(
+        "SET synchronous_commit = local;"
+        "SELECT pg_logical_emit_message(true, 't', repeat('x', 4000000))"
+    )
+    pair.server.wait_for(
+        "SELECT sent_lsn < pg_current_wal_flush_lsn() AND now() - reply_time > '12 s'"
+        " FROM pg_stat_replication"
+    )
+    pair.guest.run(f"systemctl kill -s CONT pmwal-{pair.name}")
+
+
+def test_backends_send_through_kernel_tls(installed):
+    key, certificate = f"{DISK}/server.key", f"{DISK}/server.crt"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
+    installed.run(f"{request} -subj /CN=guest -keyout {key} -out {certificate}", user="postgres")
+    installed.run("modprobe tls; sysctl net.ipv4.tcp_wmem='4096 16384 262144'")
+    tls = ["ssl = on", f"ssl_key_file = '{key}'", f"ssl_cert_file = '{certificate}'"]
+    pair = RemotePair(installed, "encrypted", 5446, "wal_sender_timeout = 20s", *tls)
+
+    _, sender, reason, _ = pair.start_pmwal("sslmode=require")
+    assert sender == "walsender"
+    assert "receiving needs TLS 1.2, or OpenSSL 3.2" in reason
+    counters = Counters(f"{pair.conninfo} sslmode=disable")
+    with counters:
+        counters.wait_for_commits(50, TIMEOUT)
+    pair.stop_pmwal()
+
+    path = pair.start_pmwal("sslmode=require ssl_max_protocol_version=TLSv1.2")
+    assert path[1:3] == ("backend", "")
+    queue_keepalive_behind_blocked_write(pair)
+    with counters:
+        wait_until(lambda: pair.path()[3] > 100, "backends to send", TIMEOUT)
+        assert pair.path()[:3] == path[:3]
+        pair.server.stop("immediate")
+    pair.server.start()
+    assert counters.losses(pair.conninfo) == []
+    pair.stop_pmwal()
+    pair.server.stop("fast")
+
+
+def test_no_remote_commit_is_lost_when_the_machine_dies(installed):
+    pair = RemotePair(installed, "remote", 5447)
+    pair.start_pmwal()
+    with Counters(pair.conninfo) as counters:
+        counters.wait_for_commits(300, TIMEOUT)
+        # The start of a segment, so that the next flush is far off.
+        pair.sql("SELECT pg_switch_wal()")
+        counters.wait_for_commits(50, TIMEOUT)
+        installed.kill()
+    boot_again(installed)
+
+    pair.server.start()
+    assert "completed WAL from" in pair.server.log()
+    assert counters.losses(pair.conninfo) == []
+    pair.server.stop("fast")
 
 
 def test_no_commit_is_lost_when_the_machine_dies(installed):
@@ -165,10 +282,7 @@ def test_no_commit_is_lost_when_the_machine_dies(installed):
             each.wait_for_commits(400, TIMEOUT)
         guest.run(f"grep -qs ' {DAX}/pg_wal/0' /proc/[0-9]*/maps")
         guest.kill()
-    guest.boot()
-    guest.wait_until(f"mountpoint -q {DISK} && mountpoint -q {DAX}")
-    # In the new boot, another server may get the process number that a stale lock file names.
-    guest.run(f"rm -f {DISK}/*/postmaster.pid")
+    boot_again(guest)
 
     # From pmwal alone, before the primary is back to send anything again.
     restored.run(f"touch {restored.data}/recovery.signal")

@@ -255,7 +255,9 @@ def test_a_primary_that_restarted_short_of_the_switchpoint_does_not_rejoin(lab, 
     follower.stop()
     for server in (primary, follower):
         control = (server.data / "global/pg_control").read_bytes()
-        assert_explains(rejoin(a, server, check=False).stderr, "has other WAL than the cluster")
+        refusal = rejoin(a, server, check=False).stderr
+        assert_explains(refusal, "has other WAL than the cluster")
+        assert ("patched pg_rewind can" if server is primary else "pg_rewind cannot") in refusal
         assert (server.data / "global/pg_control").read_bytes() == control
         assert not (server is primary and (server.data / "standby.signal").exists())
 

@@ -21,6 +21,11 @@
 #define CHECKPOINT_PREFIX 72
 /* With this file, the newest WAL is in a persistent WAL buffer, where only the server finds it. */
 #define BUFFER_MARKER "pg_wal/pmem_buffer_in_use"
+/* A patched server's list of where its WAL ended at each crash, one position on a line. */
+#define RESUMED_FILE "pg_wal/direct_commit_resumed"
+#define RESUMED_FILE_MAX MIB
+/* The most WAL that it sends before flushing it, unless a segment is smaller. */
+#define LEAD_MAX (16 * MIB)
 
 static struct wal_name segment_of(const struct rejoin *rejoin, const struct wal_history *history,
                                   lsn_t lsn)
@@ -242,6 +247,24 @@ static bool digest_prefix(const char *path, uint64_t size, uint64_t *digest, str
     return fd >= 0 && file_digest(fd, path, size, digest, err);
 }
 
+/* Whether the patched pg_rewind would go back to a crash before the switchpoint. */
+static bool resumed_short(const struct rejoin *rejoin)
+{
+    AUTO_FREE char *text = NULL;
+    uint64_t lead = min_u64(rejoin->data.cluster.segment_size, LEAD_MAX);
+    size_t size;
+    struct error ignored;
+    lsn_t lsn;
+    if (!file_read_text(RESUMED_FILE, RESUMED_FILE_MAX, &text, &size, &ignored))
+        return false;
+    /* A crash may have cut a line short. */
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+        if (strlen(line) == strlen("00000000/00000000") && lsn_parse(line, &lsn, NULL) &&
+            lsn < rejoin->switchpoint && lsn + lead >= rejoin->switchpoint)
+            return true;
+    return false;
+}
+
 bool rejoin_check_ancestry(const struct rejoin *rejoin, struct error *err)
 {
     const struct cluster_identity *cluster = &rejoin->data.cluster;
@@ -273,6 +296,10 @@ bool rejoin_check_ancestry(const struct rejoin *rejoin, struct error *err)
                  ", as a server has that was started from an older copy, or without its unflushed "
                  "WAL",
                  rejoin->data.path.text, LSN_ARGS(end));
+            if (resumed_short(rejoin))
+                return with_hint(err, "It crashed shortly before the switchpoint. Unless it is an "
+                                      "older copy, the patched pg_rewind can undo that, though a "
+                                      "stock one cannot. Else take a new base backup.");
             return with_hint(err, "pg_rewind cannot undo that. " NEW_BASE_BACKUP);
         }
     }

@@ -15,6 +15,9 @@
 #define TRIES 3
 
 #define OVERRIDE "create incomplete_wal.signal in its data directory"
+/* A server that waits takes no connections, so ALTER SYSTEM is no way on. */
+#define CORRECT                                                                                    \
+    "correct wal_complete_command in the server's configuration file, and run \"pg_ctl reload\""
 
 /* What one daemon has said. During the round it belongs to the member's thread. */
 struct response {
@@ -27,7 +30,7 @@ struct response {
 };
 
 struct completion {
-    struct marker marker;
+    struct marker marker;  /* in a trial without one, only system_id is set, or is 0 */
     struct path directory; /* for the answers */
     struct stat wal_directory;
     int64_t timeout;
@@ -74,11 +77,23 @@ static bool give_to_server(const struct completion *completion, int fd, const ch
 
 /* ---- Asking one daemon ---- */
 
+#define WRONG_DAEMON                                                                               \
+    "See that this command names the right daemon, and that it has the right store."
+
+static bool check_cluster(const struct marker *marker, const Pmwal__Status *status,
+                          struct error *err)
+{
+    if (!marker->system_id || !*status->system_id || is_of_cluster(marker, status))
+        return true;
+    fail(err, "it is of another cluster, %.24s", status->system_id);
+    return with_hint(err, WRONG_DAEMON);
+}
+
 static bool is_listed_and_sound(const struct marker *marker, const Pmwal__Status *status,
                                 struct error *err)
 {
-    if (*status->system_id && !is_of_cluster(marker, status))
-        return fail(err, "it is of another cluster, %.24s", status->system_id);
+    if (!check_cluster(marker, status, err))
+        return false;
     const struct listed_receiver *listed = marker_find(marker, status->store_id);
     if (listed && strcasecmp(listed->name, status->application_name) != 0) {
         fail(err, "it is named \"%.64s\", so its store may be only a copy of that of \"%s\"",
@@ -92,11 +107,16 @@ static bool is_listed_and_sound(const struct marker *marker, const Pmwal__Status
                 fail(err, "it has gone on to timeline %u", status->timeline));
     if (!*status->store_id && status->timeline != 0)
         return fail(err, "it is of a release without direct commit");
-    for (size_t i = 0; i < marker->count; i++)
-        if (strcasecmp(marker->receivers[i].name, status->application_name) == 0)
-            return fail(err, "its store is not the one that acknowledged commits as \"%s\"",
-                        marker->receivers[i].name);
-    return fail(err, "the server was not counting on its store");
+    for (size_t i = 0; i < marker->count; i++) {
+        if (strcasecmp(marker->receivers[i].name, status->application_name) != 0)
+            continue;
+        fail(err, "its store is not the one that acknowledged commits as \"%s\"",
+             marker->receivers[i].name);
+        return with_hint(err, WRONG_DAEMON " If that was replaced, put back the old one.");
+    }
+    fail(err, "it is named \"%.64s\", and the server was not counting on its store \"%.300s\"",
+         status->application_name, status->archive_dir);
+    return with_hint(err, "That is harmless, unless this command was meant to name another.");
 }
 
 static bool append(void *context, const void *data, size_t size, struct error *err)
@@ -185,7 +205,9 @@ static bool ask_daemon(struct member *member, void *context, struct error *err)
     size_t index = (size_t)(member - completion->group.members);
     struct response *response = &completion->responses[index];
     bool unchanged;
-    if (!renew_status(completion, &member->client, response, &unchanged, err))
+    /* Any account gets the status, and a trial seldom finds a tail to fetch. */
+    if (!renew_status(completion, &member->client, response, &unchanged, err) ||
+        !remote_wal_may_read(&member->client, err))
         return false;
     response->draft = path_format("%s/part-%d-%zu", completion->directory.text, getpid(), index);
     if (!file_remove(response->draft.text, err))
@@ -207,6 +229,35 @@ static bool ask_daemon(struct member *member, void *context, struct error *err)
             return fetched;
     }
     return fail(err, "its WAL keeps changing");
+}
+
+static bool try_daemon(struct member *member, void *context, struct error *err)
+{
+    const struct completion *completion = context;
+    AUTO_REPLY Pmwal__Reply *reply = NULL;
+    return client_status(&member->client, &reply, err) &&
+           check_cluster(&completion->marker, reply->status, err) &&
+           remote_wal_may_read(&member->client, err);
+}
+
+/* For an error that has none. Only its text tells a refusal from another failure. */
+static const char *way_on(const struct error *why)
+{
+    if (strstr(why->message, "password authentication failed") ||
+        strstr(why->message, "no password supplied"))
+        return "Check the account's name, and its password in the ~/.pgpass of the server's user.";
+    if (strstr(why->message, "needs the role"))
+        return "Name an account that has it, or add it with \"pmwal user add --replace --roles\".";
+    return why->kind == ERROR_UNREACHABLE ? "If it is down, start it. Else check its address." : "";
+}
+
+static void warn_of(const struct member *member, const char *verdict, const struct error *why)
+{
+    const char *hint = *why->hint ? why->hint : way_on(why);
+    log_message(LEVEL_WARNING, "%s%s %s: %s%s%s",
+                member->client.conninfo ? "the daemon at " : "the local daemon",
+                member->client.conninfo ? member->label.text : "", verdict, why->message,
+                *hint ? ". " : "", hint);
 }
 
 /* ---- All of them ---- */
@@ -317,9 +368,9 @@ static bool check_enough(const struct completion *completion, struct error *err)
     fail(err, "%zu of the %zu daemon%s that the server needs %s answered: waiting for %s%s", count,
          marker->needed, plural(marker->needed), count == 1 ? "has" : "have",
          marker->needed < marker->count ? "more of " : "", missing.text);
-    return with_hint(err,
-                     "Start what is missing, and see that this command names it, by --server or in "
-                     "peers. To start the server without commits that only it has, " OVERRIDE ".");
+    return with_hint(err, "The warnings say what to do about each daemon that was asked. If this "
+                          "command is wrong, or leaves one out, " CORRECT ". To start the server "
+                          "without commits that only those daemons have, " OVERRIDE ".");
 }
 
 static void report_failures(const struct completion *completion)
@@ -332,10 +383,7 @@ static void report_failures(const struct completion *completion)
             error_set(&why, ERROR_CONFLICT, "another daemon has the same name and store");
             error_set_hint(&why, "Stop the one that has a copy, or leave it out of this command.");
         }
-        log_message(LEVEL_WARNING, "%s%s does not count: %s%s%s",
-                    member->client.conninfo ? "the daemon at " : "the local daemon",
-                    member->client.conninfo ? member->label.text : "", why.message,
-                    *why.hint ? ". " : "", why.hint);
+        warn_of(member, "does not count", &why);
     }
 }
 
@@ -377,6 +425,54 @@ static bool create_directory(const struct completion *completion, struct error *
     return fd >= 0 && give_to_server(completion, fd, path, err);
 }
 
+struct cluster_search {
+    const char *wal;
+    uint64_t system_id;
+};
+
+/* Stops at the first segment that has a header. */
+static bool look_for_cluster(void *context, const char *name, struct error *err)
+{
+    struct cluster_search *search = context;
+    struct path path = path_format("%s/%s", search->wal, name);
+    char header[WAL_LONG_HEADER_SIZE];
+    struct wal_name parsed;
+    struct cluster_identity cluster;
+    if (!wal_name_parse(name, &parsed, err) || parsed.kind != WAL_SEGMENT)
+        return true;
+    AUTO_CLOSE int fd = file_open(path.text, O_RDONLY, err);
+    if (fd < 0 || !file_read(fd, path.text, 0, header, sizeof(header), err) ||
+        !wal_read_identity(header, &cluster, err))
+        return true;
+    search->system_id = cluster.system_id;
+    return false;
+}
+
+/* The server runs this command only with a marker, so someone is trying it out. */
+static bool try_daemons(const char *wal, struct completion *completion, struct error *err)
+{
+    struct cluster_search search = {.wal = wal};
+    size_t failures = 0;
+    if (!directory_each(wal, look_for_cluster, &search, err) && !search.system_id)
+        return false;
+    completion->marker.system_id = search.system_id;
+    group_run(&completion->group, try_daemon, NULL, completion);
+    FOR_EACH_MEMBER (member, &completion->group) {
+        failures += !member->answered;
+        if (!member->answered)
+            warn_of(member, "would not count", &member->error);
+    }
+    size_t count = completion->group.count;
+    if (failures == 0) {
+        say("After a crash, this command could read the WAL of %zu daemon%s.", count,
+            plural(count));
+        return true;
+    }
+    fail(err, "after a crash, this command could not use %zu of its %zu daemon%s", failures, count,
+         plural(count));
+    return with_hint(err, "The warnings say what to do about each. Then run it again.");
+}
+
 static bool complete(const struct invocation *call, struct completion *completion,
                      struct error *err)
 {
@@ -384,14 +480,14 @@ static bool complete(const struct invocation *call, struct completion *completio
     if (!find_wal_directory(wal, &completion->wal_directory, err))
         return false;
     struct path marker = path_format("%s/" MARKER_NAME, wal);
+    group_init(&completion->group, &call->daemons, &call->settings, completion->timeout);
     if (path_is_missing(marker.text)) {
         say("There is no \"%s\", so the server has all its WAL.", marker.text);
-        return true;
+        return try_daemons(wal, completion, err);
     }
     completion->directory = path_format("%s/" MARKER_ANSWERS, wal);
     if (!read_marker(marker.text, &completion->marker, err) || !create_directory(completion, err))
         return false;
-    group_init(&completion->group, &call->daemons, &call->settings, completion->timeout);
     completion->group.grace = GRACE;
     group_run(&completion->group, ask_daemon, has_enough, completion);
     report_failures(completion);
@@ -421,10 +517,12 @@ const struct command complete_wal_command = {
         "This reads from DIR, its `pg_wal`, which stores acknowledged them, asks all daemons at "
         "once, and leaves their WAL there for the server to check. It needs the role `read`. With "
         "`-D` or `-c` it also works while the daemon is down, and changes nothing in the store.\n"
-        "It exits 0 if enough of those stores have answered to hold every acknowledged commit, or "
-        "if the server needs nothing. A store that was replaced, is damaged or is in doubt does "
+        "It exits 0 if enough of those stores have answered to hold every acknowledged commit. "
+        "A store that was replaced, is damaged or is in doubt does "
         "not count. It exits 1 if too few answer, or if any daemon has fenced the server's "
-        "timeline or has followed a later one. The server then waits, and runs it again.",
+        "timeline or has followed a later one. The server then waits, and runs it again.\n"
+        "If DIR names no stores, the server needs nothing. The command then only tries each "
+        "daemon, and exits 1 if one cannot be reached or read, or is of another cluster.",
     .example = "pmwal complete-wal pg_wal\n"
                "pmwal complete-wal --server wal1 --server wal2 --server wal3 pg_wal",
     .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS,

@@ -55,6 +55,12 @@ static bool read_part(struct client *client, struct wal_name name, struct readin
         err);
 }
 
+bool remote_wal_may_read(struct client *client, struct error *err)
+{
+    return read_part(client, wal_history_name(2), &(struct reading){.to = 1}, err) ||
+           err->kind == ERROR_ABSENT || err->kind == ERROR_DAMAGE;
+}
+
 bool remote_wal_open(struct client *client, uint32_t segment_size, uint32_t timeline,
                      struct remote_wal *wal, struct error *err)
 {

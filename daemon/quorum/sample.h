@@ -26,6 +26,8 @@ struct remote_wal {
     struct wal_history history;
 };
 
+/* Fails if the daemon would not give this client any WAL. It fetches none. */
+bool remote_wal_may_read(struct client *client, struct error *err);
 /* Fetches the timeline's history, which remote_wal_close frees. Without a sound history file, that
  * is the timeline alone. */
 bool remote_wal_open(struct client *client, uint32_t segment_size, uint32_t timeline,

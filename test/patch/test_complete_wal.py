@@ -22,7 +22,7 @@ from tails import (
     wait_for_remote,
 )
 
-from harness import system, wait_until
+from harness import free_port, system, wait_until
 from harness.checks import assert_explains
 from harness.failover import QUORUM, servers
 
@@ -111,7 +111,15 @@ def test_an_operator_may_start_it_without_those_commits(lab):
     assert primary.notes() == ["before"]
     a.start()
     primary.commit("after")
-    assert any(b"only in pmwal" in path.read_bytes() for path in a.set_aside())
+    (lost,) = [path for path in a.set_aside() if b"only in pmwal" in path.read_bytes()]
+    segment = lab.directory("lost") / lost.stem
+    system.run(["cp", lost, segment])
+    records = primary.tool("pg_waldump", segment, check=False).stdout.splitlines()
+    assert "desc: COMMIT" in records[-1]
+    assert (
+        records[-1]
+        not in primary.tool("pg_waldump", primary.wal_file(lost.stem), check=False).stdout
+    )
     assert "Taken back    1 unflushed tail " in a.command("status").stdout
 
 
@@ -195,7 +203,10 @@ def test_under_first_only_the_synchronous_daemon_counts(lab):
     primary, (a, b) = remote_cluster(lab, "ab", "FIRST 1 (a, b)", counted=1)
     crash_after_commit(primary, [a, b])
     result, answers = complete(primary, [b])
-    assert "was not counting on its store" in result.stderr and answers == []
+    assert f'named "b", and the server was not counting on its store "{b.directory}"' in (
+        result.stderr
+    )
+    assert answers == []
     assert result.returncode == 1
     b.stop()
     assert primary.start().notes() == ALL
@@ -213,6 +224,54 @@ def test_a_wrong_directory_or_marker_is_an_error_and_no_marker_is_none(lab):
     assert result.returncode == 1 and answers == []
     marker.unlink()
     assert "has all its WAL" in a.command("complete-wal", marker.parent).stdout
+
+
+def account(daemon, name, roles):
+    """Makes the daemon listen, and returns a --server for the new account, less its password."""
+    if not daemon.settings.get("listen_addresses"):
+        daemon.restart(listen_addresses="127.0.0.1", port=free_port())
+    daemon.command("user add", name, "--roles", roles, stdin="secret\n")
+    return f"host=127.0.0.1 port={daemon.port} user={name}"
+
+
+@pytest.mark.parametrize("mode", ["remote", "off"])
+def test_a_trial_fails_if_the_command_could_not_work_after_a_crash(lab, mode):
+    primary, (a,) = remote_cluster(lab)
+    reader, pusher = account(a, "reader", "read"), account(a, "pusher", "push")
+    other = lab.pmwal(lab.postgres("stranger", bindir=BINDIR, new_cluster=True), "other")
+    other.wait_for_streaming()
+    wait_for_remote(primary, [a])
+    primary.configure(wal_direct_commit=mode)
+    wait_until(lambda: (primary.data / MARKER).exists() == (mode == "remote"), "the marker")
+    wait_until(lambda: tail_size(a) == 0, "no tail")
+
+    def trial(server):
+        result = a.run("complete-wal", "--server", server, primary.data / "pg_wal", check=False)
+        assert ("has all its WAL" in result.stdout) == (mode == "off")
+        return result
+
+    assert trial(f"{reader} password=secret").returncode == 0
+    for server, cause, way_on in [
+        (f"{pusher} password=secret", 'needs the role "read"', "pmwal user add --replace"),
+        (f"{reader} password=wrong", "authentication failed", "~/.pgpass"),
+        (reader, "no password supplied", "~/.pgpass"),
+        (other.conninfo, "of another cluster", "names the right daemon"),
+        (f"host={lab.root}", "could not connect", "start it"),
+    ]:
+        result = trial(server)
+        assert result.returncode == 1 and cause in result.stderr and way_on in result.stderr
+        assert ("start it" in result.stderr) == (way_on == "start it")
+
+
+def test_a_wrong_command_is_corrected_by_a_reload_during_the_wait(lab):
+    primary, (a,) = remote_cluster(lab)
+    crash_after_commit(primary, [a])
+    wrong = completion([a]).replace(str(a.directory), str(lab.root))
+    start_waiting(primary.configure(wal_complete_command=wrong), 'and run "pg_ctl reload"')
+    settings = primary.data / "postgresql.conf"
+    system.write_file(settings, settings.read_text().replace(f"{lab.root} ", f"{a.directory} "))
+    primary.tool("pg_ctl", "reload", "-D", primary.data)
+    assert notes_once_started(primary) == ALL
 
 
 def findings(daemons):
@@ -245,6 +304,22 @@ def test_status_and_check_show_the_path_the_tail_and_a_short_command(lab):
     output = a.command("status").stdout
     assert "Direct commit remote, sent by the backend\n" in output
     assert "\nUnflushed     " in output and ", unflushed after " in output
+
+
+def test_check_finds_wrong_placeholders_and_says_that_it_ran_nothing(lab):
+    primary, (a,) = remote_cluster(lab)
+    assert "warning" not in findings([a])
+    assert "note: this check has not run wal_complete_command" in findings([a])
+    for command, fault in [
+        ("pmwal complete-wal", "no %p"),
+        ("pmwal complete-wal %%p", "no %p"),
+        ("pmwal complete-wal %f", "a placeholder other than %p"),
+        ("wrapper %p 100%", "a placeholder other than %p"),
+    ]:
+        primary.configure(wal_complete_command=command)
+        found = findings([a])
+        assert f"warning: wal_complete_command has {fault}" in found
+        assert "ok: wal_complete_command" not in found
 
 
 def test_check_has_nothing_against_a_server_that_does_not_use_it(lab):

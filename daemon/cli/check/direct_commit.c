@@ -88,8 +88,7 @@ static void check_reach(struct checkup *checkup, const char *command, bool on_th
     if (named == 0) {
         found(findings, CHECK, SEVERITY_NOTE,
               "which daemons wal_complete_command asks cannot be seen from here");
-        fix_by(findings, "Run it once on the primary's host, as the server's user, with the path "
-                         "of pg_wal for %%p. That is harmless while the server runs.");
+        fix_by(findings, "See that it names each, by --server or in peers.");
     } else if (named >= all) {
         found(findings, CHECK, SEVERITY_OK, "wal_complete_command asks %zu daemon%s", named,
               plural(named));
@@ -100,6 +99,48 @@ static void check_reach(struct checkup *checkup, const char *command, bool on_th
               named < needed ? "may wait for ever" : "may wait for one that it could do without");
         fix_by(findings, "Give it --server for each daemon, or -c with a file that sets peers.");
     }
+}
+
+/* The server replaces %p and %%, and stops at any other. */
+static bool has_valid_placeholders(const char *command, bool *has_path)
+{
+    *has_path = false;
+    for (const char *c = strchr(command, '%'); c; c = strchr(c + 2, '%')) {
+        if (c[1] != 'p' && c[1] != '%')
+            return false;
+        *has_path |= c[1] == 'p';
+    }
+    return true;
+}
+
+static bool runs_pmwal(const char *command)
+{
+    const char *word = strstr(command, "complete-wal");
+    return word && (strstr(word, "complete-wal ") || strcmp(word, "complete-wal") == 0);
+}
+
+static void check_command(struct checkup *checkup, const char *command, bool on_this_host)
+{
+    struct findings *findings = &checkup->findings;
+    bool has_path;
+    if (!has_valid_placeholders(command, &has_path)) {
+        found(findings, CHECK, SEVERITY_WARNING,
+              "wal_complete_command has a placeholder other than %%p, so after a crash the "
+              "primary would not start");
+        fix_by(findings, "Write %%p for the path of pg_wal, and %%%% for a percent sign.");
+    } else if (!runs_pmwal(command)) {
+        found(findings, CHECK, SEVERITY_NOTE, "wal_complete_command may not run pmwal");
+        fix_by(findings, "See that it runs \"pmwal complete-wal\", for every daemon.");
+    } else if (!has_path) {
+        found(findings, CHECK, SEVERITY_WARNING,
+              "wal_complete_command has no %%p, so after a crash the primary may wait for ever");
+        fix_by(findings, "Give complete-wal %%p, the path of pg_wal, as its last argument.");
+    } else {
+        check_reach(checkup, command, on_this_host);
+    }
+    found(findings, CHECK, SEVERITY_NOTE, "this check has not run wal_complete_command");
+    fix_by(findings, "Run it once on the primary's host, as the server's user, with the path of "
+                     "pg_wal for %%p. That is harmless while the server runs.");
 }
 
 /* A stock server has neither setting, and most roles may not see the command. */
@@ -124,10 +165,7 @@ void check_wal_completion(struct checkup *checkup)
               "wal_direct_commit is remote, but wal_complete_command is not set");
         fix_by(findings, "On the primary: ALTER SYSTEM SET wal_complete_command = 'pmwal "
                          "complete-wal %%p'; SELECT pg_reload_conf();");
-    } else if (!strstr(command, "complete-wal ")) {
-        found(findings, CHECK, SEVERITY_NOTE, "wal_complete_command may not run pmwal");
-        fix_by(findings, "See that it runs \"pmwal complete-wal\", for every daemon.");
     } else {
-        check_reach(checkup, command, *PQgetvalue(row, 0, 1) == 't');
+        check_command(checkup, command, *PQgetvalue(row, 0, 1) == 't');
     }
 }

@@ -321,7 +321,11 @@ class Run:
         for name in sorted(self.old_primaries):
             self._rejoin_one(self.cluster.servers[name])
         self.await_commits()
-        # A standby whose daemon is out gets only what restore_command finds.
+        # A standby whose daemon is out gets only what restore_command finds. One whose daemon has a
+        # full disk stays connected, and waits with it.
+        faults = self.faults.on_host(DAEMONS[0])
+        if any(entry.fault.kind == "full disk" for entry in faults):
+            self._restore_host(DAEMONS[0])
         self._await("the standbys to follow", self._standby_obstacle)
 
     def _standby_obstacle(self) -> str | None:

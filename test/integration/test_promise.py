@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import MIB, wait_until
+from harness import MIB, system, wait_until
 from harness.checks import assert_explains, assert_waits, catch_up, finish_segment
 from harness.durability import Counters
 from harness.failover import (
@@ -13,6 +13,7 @@ from harness.failover import (
     assert_refused,
     assert_unchanged,
     promote,
+    promote_with,
     servers,
     start_quorum,
 )
@@ -216,3 +217,33 @@ def test_a_promotion_that_a_crash_cut_short_can_be_finished(lab, primary, pmwal)
     promote(pmwal, standby.start_standby())
     standby.commit("new")
     assert standby.notes() == ["kept", "new"]
+
+
+@pytest.mark.parametrize("holders", [1, 2])
+def test_wal_that_the_standby_cannot_reach_stops_a_failover_only_if_a_quorum_has_it(
+    lab, primary, holders
+):
+    daemons = start_quorum(lab, primary)
+    (standby,) = standbys_of(primary, daemons[2:], QUORUM)
+    primary.commit("everywhere")
+    behind = daemons[holders:]
+    for daemon in behind:
+        catch_up(daemon, primary)
+        daemon.stop()
+    commit = primary.begin_commit("out of reach")
+    assert commit.returns_within(10 if holders == 2 else 0.5) == (holders == 2)
+    catch_up(daemons[0], primary)
+    primary.kill()
+    for daemon in behind:
+        daemon.start()
+    nowhere = f"host=127.0.0.1 port={system.free_port()}"
+    sources = [nowhere] * holders + [daemon.conninfo for daemon in behind]
+    flags = [word for source in sources for word in ("--source", source)]
+
+    result = promote_with(daemons, standby, *flags, "--timeout", "3", check=False)
+    if holders == 2:
+        assert_refused(result, "the standby has stopped at", standby)
+    else:
+        assert result.returncode == 0 and 'Leaving out daemon "a"' in result.stdout, result.stderr
+        standby.commit("after")
+        assert standby.notes() == ["everywhere", "after"]

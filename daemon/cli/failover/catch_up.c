@@ -104,6 +104,35 @@ static bool give_up(struct failover *failover, struct error *err)
         wal_name_format(remote_wal_name(&source->wal, next_needed(failover))).text);
 }
 
+/* If enough daemons lack what the standby cannot get, no quorum has acknowledged it, and the others
+ * can count as absent. Only before the fence, since nobody would lift theirs. */
+static bool do_without_daemons_ahead(struct failover *failover)
+{
+    struct agreement *agreement = &failover->agreement;
+    const struct standby *standby = &failover->standby;
+    struct error reason;
+    uint32_t rest = agreement->backers;
+    if (failover->timeline != 0 || !lacks_wal(failover) ||
+        standby->timeline != final_position(failover)->timeline)
+        return false;
+    FOR_EACH_HOLDER (holder, agreement)
+        if (holder->holding->timeline == standby->timeline &&
+            holder->holding->end > standby->replayed)
+            rest &= ~(1U << (holder - agreement->holders));
+    if (rest == 0 || !agreement_would_do(agreement, rest))
+        return false;
+
+    fail(&reason, "the standby cannot get its last WAL, which no quorum has");
+    FOR_EACH_HOLDER (holder, agreement) {
+        if (holder_backs_source(agreement, holder) &&
+            !(rest >> (holder - agreement->holders) & 1)) {
+            say("Leaving out %s: %s.", holder->label, reason.message);
+            holder_leave_out(holder, &reason);
+        }
+    }
+    return true;
+}
+
 struct progress {
     int64_t moved;  /* when the standby last received or replayed something */
     int64_t turned; /* when it was last pointed elsewhere; 0 if it has moved since */
@@ -209,7 +238,8 @@ bool failover_catch_up(struct failover *failover, struct error *err)
         if (receiving || standby->replayed != before.replayed)
             progress = (struct progress){.moved = monotonic_ns(), .reported = progress.reported};
         else if (monotonic_ns() - progress.moved > failover->options->timeout)
-            return give_up(failover, err);
+            return do_without_daemons_ahead(failover) ? agreement_choose(&failover->agreement, err)
+                                                      : give_up(failover, err);
         else if (lacks_wal(failover) && !find_supply(failover, &progress, err))
             return false;
         report(failover, &progress);

@@ -120,8 +120,8 @@ void fuzz_prepare(void)
         "1\t0/3000000\tno recovery target\n\n2\t1/A0\treason\n",
         "include_if_exists 'conf'\ninclude_dir = '.'\n",
         "00000001000000000000000A.00000028.backup.zst",
-        "version 1\nsystem 7\ntimeline 1\nrun 0/1000028\nlead 1048576\nneeded 1\n"
-        "receiver 0123456789abcdef0123456789abcdef pmwal\nend\n"};
+        ("version 1\nsystem 7\ntimeline 1\nrun 0/1000028\nlead 1048576\nneeded 1\n"
+         "receiver 0123456789abcdef0123456789abcdef pmwal\nend\n")};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         fuzz_seed(texts[i], strlen(texts[i]));
     for (const struct setting *row = setting_table; row->name; row++) {

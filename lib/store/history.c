@@ -8,6 +8,9 @@ bool read_history(struct store *store, const struct stored_copy *copy, struct wa
 {
     AUTO_STORE_FILE struct store_file *file = NULL;
     size_t size = copy->info.size;
+    if (size > WAL_TEXT_FILE_MAX)
+        return fail_as(err, ERROR_DAMAGE, "the catalog gives \"%s\" an impossible size",
+                       wal_name_format(copy->name).text);
     AUTO_FREE char *text = malloc(size + 1);
     if (!text)
         return fail_memory(err);

@@ -40,6 +40,8 @@ static void back_off(struct forwarder *forwarder)
     forwarder->retry_after = (int64_t)min_u64(2 * (uint64_t)left, RETRY_MAX);
     while (left > 0 && !forwarder->reloaded && worker_wait(&forwarder->job.worker, left))
         left = until - monotonic_ns();
+    if (forwarder->reloaded)
+        forwarder->retry_after = RETRY_FIRST;
 }
 
 static int64_t forward_next(struct job *job)

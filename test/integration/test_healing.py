@@ -475,6 +475,8 @@ def test_damage_is_not_repaired_with_a_rolled_back_primarys_wal(rolled_back):
 def test_wal_is_not_taken_from_another_timeline_of_the_same_number(lab, primary):
     primary.commit("shared")
     standbys = [primary.standby(name, min_wal_size="2MB") for name in ("right", "wrong")]
+    # Only a standby that streams gets the shutdown checkpoint, and so the same switchpoint.
+    primary.wait_for("SELECT count(*) = 2 FROM pg_stat_replication WHERE state = 'streaming'")
     primary.stop()
     right, wrong = (standby.promote() for standby in standbys)
     misled = daemon(lab, wrong, "misled")

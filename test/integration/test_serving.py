@@ -39,10 +39,16 @@ def leave_the_ring(pmwal, primary):
     pmwal.wait_for_status(lambda status: parse_lsn(status["drained_lsn"]) >= start, "the drain")
 
 
+def stop_once_streaming(primary, standby):
+    """Only a standby that streams gets the shutdown checkpoint."""
+    standby.wait_for("SELECT status = 'streaming' FROM pg_stat_wal_receiver")
+    primary.stop()
+
+
 def fail_over(pmwal, primary, name):
     """The next primary, on the next timeline, with pmwal following it."""
     successor = primary.standby(name, wal_keep_size="1GB")
-    primary.stop()
+    stop_once_streaming(primary, successor)
     successor.promote()
     pmwal.restart(primary_conninfo=successor.conninfo)
     successor.make_synchronous()
@@ -102,7 +108,7 @@ def test_pg_receivewal_gets_the_same_files_through_a_slot_and_a_switch(lab, prim
     assert (received / old).read_bytes() == primary.wal_file(old).read_bytes()
 
     successor = primary.standby(wal_keep_size="1GB")
-    primary.stop()
+    stop_once_streaming(primary, successor)
     pmwal.command("promote", "--standby", successor.conninfo)
     new = successor.switch_wal()
     wait_until((received / new).exists, new)

@@ -4,6 +4,8 @@ pkg_check_modules(DAEMON_NEEDS REQUIRED IMPORTED_TARGET
                   libpq libprotobuf-c libsystemd jansson libmicrohttpd openssl numa yaml-0.1)
 # libev ships no pkg-config file.
 find_library(LIBEV ev REQUIRED)
+# Only its tar code is used. The shared library would load libxml2 and ICU into every archive-get.
+find_library(LIBARCHIVE NAMES libarchive.a archive REQUIRED)
 find_program(PROTOC_C protoc-c REQUIRED)
 
 file(GLOB_RECURSE daemon_sources CONFIGURE_DEPENDS *.c)
@@ -25,7 +27,7 @@ endforeach()
 # All but main(), so that tests and fuzzers can link it.
 add_library(pmwal_daemon STATIC ${daemon_sources})
 target_include_directories(pmwal_daemon PUBLIC . ${generated})
-target_link_libraries(pmwal_daemon PUBLIC pmwal_lib PkgConfig::DAEMON_NEEDS ${LIBEV} m)
+target_link_libraries(pmwal_daemon PUBLIC pmwal_lib PkgConfig::DAEMON_NEEDS ${LIBEV} ${LIBARCHIVE} m)
 target_compile_definitions(pmwal_daemon PUBLIC PMWAL_VERSION="${PROJECT_VERSION}"
                            PMWAL_SETTINGS_FILE="${PMWAL_CONFIG_DIR}/pmwal.conf")
 # Rows of a table name only the fields that they need.

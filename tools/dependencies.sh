@@ -6,7 +6,7 @@ BUILD_PACKAGES=(
     libpq-dev libev-dev libsystemd-dev libssl-dev libmicrohttpd-dev
     libpmem-dev libpmem2-dev libndctl-dev libdaxctl-dev libnuma-dev
     libprotobuf-c-dev protobuf-c-compiler libjansson-dev libyaml-dev
-    libisal-dev libzstd-dev liblz4-dev zlib1g-dev
+    libisal-dev libzstd-dev liblz4-dev zlib1g-dev libarchive-dev
     libcmocka-dev
 )
 

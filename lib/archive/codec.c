@@ -34,6 +34,11 @@ const char *codec_suffix(enum codec codec)
     return formats[codec].suffix;
 }
 
+const struct codec_method *codec_method(enum codec codec)
+{
+    return formats[codec].method;
+}
+
 static bool parse_level(const char *text, enum codec codec, int *level, struct error *err)
 {
     const struct format *format = &formats[codec];

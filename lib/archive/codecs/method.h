@@ -30,6 +30,8 @@ struct codec_method {
 };
 
 extern const struct codec_method zstd_method, lz4_method, gzip_method;
+/* NULL for CODEC_NONE. */
+const struct codec_method *codec_method(enum codec codec);
 
 static inline void codec_step_advance(struct codec_step *step, size_t consumed, size_t produced)
 {

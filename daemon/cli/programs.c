@@ -15,12 +15,23 @@
 #define MESSAGES_MAX 700
 #define EXIT_NOT_RUN 127
 
-static _Noreturn void execute(const char *const *words, pid_t parent, int output, int messages)
+static bool apply_setup(const struct program_setup *setup)
 {
-    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    return (!setup->user ||
+            (setgroups(0, NULL) == 0 && setgid(setup->group) == 0 && setuid(setup->user) == 0)) &&
+           (!setup->directory || chdir(setup->directory) == 0) &&
+           (!setup->zone || setenv("TZ", setup->zone, true) == 0);
+}
+
+/* A change of user would cancel the signal, so that comes first. */
+static _Noreturn void execute(const struct program_setup *setup, const char *const *words,
+                              pid_t parent, int output, int messages)
+{
+    int input = setup->input ? setup->input : open("/dev/null", O_RDONLY | O_CLOEXEC);
     signal(SIGPIPE, SIG_DFL);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-        dup2(nothing, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
+    if (apply_setup(setup) && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+        dup2(input, STDIN_FILENO) >= 0 &&
+        dup2(setup->output ? setup->output : output, STDOUT_FILENO) >= 0 &&
         dup2(messages, STDERR_FILENO) >= 0 && setenv("LC_ALL", "C", true) == 0)
         execvp(words[0], (char *const *)words);
     dprintf(messages, "%s", strerror(errno));
@@ -47,7 +58,8 @@ static bool read_end(int fd, uint64_t limit, char **text, struct error *err)
     return *text || fail_memory(err);
 }
 
-bool program_run(const char *const *words, char **output, struct error *err)
+static bool run(const struct program_setup *setup, const char *const *words, char **output,
+                struct error *err)
 {
     AUTO_CLOSE int printed = memfd_create("output", MFD_CLOEXEC);
     AUTO_CLOSE int messages = memfd_create("messages", MFD_CLOEXEC);
@@ -56,7 +68,7 @@ bool program_run(const char *const *words, char **output, struct error *err)
     pid_t child = printed < 0 || messages < 0 ? -1 : fork();
     int status;
     if (child == 0)
-        execute(words, parent, printed, messages);
+        execute(setup, words, parent, printed, messages);
     if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
         return fail_errno(err, "could not run \"%s\"", words[0]);
     if (WIFSIGNALED(status))
@@ -71,10 +83,12 @@ bool program_run(const char *const *words, char **output, struct error *err)
     return false;
 }
 
-bool programs_run(const struct programs *programs, const char *const *words, char **output,
-                  struct error *err)
+bool program_run_with(const struct program_setup *setup, const char *const *words, char **output,
+                      struct error *err)
 {
-    struct path program = path_format("%s/%s", programs->bindir.text, words[0]);
+    if (!setup->programs)
+        return run(setup, words, output, err);
+    struct path program = path_format("%s/%s", setup->programs->bindir.text, words[0]);
     size_t count = 1;
     while (words[count])
         count++;
@@ -83,7 +97,18 @@ bool programs_run(const struct programs *programs, const char *const *words, cha
         return fail_memory(err);
     memcpy(line, words, count * sizeof(*line));
     line[0] = program.text;
-    return program_run(line, output, err);
+    return run(setup, line, output, err);
+}
+
+bool program_run(const char *const *words, char **output, struct error *err)
+{
+    return program_run_with(&(struct program_setup){0}, words, output, err);
+}
+
+bool programs_run(const struct programs *programs, const char *const *words, char **output,
+                  struct error *err)
+{
+    return program_run_with(&(struct program_setup){.programs = programs}, words, output, err);
 }
 
 static bool try_directory(int version, const char *directory, struct programs *programs,

@@ -23,6 +23,20 @@ bool programs_run(const struct programs *programs, const char *const *words, cha
  * lacks its last newline. It may be NULL. */
 bool program_run(const char *const *words, char **output, struct error *err);
 
+/* How a run differs from that. Each member may be zero. */
+struct program_setup {
+    const struct programs *programs; /* the first word names one of these */
+    int input;                       /* descriptors for its standard input and output */
+    int output;
+    const char *directory;
+    const char *zone; /* its TZ */
+    uid_t user;       /* only root may name one */
+    gid_t group;
+};
+
+bool program_run_with(const struct program_setup *setup, const char *const *words, char **output,
+                      struct error *err);
+
 /* PostgreSQL's programs refuse root. So root becomes the directory's owner, for good. Anybody else
  * must be the owner already. */
 bool become_owner_of(const char *directory, struct error *err);

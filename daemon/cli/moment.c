@@ -114,10 +114,10 @@ static bool ask_postgres(const char *text, const struct programs *programs, char
                           NULL, err))
         return false;
     setup.input = input;
-    return program_run_with(&setup,
-                            WORDS("postgres", "--single", "-D", "data", "-F", "-c",
-                                  "exit_on_error=on", "-c", "shared_buffers=1MB", "template1"),
-                            output, err);
+    return program_run_with(
+        &setup,
+        WORDS("postgres", "--single", "-D", "data", "-F", "-c", "shared_buffers=1MB", "template1"),
+        output, err);
 }
 
 static bool refuse(const char *text, const char *cause, struct error *err)

@@ -128,6 +128,13 @@ static bool reply(struct receiver *receiver, const struct action *action, struct
     return connection_send(&receiver->conn, message, size, err);
 }
 
+static bool report_written(struct receiver *receiver, lsn_t lsn, struct error *err)
+{
+    char message[STATUS_MESSAGE_SIZE];
+    message_written(message, lsn);
+    return connection_send(&receiver->conn, message, sizeof(message), err);
+}
+
 static bool needs_no_sleep(struct receiver *receiver)
 {
     bool draining = receiver->env.drainer_is_busy(receiver->env.context);
@@ -179,6 +186,8 @@ static bool perform(struct receiver *receiver, const struct action *action)
     switch (action->type) {
     case ACTION_REPLY:
         return reply(receiver, action, err);
+    case ACTION_REPORT_WRITTEN:
+        return report_written(receiver, action->lsn, err);
     case ACTION_CONNECT:
         return connect_to_server(receiver, action->latest, err);
     case ACTION_IDENTIFY:

@@ -58,6 +58,12 @@ void message_status(char *out, lsn_t flush, lsn_t apply, bool wants_reply)
     *out = (char)wants_reply;
 }
 
+void message_written(char *out, lsn_t write)
+{
+    message_status(out, 0, 0, false);
+    put_u64(out + 1, write);
+}
+
 void message_direct_status(char *out, lsn_t flush, lsn_t apply, bool wants_reply, lsn_t keep_from)
 {
     message_status(out, flush, apply, wants_reply);

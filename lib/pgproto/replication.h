@@ -34,6 +34,8 @@ struct sent_message {
 
 bool message_parse(const char *data, size_t size, struct sent_message *message, struct error *err);
 void message_status(char *out, lsn_t flush, lsn_t apply, bool wants_reply);
+/* A status with no flush position, which acknowledges nothing. */
+void message_written(char *out, lsn_t write);
 /* The status of a direct stream also says from where the slot must keep WAL. */
 void message_direct_status(char *out, lsn_t flush, lsn_t apply, bool wants_reply, lsn_t keep_from);
 void message_feedback(char *out, struct feedback feedback);

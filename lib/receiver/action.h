@@ -54,10 +54,11 @@ enum action_type {
     ACTION_FIND_OLDEST,       /* -> lsn, of the server's oldest segment */
     ACTION_FIND_HOLE,         /* -> lsn, the end of the first missing segments from lsn on, or 0 */
     ACTION_START_COPY,        /* of timeline from lsn, through the slot; direct if there is a run */
-    ACTION_RECEIVE,     /* without waiting -> message, valid until the next one is asked for */
-    ACTION_REPLY,       /* report lsn as flushed, and keep_from; with ping, ask for an answer */
-    ACTION_WAIT,        /* until a time or, with for_input, a message; may be EVENT_WAKE */
-    ACTION_FINISH_COPY, /* that the server has ended */
+    ACTION_RECEIVE,        /* without waiting -> message, valid until the next one is asked for */
+    ACTION_REPLY,          /* report lsn as flushed, and keep_from; with ping, ask for an answer */
+    ACTION_REPORT_WRITTEN, /* up to lsn, with no flush position */
+    ACTION_WAIT,           /* until a time or, with for_input, a message; may be EVENT_WAKE */
+    ACTION_FINISH_COPY,    /* that the server has ended */
     ACTION_CANCEL_COPY,
     ACTION_DISCONNECT, /* if connected; also end a backlog, and record the ring's end */
 

@@ -58,6 +58,19 @@ static struct action reply(struct receiver_fsm *fsm, bool ping)
     return ACT(REPLY, .lsn = acknowledgeable(fsm), .keep_from = keep_from(fsm), .ping = ping);
 }
 
+/* A standby's WAL may end inside a record. At its shutdown it asks for replies until one has the
+ * very end of what it sent, and takes the write position if there is no flush position. Such a
+ * reply releases no commit and moves no slot, even if the standby has just been promoted. */
+static struct action reply_when_asked(struct receiver_fsm *fsm)
+{
+    struct copy *copy = &fsm->copy;
+    if (!fsm->facts->server.standby || copy->committed < copy->received ||
+        acknowledgeable(fsm) == copy->received)
+        return reply(fsm, false);
+    copy->reply_wanted = false;
+    return ACT(REPORT_WRITTEN, .lsn = copy->received);
+}
+
 /* fsm->err says what is wrong with the server's WAL, unless the ring itself has failed. */
 static struct action reject(struct receiver_fsm *fsm)
 {
@@ -149,8 +162,10 @@ static struct action when_idle(struct receiver_fsm *fsm)
 {
     const struct facts *facts = fsm->facts;
     struct copy *copy = &fsm->copy;
-    if (copy->reply_wanted || facts->now >= next_reply(fsm)) {
-        if (!copy->reply_wanted && copy->repeat_after < NS_PER_S)
+    if (copy->reply_wanted)
+        return reply_when_asked(fsm);
+    if (facts->now >= next_reply(fsm)) {
+        if (copy->repeat_after < NS_PER_S)
             copy->repeat_after *= 2;
         return reply(fsm, false);
     }

@@ -123,6 +123,28 @@ def test_nor_does_a_failover_lead_it_away(lab, primary):
     wait_for_source(far, standby, timeline=2)
 
 
+@pytest.mark.versions
+def test_a_standby_can_stop_while_its_wal_ends_inside_a_record(lab, primary):
+    primary.configure(wal_writer_delay="10s", bgwriter_delay="10s")
+    standby = primary.standby()
+    pmwal = daemon(lab, standby, "pmwal")
+    with primary.session() as session:
+
+        def ends_inside_a_record():
+            # Until the commit, only whole pages and segments are flushed.
+            session.sql("SELECT pg_logical_emit_message(true, 't', repeat('x', 2000000))")
+            return standby.value("SELECT (pg_last_wal_receive_lsn() - '0/0') % 8192 = 0")
+
+        session.sql("BEGIN")
+        wait_until(ends_inside_a_record, "a part of a record")
+        standby.configure(primary_conninfo="")
+        standby.wait_for("SELECT count(*) = 0 FROM pg_stat_wal_receiver")
+        end = int(standby.value("SELECT pg_last_wal_receive_lsn() - '0/0'"))
+        pmwal.wait_for_received(end)
+        standby.stop()
+    assert pmwal.lsn("acked") <= pmwal.lsn("durable") <= end
+
+
 def test_a_daemon_counts_once_its_standby_is_promoted(lab, primary):
     standby = primary.standby()
     pmwal = daemon(lab, standby, "pmwal")

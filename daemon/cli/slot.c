@@ -33,8 +33,9 @@ const struct command slot_list_command = {
     .summary = "List the consumers' replication slots",
     .description = "These are the slots that standbys hold on pmwal, not pmwal's own on the "
                    "primary. A slot keeps WAL from being pruned, and its `xmin` holds back the "
-                   "primary's vacuum, even while it is idle. Create one as on PostgreSQL, with "
-                   "`pg_receivewal --create-slot`." EACH_DESCRIPTION,
+                   "primary's vacuum, even while it is idle. Create one with the replication "
+                   "command `CREATE_REPLICATION_SLOT name PHYSICAL RESERVE_WAL`. Without that last "
+                   "word it keeps no WAL until its standby first connects." EACH_DESCRIPTION,
     .example = "pmwal slot list --json",
     .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_JSON,
     .run = run_list,

@@ -91,8 +91,9 @@ bool session_greet(struct session *session, struct error *err)
     struct settings settings;
     live_settings_get(session->server->env.settings, &settings);
     report(wire, "pmwal_archive_dir", settings.archive_dir);
+    /* A standby names its temporary slot by this process ID, so each session has its own. */
     wire_begin(wire, 'K');
-    wire_put_number(wire, (uint64_t)getpid(), sizeof(uint32_t));
+    wire_put_number(wire, (uint64_t)gettid(), sizeof(uint32_t));
     wire_put_number(wire, 0, sizeof(uint32_t)); /* requests to cancel are ignored */
     wire_end(wire);
     return true;

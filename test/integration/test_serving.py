@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import MIB, PAGE, format_lsn, parse_lsn, wait_until
+from harness import MIB, PAGE, format_lsn, parse_lsn, system, wait_until
 from harness.checks import assert_same_wal, catch_up, finish_segment, flip_bit
 from harness.durability import Counters
 from harness.wire import ServerError, Wire
@@ -378,3 +378,25 @@ def test_what_cannot_be_done_gets_postgresqls_error_and_the_session_goes_on(prim
             client.row(command)
     assert client.row("READ_REPLICATION_SLOT missing") == [None] * 3
     assert client.row("show WAL_SEGMENT_SIZE;") == ["1MB"]
+
+
+def test_two_standbys_each_get_a_temporary_slot(primary, pmwal):
+    standbys = [standby_of(pmwal, primary, wal_receiver_create_temp_slot=True) for _ in range(2)]
+    primary.commit()
+    end = primary.flush_lsn()
+    for standby in standbys:
+        standby.wait_for_replay(end)
+    assert [slot["temporary"] for slot in slots(pmwal).values()] == [True, True]
+
+
+def test_the_manuals_slot_keeps_wal_until_its_standby_first_connects(primary, pmwal):
+    manual = (system.REPOSITORY / "docs" / "topologies.md").read_text()
+    command, name = re.search(r"-c '(CREATE_REPLICATION_SLOT (\w+) .*)'", manual).groups()
+    primary.tool("psql", f"{pmwal.conninfo} replication=true", "-c", command)
+    standby = primary.base_backup("standby", wal="fetch")
+    primary.commit("after the backup")
+    last = [finish_segment(pmwal, primary) for _ in range(3)][-1]
+    pmwal.command("archive-cleanup", last)
+    standby.start_standby(primary_conninfo=pmwal.conninfo, primary_slot_name=name)
+    standby.wait_for_replay(primary.flush_lsn())
+    assert standby.notes() == ["after the backup"]

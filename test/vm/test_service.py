@@ -132,6 +132,18 @@ def test_a_reload_reports_a_mistake_and_keeps_the_daemon(guest):
     assert unit(guest, "MainPID") == pid
 
 
+def test_a_reload_takes_a_new_password_and_postgres_may_check(guest):
+    pid = unit(guest, "MainPID")
+    sql(guest, "ALTER ROLE pmwal PASSWORD 'changed'")
+    guest.run("echo '*:*:*:pmwal:changed' >/etc/pmwal/pmwal.pgpass")
+    assert "next reconnect" in guest.run("pmwal check", user="postgres", check=False).stdout
+    guest.run("systemctl reload pmwal")
+    eventually(guest, "pmwal check | grep -q 'OK.*commits wait for'", user="postgres")
+    sql(guest, "SELECT pg_terminate_backend(pid) FROM pg_stat_replication")
+    commit(guest)
+    assert unit(guest, "MainPID") == pid
+
+
 def test_a_killed_daemon_comes_back(guest):
     pid = unit(guest, "MainPID")
     guest.run(["kill", "-KILL", pid])

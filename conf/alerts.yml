@@ -18,6 +18,38 @@ groups:
           summary: "pmwal on {{ $labels.instance }} acknowledges no commits"
           action: "Run pmwal status for the cause."
 
+      - alert: PmwalNotSynchronous
+        expr: pmwal_synchronous + pmwal_potential == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Commits do not wait for pmwal on {{ $labels.instance }}, so it does not protect them"
+          action: "Run pmwal check."
+
+      - alert: PmwalNoSpare
+        expr: pmwal_quorum_streaming == pmwal_quorum_needed and pmwal_quorum_listed > pmwal_quorum_needed
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The quorum of {{ $labels.instance }} has no spare, so the next failure makes commits wait"
+          action: "Run pmwal check, and bring the missing standby back."
+
+      - alert: PmwalQuorumShort
+        expr: pmwal_quorum_streaming < pmwal_quorum_needed
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Too few standbys of the quorum of {{ $labels.instance }} stream, so commits wait"
+          action: "Run pmwal check, and bring the missing standbys back."
+
+      - alert: PmwalCannotReconnect
+        expr: pmwal_cannot_reconnect == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "pmwal on {{ $labels.instance }} streams, but could not connect to the primary again"
+          action: "Run pmwal status for the cause."
+
       - alert: PmwalProblem
         expr: pmwal_problems > 0
         for: 2m

@@ -3,6 +3,7 @@
 
 #include "admin/handlers.h"
 #include "admin/healing.h"
+#include "admin/notes.h"
 #include "base/text.h"
 #include "config/conninfo.h"
 #include "config/redirect.h"
@@ -15,14 +16,6 @@
 #include "store/seen_rule.h"
 #include "store/wal_reader.h"
 #include "store/writer.h"
-
-#define NOTES_MAX (TOPIC_COUNT + LOST_RANGES_MAX + ABANDONED_TAILS_MAX + 12)
-
-struct notes {
-    char texts[NOTES_MAX][sizeof(struct error)];
-    char *pointers[NOTES_MAX];
-    size_t count;
-};
 
 struct described_loss {
     Pmwal__Loss message;
@@ -51,8 +44,9 @@ struct report {
     struct consumer *listed;
     Pmwal__Consumer *consumers;
     struct described_loss *losses;
-    struct notes problems;
-    struct notes warnings;
+    Pmwal__Protection protection;
+    Pmwal__QuorumCount quorum;
+    struct notes notes;
     struct error standing[TOPIC_COUNT];
     Pmwal__Problem details[TOPIC_COUNT];
     Pmwal__Problem *detail_pointers[TOPIC_COUNT];
@@ -69,18 +63,6 @@ static void report_free(struct report **report)
     free((*report)->consumers);
     free((*report)->status.consumers);
     free(*report);
-}
-
-static void add_note(struct notes *notes, const struct error *note)
-{
-    if (notes->count == NOTES_MAX)
-        return;
-    char *text = notes->texts[notes->count];
-    size_t length = strlen(note->message);
-    bool punctuated = length > 0 && strchr(".?", note->message[length - 1]);
-    const char *joint = !*note->hint ? "" : punctuated ? " " : ". ";
-    snprintf(text, sizeof(notes->texts[0]), "%s%s%s", note->message, joint, note->hint);
-    notes->pointers[notes->count++] = text;
 }
 
 static bool describe_settings(const struct call *call, struct report *report, struct error *err)
@@ -258,10 +240,10 @@ static bool describe_consumers(struct walsender *walsender, struct report *repor
     return true;
 }
 
-static void add_problem(struct report *report, enum topic topic)
+static void describe_topic(struct report *report, enum topic topic)
 {
     if (topic_is_warning(topic)) {
-        add_note(&report->warnings, &report->standing[topic]);
+        add_warning(&report->notes, topic_names[topic], &report->standing[topic]);
         return;
     }
     Pmwal__Problem *detail = &report->details[topic];
@@ -271,7 +253,7 @@ static void add_problem(struct report *report, enum topic topic)
     detail->hint = report->standing[topic].hint;
     report->status.problem_details = report->detail_pointers;
     report->detail_pointers[report->status.n_problem_details++] = detail;
-    add_note(&report->problems, &report->standing[topic]);
+    add_problem(&report->notes, topic_names[topic], &report->standing[topic]);
 }
 
 static void describe_troubles(const struct admin_env *daemon, struct report *report)
@@ -279,20 +261,42 @@ static void describe_troubles(const struct admin_env *daemon, struct report *rep
     struct error note;
     if (!daemon) {
         error_set(&note, ERROR_OTHER, "the daemon is not running");
-        add_note(&report->problems, &note);
+        add_problem(&report->notes, "daemon", &note);
     }
     for (enum topic topic = 0; daemon && topic < TOPIC_COUNT; topic++)
         if (problem_get(daemon->problems, topic, &report->standing[topic]))
-            add_problem(report, topic);
+            describe_topic(report, topic);
     if (report->store.warning) {
         error_set(&note, ERROR_OTHER, "acknowledged WAL does not survive a power cut: %s",
                   report->store.warning);
-        add_note(&report->warnings, &note);
+        add_warning(&report->notes, "medium", &note);
     }
     if (daemon && live_settings_await_restart(daemon->settings, &note))
-        add_note(&report->warnings, &note);
+        add_warning(&report->notes, "settings", &note);
     if (daemon && redirect_is_active(daemon->settings, &note))
-        add_note(&report->warnings, &note);
+        add_warning(&report->notes, "redirect", &note);
+}
+
+static void describe_protection(struct primary_watch *watch, struct report *report)
+{
+    struct watch_verdict verdict = primary_watch_verdict(watch);
+    const struct protection *known = &verdict.protection;
+    report->status.cannot_reconnect = *verdict.unreachable.message != '\0';
+    if (report->status.cannot_reconnect)
+        add_warning(&report->notes, "connection", &verdict.unreachable);
+    if (*known->warning.message)
+        add_warning(&report->notes, "protection", &known->warning);
+    if (known->state == SYNC_UNKNOWN)
+        return;
+    pmwal__protection__init(report->status.protection = &report->protection);
+    report->protection.synchronous = known->state == SYNC_IN_EFFECT;
+    report->protection.potential = known->state == SYNC_POTENTIAL;
+    if (known->needed == 0)
+        return;
+    pmwal__quorum_count__init(report->protection.quorum = &report->quorum);
+    report->quorum.needed = (uint32_t)known->needed;
+    report->quorum.listed = (uint32_t)known->listed;
+    report->quorum.streaming = (uint32_t)known->streaming;
 }
 
 static void describe_devices(const struct call *call, struct report *report)
@@ -309,7 +313,7 @@ static void note_loss(const struct call *call, struct report *report, const stru
 {
     bool said = loss->kind == LOSS_END_IN_DOUBT && call->daemon; /* by the watch on the devices */
     if (!loss->accepted && !said)
-        add_note(loss->kind == LOSS_GAP ? &report->warnings : &report->problems, text);
+        (loss->kind == LOSS_GAP ? add_warning : add_problem)(&report->notes, "losses", text);
 }
 
 static bool describe_losses(const struct call *call, struct report *report, struct error *err)
@@ -378,6 +382,8 @@ bool handle_status(const struct call *call, struct error *err)
     if (daemon && daemon->receiver)
         describe_receiver(report);
     describe_troubles(daemon, report);
+    if (daemon)
+        describe_protection(daemon->primary_watch, report);
     describe_devices(call, report);
     if (*call->settings->forward_command && describe_forwarding(call, &report->forwarding, &note))
         status->forwarding = &report->forwarding;
@@ -386,15 +392,12 @@ bool handle_status(const struct call *call, struct error *err)
         status->healing = &report->healing.message;
     }
     if (!report_slots(call, &report->slots, &note))
-        add_note(&report->problems, &note);
+        add_problem(&report->notes, "slots", &note);
     if (!status->end_unknown && !describe_losses(call, report, &note))
-        add_note(&report->problems, &note);
+        add_problem(&report->notes, "inventory", &note);
 
     status->slots = report->slots.pointers;
     status->n_slots = report->slots.count;
-    status->problems = report->problems.pointers;
-    status->n_problems = report->problems.count;
-    status->warnings = report->warnings.pointers;
-    status->n_warnings = report->warnings.count;
+    notes_attach(&report->notes, status);
     return call_reply(call, REPLY(STATUS, status, status), err);
 }

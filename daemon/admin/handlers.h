@@ -8,6 +8,9 @@
 /* handle_status.c */
 bool handle_status(const struct call *call, struct error *err);
 
+/* examine.c */
+bool handle_examine(const struct call *call, struct error *err);
+
 /* handle_files.c */
 bool handle_find_copy(const struct call *call, struct error *err);
 bool handle_push(const struct call *call, struct error *err);

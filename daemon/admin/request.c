@@ -4,6 +4,7 @@
 
 static const struct request_type types[] = {
     {KIND(STATUS), ROLE_ALL, OFFLINE_READ_ONLY, handle_status},
+    {KIND(EXAMINE), ROLE_ALL, OFFLINE_NEVER, handle_examine},
     {KIND(FIND_COPY), ROLE_PUSH, OFFLINE_NEVER, handle_find_copy},
     {KIND(PUSH), ROLE_PUSH, OFFLINE_NEVER, handle_push},
     {KIND(GET), ROLE_READ, OFFLINE_READ_ONLY, handle_get},

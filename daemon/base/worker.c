@@ -32,9 +32,14 @@ void worker_wake(struct worker *worker)
     eventfd_write(worker->wake_fd, 1);
 }
 
-void worker_stop(struct worker *worker)
+void worker_interrupt(struct worker *worker)
 {
     eventfd_write(worker->stop_fd, 1);
+}
+
+void worker_stop(struct worker *worker)
+{
+    worker_interrupt(worker);
     pthread_join(worker->thread, NULL);
     close_descriptors(worker);
 }

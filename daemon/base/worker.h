@@ -16,6 +16,8 @@ bool worker_start(struct worker *worker, const char *name, void *(*run)(void *),
                   struct error *err);
 /* Any thread may call this. It never waits. */
 void worker_wake(struct worker *worker);
+/* Asks the thread to end, and does not wait. worker_stop must follow. */
+void worker_interrupt(struct worker *worker);
 /* Returns once the thread has ended. */
 void worker_stop(struct worker *worker);
 

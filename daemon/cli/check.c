@@ -115,18 +115,22 @@ static void examine(const struct invocation *call, struct checkup *checkup)
     if (!checkup->overview->reference)
         return;
     check_histories(checkup, &call->settings);
-    checkup_select(checkup, choose_guide(checkup->overview));
+    struct member *guide = choose_guide(checkup->overview);
+    checkup_select(checkup, guide);
     checkup->findings.daemon = NULL;
     choose_primary(call, checkup);
+    bool delegates =
+        !option_given(call, "dbname") && strcmp(checkup->status->state, "stopped") != 0;
     if (checkup->settings.stream)
-        check_primary(checkup);
+        check_primary(checkup, delegates ? guide : NULL);
     check_quorum(checkup);
     if (checkup->has_sql) {
         check_wal_completion(checkup);
         check_logical(checkup);
         check_hosts(checkup, &call->settings);
     }
-    connection_close(&checkup->primary);
+    check_warnings(checkup);
+    answers_free(&checkup->answers);
 }
 
 static void print_findings(const struct findings *findings, enum severity worst,
@@ -166,8 +170,7 @@ static json_t *findings_json(const struct findings *findings)
 static int check(const struct invocation *call)
 {
     AUTO_OVERVIEW struct overview overview = {0};
-    struct checkup checkup = {
-        .overview = &overview, .settings = call->settings, .primary = CONNECTION_INIT};
+    struct checkup checkup = {.overview = &overview, .settings = call->settings};
     examine(call, &checkup);
     CLEANUP(findings_free) struct findings findings = checkup.findings;
     enum severity worst = findings.worst == SEVERITY_NOTE ? SEVERITY_OK : findings.worst;
@@ -189,10 +192,12 @@ const struct command check_command = {
     .description =
         "Examines the daemon, its medium, devices and archive, and the primary's slot and "
         "settings, those of each role and database too. It prints a verdict, and then one line for "
-        "each finding with its fix. It changes nothing.\n"
-        "It reaches the primary as the daemon does, but needs an ordinary connection, to the "
-        "database in `primary_conninfo` or else to `postgres`. It cannot see a session that sets "
-        "`synchronous_commit` for itself.\n"
+        "each finding with its fix, and for each problem and warning of `pmwal status`. It changes "
+        "nothing.\n"
+        "The daemon asks the primary, so the user needs no password for that. Its role needs an "
+        "ordinary connection, to the database in `primary_conninfo` or else to `postgres`. With "
+        "`-d`, or if the daemon cannot, the command connects by itself. It cannot see a session "
+        "that sets `synchronous_commit` for itself.\n"
         "With `peers`, or with `--server` repeated, it examines each daemon, compares their "
         "histories and their names with the primary's rule, and says how many more may fail. A "
         "daemon that is down is then a warning, as long as enough others stream.\n"
@@ -203,7 +208,7 @@ const struct command check_command = {
     .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS | TAKES_JSON,
     .options =
         (const struct command_option[]){
-            {"dbname", 'd', "CONNINFO", "How to reach the primary, if not as the daemon does.",
+            {"dbname", 'd', "CONNINFO", "Ask the primary this way, and not through the daemon.",
              "primary_conninfo"},
             {"no-peers", 0, NULL, "Examine only the local daemon."},
             {0},

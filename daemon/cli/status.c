@@ -50,6 +50,22 @@ static void print_identity(const Pmwal__Status *status)
                   status->promise->timeline, status->promise->address);
 }
 
+static void print_protection(const Pmwal__Protection *protection)
+{
+    if (!protection)
+        return;
+    const Pmwal__QuorumCount *quorum = protection->quorum;
+    struct path count = {""};
+    if (quorum && (quorum->listed > 1 || quorum->needed > 1))
+        count =
+            path_format("; standbys: %u needed, %u streaming", quorum->needed, quorum->streaming);
+    print_row("Synchronous", protection->synchronous ? NULL : COLOUR_YELLOW, "%s%s",
+              protection->synchronous ? "yes"
+              : protection->potential ? "only if another standby leaves"
+                                      : "no",
+              count.text);
+}
+
 static void print_direct_commit(const Pmwal__DirectCommit *path)
 {
     if (path)
@@ -201,6 +217,7 @@ static void print_status(struct sample sample, struct sample earlier)
 {
     const Pmwal__Status *status = sample.status;
     print_identity(status);
+    print_protection(status->protection);
     print_direct_commit(status->direct_commit);
     print_positions(status);
     print_activity(sample, earlier);

@@ -46,5 +46,6 @@ bool live_settings_await_restart(struct live_settings *live, struct error *warni
         return false;
     error_set(warning, ERROR_OTHER, "these changed settings need a restart: %s",
               live->awaiting_restart.text);
+    error_set_hint(warning, "Restart pmwal, or change them back and reload.");
     return true;
 }

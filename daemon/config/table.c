@@ -158,9 +158,9 @@ const struct setting setting_table[] = {
         .initial = "10s",
         .unit = "s",
         .max = 60 * NS_PER_S,
-        .help = "How often pmwal makes a short replication connection to each host of "
-                "`primary_conninfo`, to note the primary's `synchronous_standby_names` for a "
-                "failover and to find a primary on a later timeline; 0 for never.",
+        .help = "How often pmwal makes a short connection to each host of `primary_conninfo`, to "
+                "see whether commits wait for it, to note `synchronous_standby_names` for a "
+                "failover, and to find a primary on a later timeline; 0 for never.",
     },
     {
         SETTING(status_interval, TIME),

@@ -200,6 +200,7 @@ static bool start_parts(struct daemon *daemon, const struct settings *settings,
 static void stop_parts(struct daemon *daemon, const struct settings *settings)
 {
     metrics_close(&daemon->metrics);
+    primary_watch_interrupt(&daemon->primary_watch);
     server_stop(daemon->server);
     job_stop(&daemon->healer.job);
     job_stop(&daemon->device_watch.job);

@@ -95,6 +95,9 @@ static void publish_state(struct receiver *receiver)
         memcpy(source.server, status->server, sizeof(source.server));
         source.host = receiver->conn.first_host;
         source.timeline = status->live_timeline;
+        const char *name = PQparameterStatus(receiver->conn.pg, "application_name");
+        snprintf(source.name, sizeof(source.name), "%s",
+                 name ? name : receiver->settings.application_name);
     }
     receiver->env.set_source(receiver->env.context, &source);
 }

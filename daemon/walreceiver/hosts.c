@@ -14,12 +14,23 @@ static bool identify_by_command(struct host *host, uint64_t *system_id, struct e
     return true;
 }
 
+struct path hosts_database(const struct settings *settings)
+{
+    AUTO_FREE char *named = conninfo_value(settings->primary_conninfo, "dbname");
+    return path_format("%s", named && strcmp(named, "replication") != 0 ? named : "postgres");
+}
+
 /* The role may be a superuser, and the database anyone's. */
-static bool identify_by_query(struct host *host, uint64_t *system_id, struct error *err)
+bool host_secure_path(struct connection *conn, struct error *err)
 {
     AUTO_RESULT PGresult *done = NULL;
+    return connection_run(conn, &done, err, "SET search_path = pg_catalog, pg_temp");
+}
+
+static bool identify_by_query(struct host *host, uint64_t *system_id, struct error *err)
+{
     AUTO_RESULT PGresult *row = NULL;
-    if (!connection_run(host->conn, &done, err, "SET search_path = pg_catalog") ||
+    if (!host_secure_path(host->conn, err) ||
         !connection_run(host->conn, &row, err,
                         "SELECT system_identifier, CASE WHEN NOT pg_is_in_recovery() THEN"
                         " left(pg_walfile_name(pg_current_wal_lsn()), 8) END"
@@ -59,14 +70,22 @@ void hosts_visit(const struct host_tour *tour)
     }
 }
 
-bool host_supersedes(const struct host *host, const char *followed, uint32_t followed_timeline,
-                     struct error *problem)
+void host_warn_of_reconnect(struct error *failure)
 {
-    if (host->conn->standby || host->timeline <= followed_timeline)
+    struct error cause = *failure;
+    error_add_context(failure, "commits may hang at the next reconnect");
+    error_set_hint(failure, "%s%sReload pmwal after a change to its settings or its password file.",
+                   cause.hint, *cause.hint ? " " : "");
+}
+
+bool host_supersedes(const char *server, uint32_t timeline, const char *followed,
+                     uint32_t followed_timeline, struct error *problem)
+{
+    if (timeline <= followed_timeline)
         return false;
     error_set(problem, ERROR_CONFLICT,
-              "%s is a primary on timeline %u, but pmwal still follows %s on timeline %u",
-              host->conn->server, host->timeline, followed, followed_timeline);
+              "%s is a primary on timeline %u, but pmwal still follows %s on timeline %u", server,
+              timeline, followed, followed_timeline);
     error_set_hint(
         problem,
         "It lacks the old primary's commits since its promotion. If it was promoted by mistake, "

@@ -4,7 +4,13 @@
 
 #include "walreceiver/connection.h"
 
-#define WATCH_NAME "pmwal watch" /* the daemon's application_name for it */
+/* The application_name of the daemon's looks, and of those for `pmwal check`. */
+#define WATCH_NAME "pmwal watch"
+#define CHECK_NAME "pmwal check"
+/* For a FROM clause. Most roles see only the name of a connection, and not its state. */
+#define STREAMING_STANDBYS                                                                         \
+    "pg_stat_replication WHERE coalesce(state, 'streaming') = 'streaming'"                         \
+    " AND application_name NOT IN ('" WATCH_NAME "', '" CHECK_NAME "')"
 
 /* A server of the store's cluster. */
 struct host {
@@ -30,6 +36,12 @@ struct host_tour {
 
 /* A host that hangs costs at most a few seconds, unless the connect_timeout option says more. */
 void hosts_visit(const struct host_tour *tour);
-/* Whether the host has replaced the primary that pmwal follows, and what to do about that. */
-bool host_supersedes(const struct host *host, const char *followed, uint32_t followed_timeline,
-                     struct error *problem);
+/* For ordinary connections: the one in primary_conninfo, or else "postgres". */
+struct path hosts_database(const struct settings *settings);
+/* Must come first on an ordinary connection. A tour does it itself. */
+bool host_secure_path(struct connection *conn, struct error *err);
+/* Turns the failure of a new connection into a warning about the stream. */
+void host_warn_of_reconnect(struct error *failure);
+/* Whether a primary has replaced the one that pmwal follows, and what to do about that. */
+bool host_supersedes(const char *server, uint32_t timeline, const char *followed,
+                     uint32_t followed_timeline, struct error *problem);

@@ -44,8 +44,9 @@ struct receiver_status {
 /* The server that the receiver streams from. All is zero while there is none. */
 struct receiver_source {
     char server[320];
-    size_t host;       /* its place in primary_conninfo's list */
-    uint32_t timeline; /* 0 if it is a standby */
+    size_t host;                 /* its place in primary_conninfo's list */
+    uint32_t timeline;           /* 0 if it is a standby */
+    char name[SETTING_NAME_MAX]; /* the application_name by which it knows this stream */
 };
 
 struct receiver_options {

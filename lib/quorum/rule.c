@@ -75,6 +75,12 @@ bool quorum_covers(const struct quorum *quorum, const char *name)
     return quorum_names(quorum, name) || quorum_names(quorum, "*");
 }
 
+size_t quorum_listed(const struct quorum *quorum)
+{
+    bool open = quorum->needed > 1 && quorum_names(quorum, "*");
+    return max_u64(quorum->count, open ? quorum->needed + 1 : 0);
+}
+
 void quorum_remove(struct quorum *quorum, const char *name)
 {
     for (size_t i = quorum->count; i-- > 0;)

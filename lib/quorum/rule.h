@@ -19,6 +19,8 @@ bool quorum_parse(const char *text, struct quorum *quorum, struct error *err);
 bool quorum_names(const struct quorum *quorum, const char *name);
 /* By name, or through "*". */
 bool quorum_covers(const struct quorum *quorum, const char *name);
+/* How many standbys it is meant for. Where several are needed, "*" stands for a spare too. */
+size_t quorum_listed(const struct quorum *quorum);
 /* Takes out a standby whose acknowledged WAL is accounted for. */
 void quorum_remove(struct quorum *quorum, const char *name);
 /* How many may still acknowledge: the names that are left, and at least the daemons that did not

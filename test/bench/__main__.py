@@ -21,6 +21,7 @@ BENCHMARKS: dict[str, Callable[[Lab, Options], None]] = {
     "tail": commits.tail,
     "drain": features.draining,
     "scrape": features.scraping,
+    "watch": features.watching,
     "consumers": features.consumers,
     "everything": features.everything,
     "catchup": catchup.into_pmwal(TMPFS),

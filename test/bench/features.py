@@ -3,13 +3,16 @@
 import signal
 import subprocess
 import threading
+import time
 import urllib.request
 
 from harness import Lab, Pmwal, free_port, wait_until
 
 from .commits import PEER_DISK, PEER_TMPFS, RATE, compare
-from .measure import RECEIVER_CORE, Comparison, Options, pinned
+from .measure import RECEIVER_CORE, Comparison, Options, cpu_seconds, pinned, show
 from .rig import DISK, NOISY_ROW, TMPFS, Rig, new_directory
+
+IDLE_SECONDS = 20
 
 
 def socket_conninfo(pmwal: Pmwal) -> str:
@@ -76,6 +79,26 @@ def scraping(lab: Lab, options: Options) -> None:
     for figure in (RATE, "p99 us"):
         result.ratio("scraped", "left alone", figure)
         result.ratio("also left alone", "left alone", figure)  # the noise
+
+
+def watching(lab: Lab, options: Options) -> None:
+    """commits while the daemon looks at the primary, by default and ten times as often"""
+    intervals = {"never": 0, "every 10 s": None, "every 1 s": "1s", "also never": 0}
+    rigs = {
+        name: Rig(lab).with_pmwal(TMPFS, primary_check_interval=interval)
+        for name, interval in intervals.items()
+    }
+    for rig in rigs.values():
+        rig.primary.require_standby("ANY 1 (pmwal, other)")  # so each look also counts standbys
+    result = compare("Watching the primary", rigs, 1, options)
+    for figure in (RATE, "p99 us"):
+        for name in list(rigs)[1:]:  # the last is the noise
+            result.ratio(name, "never", figure)
+    before = {name: cpu_seconds(rig.pmwal.process.pid) for name, rig in rigs.items()}
+    time.sleep(IDLE_SECONDS)
+    for name, rig in rigs.items():
+        used = cpu_seconds(rig.pmwal.process.pid) - before[name]
+        show(f"idle CPU, looking {name}", 100 * used / IDLE_SECONDS, "%")
 
 
 def consumers(lab: Lab, options: Options) -> None:

@@ -25,6 +25,50 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'pmwal_synchronous{instance="bad"}', values: 0x30}
+      - {series: 'pmwal_potential{instance="bad"}', values: 0x30}
+      - {series: 'pmwal_synchronous{instance="good"}', values: 0x30}
+      - {series: 'pmwal_potential{instance="good"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalNotSynchronous", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_quorum_needed{instance="bad"}', values: 2x30}
+      - {series: 'pmwal_quorum_listed{instance="bad"}', values: 3x30}
+      - {series: 'pmwal_quorum_streaming{instance="bad"}', values: 2x30}
+      - {series: 'pmwal_quorum_needed{instance="good"}', values: 1x30}
+      - {series: 'pmwal_quorum_listed{instance="good"}', values: 1x30}
+      - {series: 'pmwal_quorum_streaming{instance="good"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalNoSpare", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_quorum_needed{instance="bad"}', values: 2x30}
+      - {series: 'pmwal_quorum_streaming{instance="bad"}', values: 1x30}
+      - {series: 'pmwal_quorum_needed{instance="good"}', values: 2x30}
+      - {series: 'pmwal_quorum_streaming{instance="good"}', values: 2x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalQuorumShort", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_cannot_reconnect{instance="bad"}', values: 1x30}
+      - {series: 'pmwal_cannot_reconnect{instance="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalCannotReconnect", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - {series: 'pmwal_problems{instance="bad"}', values: 1x30}
       - {series: 'pmwal_problems{instance="good"}', values: 0x19 1 0}
     promql_expr_test:

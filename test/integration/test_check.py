@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from harness import MIB, system, wait_until
 from harness.checks import finish_segment
 
@@ -56,8 +58,8 @@ def test_a_daemon_that_commits_do_not_wait_for(lab, primary):
 
 def test_a_daemon_that_is_synchronous_only_through_a_star(primary, pmwal):
     primary.configure(synchronous_standby_names='ANY 1 (pmwal_2, "PMWAL")')
-    wait_until(lambda: not check(pmwal), "a quorum")
-    primary.configure(synchronous_standby_names="FIRST 1 (pmwal_2, *)")
+    only(pmwal, "quorum", "warning", "no more may fail")
+    primary.configure(synchronous_standby_names="*")
     apply_fix(primary, pmwal, only(pmwal, "synchronous", "warning", "only through *"))
 
 
@@ -105,6 +107,15 @@ def test_a_slot_that_may_lose_wal_and_one_that_has(primary, pmwal):
     assert concerns["synchronous"][0]["level"] == "critical"
 
 
+@pytest.mark.versions
+def test_a_slot_that_expires_while_it_is_idle(primary, pmwal):
+    if primary.version < 18:
+        pytest.skip("idle_replication_slot_timeout came with PostgreSQL 18")
+    primary.configure(idle_replication_slot_timeout="1d")
+    assert "without limit" not in pmwal.command("check", check=False).stdout
+    apply_fix(primary, pmwal, only(pmwal, "slot", "warning", "is away for 1d"))
+
+
 def test_a_medium_that_is_not_power_safe(lab, primary):
     pmwal = lab.synchronous_pmwal(primary, persist="emulate")
     only(pmwal, "medium", "critical", "does not survive a power cut")
@@ -129,14 +140,18 @@ def test_a_role_that_may_only_replicate(lab, primary):
     pmwal = lab.synchronous_pmwal(primary, via=f"{primary.conninfo} user=copier")
     for names in ("pmwal, a", "2 (a, pmwal)", "FIRST 2(a,pmwal)", 'any 1 ("a(", pmwal)'):
         primary.configure(synchronous_standby_names=names)
-        assert check(pmwal) == {}, names
+        assert list(check(pmwal)) == ["quorum"], names
     primary.configure(synchronous_standby_names="FIRST 1 (a, pmwal)")
-    finding = only(pmwal, "synchronous", "unknown", "or a spare")
-    apply_fix(primary, pmwal, finding)
+    (finding,) = check(pmwal)["synchronous"]
+    assert finding["level"] == "unknown" and "or a spare" in finding["message"]
+    primary.sql(re.search("GRANT .*;", finding["fix"])[0])
+    assert list(check(pmwal)) == ["quorum"]
+    primary.configure(synchronous_standby_names="pmwal")
 
     rules = primary.data / "pg_hba.conf"
     system.write_file(rules, "host all copier 127.0.0.1/32 reject\n" + rules.read_text())
     primary.configure()
+    wait_until(lambda: list(check(pmwal)) == ["primary"], "the daemon to see the new rule")
     assert "pg_hba.conf" in only(pmwal, "primary", "unknown", "could not examine")["fix"]
     assert check(pmwal, "-d", primary.conninfo) == {}
     primary.configure(synchronous_standby_names="")

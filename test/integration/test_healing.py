@@ -124,7 +124,8 @@ def test_a_daemon_that_was_away_fetches_what_the_primary_has_removed(lab, primar
     assert_whole(b, like=a)
     assert restored_notes(backup, alone(b)) == ["while away", "back"]
     healing = settled(b)
-    assert healing["fetched_files"] >= 12 and not b.status()["warnings"]
+    assert healing["fetched_files"] >= 12
+    b.wait_for_status(lambda status: not status["warnings"], "no warning")
     with urllib.request.urlopen(f"http://{b.settings['metrics_listen']}/metrics") as reply:
         assert f"\npmwal_heal_files_total {healing['fetched_files']}\n" in reply.read().decode()
 
@@ -149,6 +150,7 @@ def test_a_gap_that_cannot_be_filled_gives_each_peers_reason_until_it_can(lab, p
 
     a.start()
     b.wait_for_streaming()
+    primary.make_synchronous("b")
     b.wait_for_status(lambda status: not status["warnings"], "no warning")
 
 

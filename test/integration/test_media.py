@@ -36,8 +36,8 @@ def test_a_medium_keeps_commits_through_a_wrap_around_and_a_kill(lab, primary, p
 
 
 def test_auto_takes_direct_io_on_a_disk(pmwal):
-    status = pmwal.status()
-    assert (status["persist"], status["power_safe"], status["warnings"]) == ("direct", True, [])
+    status = pmwal.wait_for_status(lambda now: not now["warnings"], "no warning")
+    assert (status["persist"], status["power_safe"]) == ("direct", True)
 
 
 def test_auto_refuses_a_ring_in_memory(lab, primary, tmpfs):

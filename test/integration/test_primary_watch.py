@@ -47,6 +47,7 @@ def test_looking_writes_nothing_and_logs_nothing_while_nothing_changes(lab, prim
     primary.require_standby(RULE)
     pmwal = lab.pmwal(primary, **OFTEN)
     wait_for_rule(pmwal, RULE)
+    pmwal.wait_for_log("has no spare")
     control = pmwal.directory / "pmwal" / "control"
     before = control.stat().st_mtime_ns, pmwal.log
     primary.commit()

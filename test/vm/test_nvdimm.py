@@ -117,8 +117,9 @@ def daemons(guest, primary):
 
 def test_auto_takes_pmem_on_dax_and_direct_io_on_a_disk(guest, daemons):
     for name, persist in [("fsdax", "pmem"), ("devdax", "pmem"), ("direct", "direct")]:
+        wait_until(lambda name=name: not daemons[name].status()["warnings"], "no warning")
         status = daemons[name].status()
-        assert (status["persist"], status["power_safe"], status["warnings"]) == (persist, True, [])
+        assert (status["persist"], status["power_safe"]) == (persist, True)
 
 
 def test_what_the_user_may_not_read_of_a_device_is_unknown(guest, daemons):

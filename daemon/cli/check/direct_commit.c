@@ -1,7 +1,5 @@
 /* Which path commits take under direct commit, and whether the primary could start after a crash.
  */
-#include <wordexp.h>
-
 #include "base/text.h"
 #include "cli/check/check.h"
 #include "config/load.h"
@@ -19,15 +17,23 @@ void check_direct_commit(struct checkup *checkup)
         fix_by(&checkup->findings, "Commits are as safe, only slower. See direct-commit.md.");
 }
 
-/* Whether a word is this option, which has its value in the next word unless it is attached. */
-static bool is_option(char *const *word, const char *letter, const char *name, const char **value)
+/* The columns of QUESTION_COMPLETION, which describe wal_complete_command. */
+enum fact {
+    FACT_ROLE,
+    FACT_ON_ASKERS_HOST,
+    FACT_IS_SET,
+    FACT_VALID_PLACEHOLDERS,
+    FACT_HAS_PATH,
+    FACT_RUNS_PMWAL,
+    FACT_EXPANDS,
+    FACT_SERVERS,
+    FACT_HAS_STORE,
+    FACT_FILE,
+};
+
+static bool holds(const PGresult *command, enum fact fact)
 {
-    const char *option = letter && strncmp(*word, letter, strlen(letter)) == 0 ? letter : name;
-    size_t length = strlen(option);
-    if (strncmp(*word, option, length) != 0)
-        return false;
-    *value = (*word)[length] ? *word + length + ((*word)[length] == '=') : word[1];
-    return true;
+    return *PQgetvalue(command, 0, fact) == 't';
 }
 
 /* 0 if that cannot be told from here. */
@@ -36,7 +42,7 @@ static size_t count_daemons_in(const char *file)
     AUTO_FREE struct settings *settings = malloc(sizeof(*settings));
     struct peers peers;
     struct error ignored;
-    return settings && file && *file == '/' &&
+    return settings && *file == '/' &&
                    settings_load(&(struct settings_source){.file = file}, settings, &ignored) &&
                    peers_parse(settings->peers, &peers, &ignored)
                ? 1 + peers.count
@@ -44,28 +50,19 @@ static size_t count_daemons_in(const char *file)
 }
 
 /* How many daemons a complete-wal command asks; 0 if that cannot be told from here. */
-static size_t count_named(const char *command, bool on_this_host)
+static size_t count_named(const struct checkup *checkup, const PGresult *command)
 {
-    const char *file = PMWAL_SETTINGS_FILE;
-    const char *value;
-    bool has_file = false;
-    bool has_store = false;
-    size_t servers = 0;
-    wordexp_t words;
-    /* The server's shell would expand these, in another environment. */
-    if (strpbrk(command, "$`*?[~") || wordexp(command, &words, WRDE_NOCMD) != 0)
+    size_t servers = strtoul(PQgetvalue(command, 0, FACT_SERVERS), NULL, 10);
+    const char *file = PQgetvalue(command, 0, FACT_FILE);
+    /* The server's shell would expand it, in another environment. */
+    if (holds(command, FACT_EXPANDS))
         return 0;
-    for (char **word = words.we_wordv; *word; word++) {
-        servers += is_option(word, NULL, "--server", &value);
-        has_store |= is_option(word, "-D", "--directory", &value);
-        has_file |= is_option(word, "-c", "--config", &file);
-    }
-    size_t count = servers                  ? servers
-                   : has_store && !has_file ? 1
-                   : on_this_host           ? count_daemons_in(file)
-                                            : 0;
-    wordfree(&words);
-    return count;
+    if (servers > 0)
+        return servers;
+    if (holds(command, FACT_HAS_STORE) && !*file)
+        return 1;
+    bool on_this_host = holds(command, FACT_ON_ASKERS_HOST) && checkup->answers.from_this_host;
+    return on_this_host ? count_daemons_in(*file ? file : PMWAL_SETTINGS_FILE) : 0;
 }
 
 /* One that does not answer may be in the rule. */
@@ -77,14 +74,13 @@ static size_t count_in_rule(const struct overview *overview)
     return count;
 }
 
-/* The command may hold a password, so no finding shows it. */
-static void check_reach(struct checkup *checkup, const char *command, bool on_this_host)
+static void check_reach(struct checkup *checkup, const PGresult *command)
 {
     struct findings *findings = &checkup->findings;
     const struct overview *overview = checkup->overview;
     size_t all = count_in_rule(overview);
     size_t needed = all + 1 - min_u64(all, overview->rule.needed);
-    size_t named = count_named(command, on_this_host);
+    size_t named = count_named(checkup, command);
     if (named == 0) {
         found(findings, CHECK, SEVERITY_NOTE,
               "which daemons wal_complete_command asks cannot be seen from here");
@@ -101,42 +97,23 @@ static void check_reach(struct checkup *checkup, const char *command, bool on_th
     }
 }
 
-/* The server replaces %p and %%, and stops at any other. */
-static bool has_valid_placeholders(const char *command, bool *has_path)
-{
-    *has_path = false;
-    for (const char *c = strchr(command, '%'); c; c = strchr(c + 2, '%')) {
-        if (c[1] != 'p' && c[1] != '%')
-            return false;
-        *has_path |= c[1] == 'p';
-    }
-    return true;
-}
-
-static bool runs_pmwal(const char *command)
-{
-    const char *word = strstr(command, "complete-wal");
-    return word && (strstr(word, "complete-wal ") || strcmp(word, "complete-wal") == 0);
-}
-
-static void check_command(struct checkup *checkup, const char *command, bool on_this_host)
+static void check_command(struct checkup *checkup, const PGresult *command)
 {
     struct findings *findings = &checkup->findings;
-    bool has_path;
-    if (!has_valid_placeholders(command, &has_path)) {
+    if (!holds(command, FACT_VALID_PLACEHOLDERS)) {
         found(findings, CHECK, SEVERITY_WARNING,
               "wal_complete_command has a placeholder other than %%p, so after a crash the "
               "primary would not start");
         fix_by(findings, "Write %%p for the path of pg_wal, and %%%% for a percent sign.");
-    } else if (!runs_pmwal(command)) {
+    } else if (!holds(command, FACT_RUNS_PMWAL)) {
         found(findings, CHECK, SEVERITY_NOTE, "wal_complete_command may not run pmwal");
         fix_by(findings, "See that it runs \"pmwal complete-wal\", for every daemon.");
-    } else if (!has_path) {
+    } else if (!holds(command, FACT_HAS_PATH)) {
         found(findings, CHECK, SEVERITY_WARNING,
               "wal_complete_command has no %%p, so after a crash the primary may wait for ever");
         fix_by(findings, "Give complete-wal %%p, the path of pg_wal, as its last argument.");
     } else {
-        check_reach(checkup, command, on_this_host);
+        check_reach(checkup, command);
     }
     found(findings, CHECK, SEVERITY_NOTE, "this check has not run wal_complete_command");
     fix_by(findings, "Run it once on the primary's host, as the server's user, with the path of "
@@ -147,25 +124,19 @@ static void check_command(struct checkup *checkup, const char *command, bool on_
 void check_wal_completion(struct checkup *checkup)
 {
     struct findings *findings = &checkup->findings;
-    AUTO_RESULT PGresult *row =
-        check_query(checkup, CHECK,
-                    "SELECT (SELECT setting FROM pg_settings WHERE name = 'wal_complete_command'),"
-                    " inet_server_addr() IS NULL OR inet_server_addr() = inet_client_addr(),"
-                    " quote_ident(current_user)"
-                    " WHERE current_setting('wal_direct_commit', true) = 'remote'");
+    const PGresult *row = check_query(checkup, CHECK, QUESTION_COMPLETION);
     if (!row || PQntuples(row) == 0)
         return;
-    const char *command = PQgetvalue(row, 0, 0);
-    if (PQgetisnull(row, 0, 0)) {
+    if (PQgetisnull(row, 0, FACT_IS_SET)) {
         found(findings, CHECK, SEVERITY_NOTE, "this role may not see wal_complete_command");
         fix_by(findings, "On the primary: GRANT pg_read_all_settings TO %s;",
-               PQgetvalue(row, 0, 2));
-    } else if (!*command) {
+               PQgetvalue(row, 0, FACT_ROLE));
+    } else if (!holds(row, FACT_IS_SET)) {
         found(findings, CHECK, SEVERITY_WARNING,
               "wal_direct_commit is remote, but wal_complete_command is not set");
         fix_by(findings, "On the primary: ALTER SYSTEM SET wal_complete_command = 'pmwal "
                          "complete-wal %%p'; SELECT pg_reload_conf();");
     } else {
-        check_command(checkup, command, *PQgetvalue(row, 0, 1) == 't');
+        check_command(checkup, row);
     }
 }

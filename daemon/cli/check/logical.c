@@ -2,8 +2,6 @@
  * a restore would then lack. */
 #include "cli/check/check.h"
 
-#define FIRST_VERSION_WITH_FAILOVER_SLOTS 170000
-
 static void check_failover_flags(struct checkup *checkup, const char *slots)
 {
     if (!*slots)
@@ -32,12 +30,7 @@ static void check_waiting(struct checkup *checkup, const char *rule_text)
     struct findings *findings = &checkup->findings;
     struct quorum rule;
     struct error too_long; /* the names that fit are right */
-    AUTO_RESULT PGresult *rows = check_query(
-        checkup, "logical",
-        "SELECT slot_name, application_name, slot_name = ANY (regexp_split_to_array("
-        "  lower(current_setting('synchronized_standby_slots')), '[\\s,\"]+'))"
-        " FROM pg_replication_slots LEFT JOIN pg_stat_replication ON pid = active_pid"
-        " WHERE slot_type = 'physical' AND NOT temporary ORDER BY 3 DESC, active DESC, 1");
+    const PGresult *rows = check_query(checkup, "logical", QUESTION_AWAITED_SLOTS);
     if (!rows)
         return;
     quorum_parse(rule_text, &rule, &too_long);
@@ -72,16 +65,10 @@ static void check_waiting(struct checkup *checkup, const char *rule_text)
 
 void check_logical(struct checkup *checkup)
 {
-    bool can_wait = PQserverVersion(checkup->primary.pg) >= FIRST_VERSION_WITH_FAILOVER_SLOTS;
-    /* A subscription makes a pg_..._sync_... slot for as long as it copies a table. */
-    AUTO_RESULT PGresult *row = check_query(
-        checkup, "logical",
-        "SELECT count(*), string_agg(slot_name, ', ' ORDER BY slot_name) FILTER (WHERE NOT %s),"
-        " current_setting('synchronous_standby_names') FROM pg_replication_slots"
-        " WHERE slot_type = 'logical' AND NOT temporary AND slot_name !~ '^pg_[0-9]+_sync_'",
-        can_wait ? "failover" : "false");
+    const PGresult *row = check_row(checkup, "logical", QUESTION_LOGICAL_SLOTS);
     if (!row || strcmp(PQgetvalue(row, 0, 0), "0") == 0)
         return;
+    bool can_wait = *PQgetvalue(row, 0, 3) == 't';
     if (!can_wait) {
         found(&checkup->findings, "logical", SEVERITY_NOTE,
               "these logical slots send commits before those are acknowledged, and are lost in a "

@@ -6,7 +6,6 @@
 #include "cli/check/patroni_nodes.h"
 
 #define EDIT "With \"patronictl edit-config\", "
-#define DYNAMIC_FILE "patroni.dynamic.json"
 /* A limit above this lets any replica try. */
 #define LAG_UNLIMITED ((json_int_t)(1024 * GIB))
 
@@ -112,18 +111,18 @@ static json_t *read_config(struct checkup *checkup, bool may_read, const char *r
 {
     json_t *config = NULL;
     if (may_read) {
-        AUTO_RESULT PGresult *file =
-            check_query(checkup, "patroni", "SELECT pg_read_file('" DYNAMIC_FILE "')");
+        const PGresult *file = check_row(checkup, "patroni", QUESTION_PATRONI_CONFIG);
         if (!file)
             return NULL;
         config = json_loads(PQgetvalue(file, 0, 0), 0, NULL);
     }
     FOR_EACH (node, nodes)
         if (!config)
-            config = json_load_file(path_format("%s/" DYNAMIC_FILE, node->data.text).text, 0, NULL);
+            config = json_load_file(path_format("%s/" PATRONI_DYNAMIC_FILE, node->data.text).text,
+                                    0, NULL);
     if (!config) {
         found(&checkup->findings, "patroni", SEVERITY_UNKNOWN,
-              "Patroni manages the primary, but its " DYNAMIC_FILE " could not be read");
+              "Patroni manages the primary, but its " PATRONI_DYNAMIC_FILE " could not be read");
         fix_by(&checkup->findings,
                "On the primary: GRANT EXECUTE ON FUNCTION pg_read_file(text) TO %s;", role);
     }
@@ -133,16 +132,12 @@ static json_t *read_config(struct checkup *checkup, bool may_read, const char *r
 void check_patroni(struct checkup *checkup)
 {
     AUTO_ARRAY struct patroni_nodes nodes = {0};
-    AUTO_RESULT PGresult *row = check_query(
-        checkup, "patroni",
-        "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'Patroni%%'),"
-        " has_function_privilege('pg_read_file(text)', 'EXECUTE'), quote_ident(current_user),"
-        " system_identifier FROM pg_control_system()");
-    if (!row || *PQgetvalue(row, 0, 0) != 't')
+    const PGresult *row = check_query(checkup, "patroni", QUESTION_PATRONI);
+    if (!row || PQntuples(row) == 0)
         return;
-    patroni_find_nodes(strtoull(PQgetvalue(row, 0, 3), NULL, 10), &nodes);
+    patroni_find_nodes(strtoull(PQgetvalue(row, 0, 2), NULL, 10), &nodes);
     json_auto_t *config =
-        read_config(checkup, *PQgetvalue(row, 0, 1) == 't', PQgetvalue(row, 0, 2), &nodes);
+        read_config(checkup, *PQgetvalue(row, 0, 0) == 't', PQgetvalue(row, 0, 1), &nodes);
     if (!config)
         return;
     check_hooks(&checkup->findings, config, &nodes);

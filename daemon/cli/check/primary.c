@@ -1,66 +1,74 @@
 /* The connection to the primary, the slot, and where the primary keeps its WAL. */
-#include <stdarg.h>
-
 #include "base/text.h"
 #include "cli/check/check.h"
-#include "config/conninfo.h"
+#include "walreceiver/hosts.h"
 
-PGresult *check_query(struct checkup *checkup, const char *check, const char *format, ...)
+const PGresult *check_query(struct checkup *checkup, const char *check, enum question question)
 {
-    char query[2048];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(query, sizeof(query), format, arguments);
-    va_end(arguments);
-    PGresult *rows = NULL;
-    struct error err;
-    if (connection_run(&checkup->primary, &rows, &err, "%s", query))
-        return rows;
-    found(&checkup->findings, check, SEVERITY_UNKNOWN, "%s", err.message);
-    fix_by(&checkup->findings, "%s", err.hint[0] ? err.hint : "Look in the primary's log.");
+    const struct answer *answer = answer_to(&checkup->answers, question);
+    const struct error *err = &answer->failure;
+    if (answer->rows)
+        return answer->rows;
+    found(&checkup->findings, check, SEVERITY_UNKNOWN, "%s", err->message);
+    fix_by(&checkup->findings, "%s", err->hint[0] ? err->hint : "Look in the primary's log.");
     return NULL;
 }
 
-static int64_t number_in(const PGresult *row, int column)
+const PGresult *check_row(struct checkup *checkup, const char *check, enum question question)
 {
-    return strtoll(PQgetvalue(row, 0, column), NULL, 10);
+    const PGresult *rows = check_query(checkup, check, question);
+    if (!rows || PQntuples(rows) > 0)
+        return rows;
+    found(&checkup->findings, check, SEVERITY_UNKNOWN, "the primary gave an empty answer");
+    fix_by(&checkup->findings, "Look in the primary's log.");
+    return NULL;
+}
+
+static int64_t number_in(const PGresult *rows, int row, int column)
+{
+    return strtoll(PQgetvalue(rows, row, column), NULL, 10);
 }
 
 static void check_slot(struct checkup *checkup)
 {
     struct findings *findings = &checkup->findings;
     const char *slot = checkup->settings.slot;
-    AUTO_RESULT PGresult *row =
-        check_query(checkup, "slot",
-                    "SELECT wal_status, safe_wal_size,"
-                    " pg_size_bytes(current_setting('max_slot_wal_keep_size')),"
-                    " pg_size_bytes(current_setting('max_wal_size'))"
-                    " FROM pg_replication_slots WHERE slot_name = '%s' AND slot_type = 'physical'",
-                    slot);
-    if (!row)
+    const PGresult *rows = check_query(checkup, "slot", QUESTION_SLOTS);
+    if (!rows)
         return;
-    if (PQntuples(row) == 0) {
+    int row = row_named(rows, slot);
+    if (row < 0) {
         found(findings, "slot", SEVERITY_CRITICAL,
               "the primary has no physical slot \"%s\", so it keeps no WAL for pmwal", slot);
         fix_by(findings, "Start pmwal, which creates it.");
         return;
     }
-    const char *state = PQgetvalue(row, 0, 0);
-    int64_t margin = number_in(row, 1);
-    int64_t limit = number_in(row, 2);
+    const char *state = PQgetvalue(rows, row, 1);
+    int64_t margin = number_in(rows, row, 2);
+    int64_t limit = number_in(rows, row, 3);
+    int64_t max_wal_size = number_in(rows, row, 4);
+    const char *idle_timeout = PQgetvalue(rows, row, 5);
+    if (*idle_timeout) {
+        found(findings, "slot", SEVERITY_WARNING,
+              "slot \"%s\" loses its WAL if pmwal is away for %s (idle_replication_slot_timeout)",
+              slot, idle_timeout);
+        fix_by(findings, "Limit it by max_slot_wal_keep_size instead. On the primary: ALTER SYSTEM "
+                         "SET idle_replication_slot_timeout = 0; SELECT pg_reload_conf();");
+    }
     if (strcmp(state, "lost") == 0) {
         found(findings, "slot", SEVERITY_CRITICAL,
               "the primary has removed WAL that slot \"%s\" needed", slot);
         fix_by(findings, "Supply it with pmwal archive-push, or run pmwal skip-gap and take a new "
                          "base backup. Then raise max_slot_wal_keep_size.");
     } else if (limit < 0) {
+        if (*idle_timeout)
+            return;
         found(findings, "slot", SEVERITY_NOTE,
               "slot \"%s\" keeps WAL without limit, so a long outage of pmwal can fill the "
               "primary's disk",
               slot);
         fix_by(findings, "Set max_slot_wal_keep_size to what that disk can spare.");
-    } else if (strcmp(state, "unreserved") == 0 || margin < limit / 4 ||
-               limit < number_in(row, 3)) {
+    } else if (strcmp(state, "unreserved") == 0 || margin < limit / 4 || limit < max_wal_size) {
         found(
             findings, "slot", SEVERITY_WARNING,
             "slot \"%s\" loses WAL if pmwal falls another %s behind: max_slot_wal_keep_size is %s",
@@ -68,7 +76,7 @@ static void check_slot(struct checkup *checkup)
         fix_by(findings,
                "On the primary: ALTER SYSTEM SET max_slot_wal_keep_size = '%" PRIu64
                "MB'; SELECT pg_reload_conf();",
-               4 * max_u64(limit, number_in(row, 3)) / MIB);
+               4 * max_u64(limit, max_wal_size) / MIB);
     } else {
         found(findings, "slot", SEVERITY_OK,
               "slot \"%s\" keeps up to %s of WAL (max_slot_wal_keep_size)", slot,
@@ -78,10 +86,7 @@ static void check_slot(struct checkup *checkup)
 
 static void check_primary_disk(struct checkup *checkup)
 {
-    AUTO_RESULT PGresult *row = check_query(
-        checkup, "placement",
-        "SELECT inet_server_addr() IS NULL OR inet_server_addr() = inet_client_addr(),"
-        " (SELECT setting FROM pg_settings WHERE name = 'data_directory'), pg_backend_pid()");
+    const PGresult *row = check_row(checkup, "placement", QUESTION_PLACEMENT);
     if (!row || PQgetvalue(row, 0, 0)[0] != 't' || checkup->status->n_ring_paths == 0)
         return;
     /* Few roles may see data_directory, but it is every server process's working directory. */
@@ -109,14 +114,12 @@ static void check_primary_disk(struct checkup *checkup)
 static bool check_identity(struct checkup *checkup)
 {
     struct findings *findings = &checkup->findings;
-    const char *server = checkup->primary.server;
+    const char *server = answer_to(&checkup->answers, QUESTION_IDENTITY)->server;
     const char *stored = checkup->status->system_id;
-    AUTO_RESULT PGresult *row =
-        check_query(checkup, "connection",
-                    "SELECT pg_is_in_recovery(), system_identifier FROM pg_control_system()");
+    const PGresult *row = check_row(checkup, "connection", QUESTION_IDENTITY);
     if (!row)
         return true;
-    uint64_t system_id = (uint64_t)number_in(row, 1);
+    uint64_t system_id = (uint64_t)number_in(row, 0, 1);
     if (stored[0] && system_id != strtoull(stored, NULL, 10))
         found(findings, "connection", SEVERITY_CRITICAL,
               "%s is cluster %" PRIu64 ", but the store belongs to cluster %s", server, system_id,
@@ -128,26 +131,6 @@ static bool check_identity(struct checkup *checkup)
         return true;
     fix_by(findings, "Point primary_conninfo at the primary of this store's cluster.");
     return false;
-}
-
-static bool connect_primary(struct checkup *checkup, const char *database, struct error *err)
-{
-    /* Under pmwal's own name, this connection would be taken for a second daemon. */
-    checkup->primary.application_name = "pmwal check";
-    connection_close(&checkup->primary);
-    return connection_open(&checkup->primary, &checkup->settings, &(struct conninfo_overrides){0},
-                           database, err);
-}
-
-static bool connect_for_sql(struct checkup *checkup, struct error *err)
-{
-    AUTO_FREE char *named = conninfo_value(checkup->settings.primary_conninfo, "dbname");
-    bool usable = named && named[0] && strcmp(named, "replication") != 0;
-    bool connected = connect_primary(checkup, usable ? named : "postgres", err);
-    /* The role may be a superuser, and the database anyone's. */
-    AUTO_RESULT PGresult *done = NULL;
-    return connected &&
-           connection_run(&checkup->primary, &done, err, "SET search_path = pg_catalog");
 }
 
 /* Among several daemons, check_quorum says whether the others are enough. */
@@ -165,21 +148,66 @@ void check_source(struct checkup *checkup)
            checkup->status->slot);
 }
 
-/* A streaming daemon proves the connection, even if this user lacks its password. */
+/* A stream proves the connection, even if this user lacks its password. Only the daemon's own try
+ * says whether it could connect again. */
 static void check_replication(struct checkup *checkup)
 {
-    struct error err;
-    if (strcmp(checkup->status->state, "streaming") == 0) {
-        found(&checkup->findings, "connection", SEVERITY_OK, "pmwal streams from %s",
+    struct findings *findings = &checkup->findings;
+    const struct answer *answer = answer_to(&checkup->answers, QUESTION_REPLICATION);
+    struct error err = answer->failure;
+    bool streams = strcmp(checkup->status->state, "streaming") == 0;
+    if (streams && (answer->rows || !checkup->examiner)) {
+        found(findings, "connection", SEVERITY_OK, "pmwal streams from %s",
               checkup->status->primary);
-    } else if (connect_primary(checkup, NULL, &err)) {
-        found(&checkup->findings, "connection", SEVERITY_OK, "role \"%s\" may replicate from %s",
-              PQuser(checkup->primary.pg), checkup->primary.server);
+    } else if (answer->rows) {
+        found(findings, "connection", SEVERITY_OK, "role \"%s\" may replicate from %s",
+              answer->role, answer->server);
     } else {
-        found(&checkup->findings, "connection", SEVERITY_CRITICAL, "%s", err.message);
-        fix_by(&checkup->findings, "%s",
+        if (streams)
+            host_warn_of_reconnect(&err);
+        found(findings, "connection", streams ? SEVERITY_WARNING : SEVERITY_CRITICAL, "%s",
+              err.message);
+        fix_by(findings, "%s",
                err.hint[0] ? err.hint : "Start the primary, or correct primary_conninfo.");
     }
+}
+
+static bool has_answer(const struct answers *answers, enum question question)
+{
+    return answer_to(answers, question)->rows != NULL;
+}
+
+static bool ask_directly(const struct checkup *checkup, struct answers *answers, struct error *err)
+{
+    return answers_from_primary(answers, &checkup->settings,
+                                strtoull(checkup->status->system_id, NULL, 10), err);
+}
+
+/* A primary that is up may admit this user where it does not admit the daemon. */
+static void try_own_access(struct checkup *checkup)
+{
+    CLEANUP(answers_free) struct answers own = {0};
+    struct error ignored;
+    bool up = has_answer(&checkup->answers, QUESTION_REPLICATION) ||
+              strcmp(checkup->status->state, "streaming") == 0;
+    if (!up || !ask_directly(checkup, &own, &ignored) || !has_answer(&own, QUESTION_IDENTITY))
+        return;
+    answers_free(&checkup->answers);
+    checkup->answers = own;
+    own = (struct answers){0};
+}
+
+static bool gather_answers(struct checkup *checkup, struct member *examiner, struct error *err)
+{
+    if (examiner && answers_from_daemon(&checkup->answers, &examiner->client, err))
+        checkup->examiner = examiner;
+    else if (!ask_directly(checkup, &checkup->answers, err))
+        return false;
+    check_replication(checkup);
+    if (checkup->examiner && !has_answer(&checkup->answers, QUESTION_IDENTITY))
+        try_own_access(checkup);
+    *err = answer_to(&checkup->answers, QUESTION_IDENTITY)->failure;
+    return has_answer(&checkup->answers, QUESTION_IDENTITY);
 }
 
 static void check_each_daemon(struct checkup *checkup)
@@ -190,33 +218,33 @@ static void check_each_daemon(struct checkup *checkup)
             continue;
         checkup_select(checkup, member);
         check_slot(checkup);
-        if (checkup->local)
+        if (checkup->local && checkup->answers.from_this_host)
             check_primary_disk(checkup);
     }
     checkup->findings.daemon = NULL;
 }
 
 /* Among several daemons, check_quorum examines the primary's rule. */
-void check_primary(struct checkup *checkup)
+void check_primary(struct checkup *checkup, struct member *examiner)
 {
     bool alone = !checkup_is_of_several(checkup);
     struct error err;
-    check_replication(checkup);
-    if (!connect_for_sql(checkup, &err)) {
+    if (!gather_answers(checkup, examiner, &err)) {
         found(&checkup->findings, "primary", SEVERITY_UNKNOWN,
               "could not examine the primary's slot and settings: %s", err.message);
         fix_by(&checkup->findings,
                "This takes an ordinary connection: allow pmwal's role into database \"postgres\" "
-               "in pg_hba.conf, and run the check as a user who has its password. Or give -d.");
-        if (alone && connect_primary(checkup, NULL, &err))
-            check_synchronous_names(checkup);
+               "in pg_hba.conf. While pmwal is down, check as a user who has its password. Or "
+               "give -d.");
+        if (alone && has_answer(&checkup->answers, QUESTION_REPLICATION))
+            check_synchronous_names(checkup, QUESTION_REPLICATION);
         return;
     }
     if (!check_identity(checkup))
         return;
     checkup->has_sql = true;
     if (alone) {
-        check_synchronous_names(checkup);
+        check_synchronous_names(checkup, QUESTION_RULE);
         check_synchronous_state(checkup);
     }
     check_synchronous_commit(checkup);

@@ -1,6 +1,5 @@
 /* Whether the daemons and the primary's rule fit together, and how many more may fail. */
 #include "cli/check/check.h"
-#include "walreceiver/hosts.h"
 
 /* The standbys of the rule that are not among the daemons that answer. */
 struct others {
@@ -31,16 +30,11 @@ static size_t count_silent(const struct overview *overview)
     return silent;
 }
 
-/* Most roles see only the name of a connection, and not its state. */
 static void ask_primary(struct checkup *checkup, struct others *others)
 {
     struct overview *overview = checkup->overview;
-    AUTO_RESULT PGresult *rule = check_query(checkup, "quorum", "SHOW synchronous_standby_names");
-    AUTO_RESULT PGresult *rows = check_query(
-        checkup, "quorum",
-        "SELECT min(application_name), count(*) FROM pg_stat_replication"
-        " WHERE coalesce(state, 'streaming') = 'streaming' AND application_name <> '" WATCH_NAME "'"
-        " GROUP BY lower(application_name) ORDER BY 1");
+    const PGresult *rule = check_row(checkup, "quorum", QUESTION_RULE);
+    const PGresult *rows = check_query(checkup, "quorum", QUESTION_STANDBYS);
     if (!rule || !rows)
         return;
     others->known = true;
@@ -115,25 +109,22 @@ static void check_others(struct checkup *checkup, const struct others *others, s
     }
 }
 
-/* The verdict on a lone daemon is about that daemon, so the rest of the rule gets only notes. */
 static void check_spare(struct checkup *checkup, size_t unsure)
 {
     const struct overview *overview = checkup->overview;
     struct findings *findings = &checkup->findings;
     struct path summary = overview_summary(overview);
     int spare = overview_may_fail(overview);
-    bool several = checkup_is_of_several(checkup);
     if (spare > 0) {
         found(findings, "quorum", SEVERITY_OK, "%s", summary.text);
     } else if (spare == 0) {
-        bool meant = overview->rule.count <= overview->rule.needed;
-        found(findings, "quorum", several && !meant ? SEVERITY_WARNING : SEVERITY_NOTE, "%s",
-              summary.text);
+        bool meant = quorum_listed(&overview->rule) <= overview->rule.needed;
+        found(findings, "quorum", meant ? SEVERITY_NOTE : SEVERITY_WARNING, "%s", summary.text);
         fix_by(findings, meant ? "To keep committing while one is down, list more than are needed."
                                : "Bring the others back, or the next failure makes commits wait.");
     } else {
         enum severity severity = spare + (int)unsure >= 0 ? SEVERITY_UNKNOWN : SEVERITY_CRITICAL;
-        found(findings, "quorum", several ? severity : SEVERITY_NOTE, "%s", summary.text);
+        found(findings, "quorum", severity, "%s", summary.text);
         fix_by(findings, "Bring the others back. Commits wait until enough of them stream.");
     }
 }
@@ -146,7 +137,8 @@ void check_quorum(struct checkup *checkup)
     if (checkup->has_sql)
         ask_primary(checkup, &others);
     /* check_primary has said all there is to say of a lone daemon's own place in the rule. */
-    if (!checkup_is_of_several(checkup) && (!others.known || overview->rule.count < 2))
+    bool has_others = overview->rule.count > 1 || overview->rule.needed > 1;
+    if (!checkup_is_of_several(checkup) && (!others.known || !has_others))
         return;
     FOR_EACH_MEMBER (member, &overview->group) {
         findings->daemon = member_name(member);

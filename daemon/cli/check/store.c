@@ -7,21 +7,6 @@
 /* Below a twentieth of the file system, and below this, free space is short. */
 #define AMPLE_SPACE (16 * GIB)
 
-/* Problems that can cost a commit, or a restore. The others are warnings. */
-static const enum topic critical_topics[] = {TOPIC_STREAM, TOPIC_DRAIN, TOPIC_RESCAN, TOPIC_DEVICE,
-                                             TOPIC_SUPERSEDED};
-
-static void report_problem(struct findings *findings, const Pmwal__Problem *problem,
-                           enum severity outage)
-{
-    enum severity severity = SEVERITY_WARNING;
-    for (size_t i = 0; i < COUNT_OF(critical_topics); i++)
-        if (strcmp(problem->topic, topic_names[critical_topics[i]]) == 0)
-            severity = critical_topics[i] == TOPIC_STREAM ? outage : SEVERITY_CRITICAL;
-    found(findings, problem->topic, severity, "%s", problem->message);
-    fix_by(findings, "%s", problem->hint[0] ? problem->hint : "Read pmwal's log.");
-}
-
 /* Among several, check_quorum decides whether commits can do without one. But a refusal may mean
  * that the others follow the wrong history. */
 static void check_daemon(struct findings *findings, const Pmwal__Status *status, bool several)
@@ -31,6 +16,7 @@ static void check_daemon(struct findings *findings, const Pmwal__Status *status,
     if (strcmp(status->state, "stopped") == 0) {
         found(findings, "daemon", outage, "pmwal is not running");
         fix_by(findings, "Start it, as with: systemctl start pmwal");
+        check_problems(findings, status, outage);
         return;
     }
     bool working = status_is_working(status);
@@ -44,8 +30,7 @@ static void check_daemon(struct findings *findings, const Pmwal__Status *status,
         fix_by(findings,
                "On the primary, take pmwal out of synchronous_standby_names, and drop its slot.");
     }
-    for (size_t i = 0; i < status->n_problem_details; i++)
-        report_problem(findings, status->problem_details[i], outage);
+    check_problems(findings, status, outage);
 }
 
 static void check_medium(struct findings *findings, const Pmwal__Status *status)
@@ -111,25 +96,30 @@ static bool report_gap(void *context, const Pmwal__Reply *reply, struct error *e
     return true;
 }
 
-static void check_gaps(struct findings *findings, struct client *client)
+static bool check_gaps(struct findings *findings, struct client *client)
 {
     struct exchange exchange = {.on_reply = report_gap, .context = findings};
     struct error err;
     size_t before = findings->count;
-    if (!client_call(client, EMPTY_REQUEST(LIST, list), &exchange, &err)) {
+    bool listed = client_call(client, EMPTY_REQUEST(LIST, list), &exchange, &err);
+    if (!listed && strstr(err.message, "needs the role")) {
+        found(findings, "gaps", SEVERITY_NOTE, "a missing file would go unseen: %s", err.message);
+        fix_by(findings, "Check as a user with the role \"read\".");
+    } else if (!listed) {
         found(findings, "gaps", SEVERITY_UNKNOWN, "%s", err.message);
         fix_by(findings, "%s", err.hint[0] ? err.hint : "Run pmwal verify.");
     } else if (findings->count == before) {
         found(findings, "gaps", SEVERITY_OK, "the stored WAL has no gap");
     }
+    return listed;
 }
 
 /* Gaps come from the list, which also sees missing files. A doubt is reported with the devices. */
-static void check_losses(struct findings *findings, const Pmwal__Status *status)
+static void check_losses(struct findings *findings, const Pmwal__Status *status, bool listed)
 {
     for (size_t i = 0; i < status->n_losses; i++) {
         const Pmwal__Loss *loss = status->losses[i];
-        if (strcmp(loss->kind, loss_names[LOSS_GAP]) == 0 ||
+        if ((strcmp(loss->kind, loss_names[LOSS_GAP]) == 0 && (listed || loss->accepted)) ||
             strcmp(loss->kind, loss_names[LOSS_END_IN_DOUBT]) == 0)
             continue;
         found(findings, "losses", SEVERITY_CRITICAL, "%s", loss->message);
@@ -157,8 +147,7 @@ void check_store(struct checkup *checkup)
     if (checkup->local)
         check_placement(findings, status);
     check_space(findings, status);
-    check_gaps(findings, checkup->client);
-    check_losses(findings, status);
+    check_losses(findings, status, check_gaps(findings, checkup->client));
     if (status->forwarding)
         check_forwarding(findings, status->forwarding);
 }

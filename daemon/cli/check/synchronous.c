@@ -45,10 +45,9 @@ static void fix_by_naming(struct checkup *checkup, const char *preface)
            preface, plain ? "" : "\"", escaped, plain ? "" : "\"");
 }
 
-void check_synchronous_names(struct checkup *checkup)
+void check_synchronous_names(struct checkup *checkup, enum question rule)
 {
-    AUTO_RESULT PGresult *row =
-        check_query(checkup, "synchronous", "SHOW synchronous_standby_names");
+    const PGresult *row = check_row(checkup, "synchronous", rule);
     if (!row)
         return;
     struct findings *findings = &checkup->findings;
@@ -69,13 +68,13 @@ void check_synchronous_names(struct checkup *checkup)
     }
 }
 
-static void report_sync_state(struct checkup *checkup, const PGresult *row)
+static void report_sync_state(struct checkup *checkup, const PGresult *rows, int row)
 {
-    const char *state = PQgetvalue(row, 0, 0);
-    const char *sync_state = PQgetvalue(row, 0, 1);
-    const char *names = PQgetvalue(row, 0, 2);
+    const char *state = PQgetvalue(rows, row, 1);
+    const char *sync_state = PQgetvalue(rows, row, 2);
+    const char *names = PQgetvalue(rows, row, 3);
     struct findings *findings = &checkup->findings;
-    const char *name = PQgetvalue(row, 0, 4);
+    const char *name = PQgetvalue(rows, row, 5);
     struct standby_list listing = standby_listing(names, name);
     bool listed = listing.by_name || listing.by_star;
     if (!listed && strcmp(name, checkup->settings.application_name) != 0) {
@@ -92,7 +91,8 @@ static void report_sync_state(struct checkup *checkup, const PGresult *row)
         found(findings, "synchronous", SEVERITY_UNKNOWN,
               "this role may not see whether \"%s\" is synchronous or a spare under '%s'", name,
               names);
-        fix_by(findings, "On the primary: GRANT pg_read_all_stats TO %s;", PQgetvalue(row, 0, 5));
+        fix_by(findings, "On the primary: GRANT pg_read_all_stats TO %s;",
+               PQgetvalue(rows, row, 6));
     } else if (strcmp(state, "streaming") != 0) {
         found(findings, "synchronous", SEVERITY_WARNING,
               "\"%s\" is in state %s, and releases no commit until it has caught up", name, state);
@@ -112,30 +112,23 @@ static void report_sync_state(struct checkup *checkup, const PGresult *row)
 
 void check_synchronous_state(struct checkup *checkup)
 {
-    AUTO_RESULT PGresult *row = check_query(
-        checkup, "synchronous",
-        "SELECT state, sync_state, current_setting('synchronous_standby_names'),"
-        " (SELECT min(pid) FROM pg_stat_replication other WHERE other.pid <> r.pid AND"
-        "  lower(other.application_name) = lower(r.application_name)), application_name,"
-        " quote_ident(current_user)"
-        " FROM pg_stat_replication r JOIN pg_replication_slots ON active_pid = pid"
-        " WHERE slot_name = '%s'",
-        checkup->settings.slot);
-    if (!row)
+    const PGresult *rows = check_query(checkup, "synchronous", QUESTION_SLOT_HOLDERS);
+    if (!rows)
         return;
-    if (PQntuples(row) == 0) {
+    int row = row_named(rows, checkup->settings.slot);
+    if (row < 0) {
         found(&checkup->findings, "synchronous", SEVERITY_CRITICAL,
               "nothing streams from slot \"%s\", so pmwal acknowledges no commit",
               checkup->settings.slot);
         fix_by(&checkup->findings, "Start pmwal, or fix what \"pmwal status\" reports.");
         return;
     }
-    report_sync_state(checkup, row);
-    if (!PQgetisnull(row, 0, 3)) {
+    report_sync_state(checkup, rows, row);
+    if (!PQgetisnull(rows, row, 4)) {
         found(&checkup->findings, "synchronous", SEVERITY_WARNING,
               "process %s of the primary also serves a client named \"%s\", which can acknowledge "
               "in pmwal's place",
-              PQgetvalue(row, 0, 3), checkup->settings.application_name);
+              PQgetvalue(rows, row, 4), checkup->settings.application_name);
         fix_by(&checkup->findings, "Give each standby an application_name of its own.");
     }
 }
@@ -174,20 +167,8 @@ static bool report_commit_setting(struct checkup *checkup, const char *value, co
 
 void check_synchronous_commit(struct checkup *checkup)
 {
-    AUTO_RESULT PGresult *server = check_query(
-        checkup, "synchronous_commit",
-        "SELECT setting FROM pg_settings WHERE name = 'synchronous_commit'"
-        " AND source IN ('default', 'configuration file', 'command line', 'environment variable')");
-    AUTO_RESULT PGresult *scoped = check_query(
-        checkup, "synchronous_commit",
-        "SELECT split_part(item, '=', 2),"
-        " coalesce('role ' || quote_ident(rolname), 'every role') ||"
-        "  coalesce(' in database ' || quote_ident(datname), ''),"
-        " 'ALTER ROLE ' || coalesce(quote_ident(rolname), 'ALL') ||"
-        "  coalesce(' IN DATABASE ' || quote_ident(datname), '') || ' RESET synchronous_commit;'"
-        " FROM pg_db_role_setting CROSS JOIN unnest(setconfig) item"
-        " LEFT JOIN pg_roles r ON r.oid = setrole LEFT JOIN pg_database d ON d.oid = setdatabase"
-        " WHERE item LIKE 'synchronous_commit=%%' ORDER BY 2");
+    const PGresult *server = check_query(checkup, "synchronous_commit", QUESTION_SERVER_COMMIT);
+    const PGresult *scoped = check_query(checkup, "synchronous_commit", QUESTION_SCOPED_COMMIT);
     if (!server || !scoped)
         return;
     if (PQntuples(server) == 0) {

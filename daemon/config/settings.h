@@ -51,6 +51,7 @@ struct settings {
     int max_connections;
     uint64_t max_message_size;
     int64_t authentication_timeout;
+    int max_login_failures; /* a minute; 0 for no limit */
     int64_t client_timeout; /* 0 for none */
     char ssl_cert_file[DIRECTORY_MAX];
     char ssl_key_file[DIRECTORY_MAX];

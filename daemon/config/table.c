@@ -286,6 +286,14 @@ const struct setting setting_table[] = {
         .help = "How long a client has from connecting until it is authenticated.",
     },
     {
+        SETTING(max_login_failures, INTEGER),
+        .initial = "20",
+        .max = 100000,
+        .help = "How often a minute one address may fail to log in as one user over TCP; as all "
+                "users together, ten times that. Beyond it even the right password is refused, "
+                "until the rate has dropped. 0 for no limit.",
+    },
+    {
         SETTING(client_timeout, TIME),
         .initial = "60s",
         .unit = "s",

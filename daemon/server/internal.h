@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "server/session.h"
+#include "server/throttle.h"
 
 struct server {
     struct server_env env;
@@ -12,6 +13,7 @@ struct server {
     bool started;
     int wake_fd; /* for the listener's thread */
     atomic_bool stopping;
+    struct throttle throttle;
 
     pthread_mutex_t mutex;    /* never held across I/O */
     struct session *sessions; /* newest first */

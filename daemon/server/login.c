@@ -102,9 +102,26 @@ static bool ask(struct wire *wire, enum authentication code, const char *data, s
            (answer->type == 'p' || fail(err, "expected a SASL response"));
 }
 
-static bool run_scram(struct wire *wire, struct scram_secret secret, bool *proved,
+static bool within_login_limit(struct session *session, int limit, bool wrong, struct error *err)
+{
+    const struct identity *identity = &session->identity;
+    int64_t wait =
+        throttle_attempt(&session->server->throttle, login_key_of(&session->peer, identity->user),
+                         limit, wrong, monotonic_ns());
+    if (wait == 0)
+        return true;
+    refuse(session, SQLSTATE_AUTHORIZATION, err,
+           "password authentication failed too often from %s, so user \"%s\" must wait %d s",
+           identity->address, identity->user, (int)((wait + NS_PER_S - 1) / NS_PER_S));
+    return with_hint(err, "Correct the password of every client at that address. The limit is "
+                          "max_login_failures, and the Unix socket has none.");
+}
+
+/* The limit is applied again before the last message, which would show that a guess was right. */
+static bool run_scram(struct session *session, struct scram_secret secret, int limit, bool *proved,
                       struct error *err)
 {
+    struct wire *wire = &session->wire;
     static const char both[] = SCRAM_MECHANISM_PLUS "\0" SCRAM_MECHANISM "\0";
     uint8_t binding[TLS_BINDING_MAX];
     struct scram scram = {
@@ -119,7 +136,8 @@ static bool run_scram(struct wire *wire, struct scram_secret secret, bool *prove
         !scram_first(&scram, mechanism, answer.data, answer.size, err) ||
         !ask(wire, AUTHENTICATION_SASL_CONTINUE, scram.response, strlen(scram.response), &answer,
              err) ||
-        !scram_final(&scram, answer.data, answer.size, proved, err))
+        !scram_final(&scram, answer.data, answer.size, proved, err) ||
+        !within_login_limit(session, limit, !*proved, err))
         return false;
     if (*proved)
         queue_authentication(wire, AUTHENTICATION_SASL_FINAL, scram.response,
@@ -148,14 +166,15 @@ static bool check_password(struct session *session, const struct settings *setti
     const char *user = session->identity.user;
     struct store_status status;
     bool proved;
-    if (!store_status(session->server->env.store, &status, err))
+    if (!within_login_limit(session, settings->max_login_failures, false, err) ||
+        !store_status(session->server->env.store, &status, err))
         return false;
     const struct ring_owner *owner = &status.control.owner;
     struct account account = {.secret =
                                   scram_decoy(owner->store_id, sizeof(owner->store_id), user)};
     if (!accounts_find(settings->archive_dir, user, &account, err))
         log_report(LEVEL_ERROR, err);
-    if (!run_scram(&session->wire, account.secret, &proved, err))
+    if (!run_scram(session, account.secret, settings->max_login_failures, &proved, err))
         return false;
     if (!proved || !account.roles)
         return refuse(session, SQLSTATE_PASSWORD, err,

@@ -208,6 +208,7 @@ bool server_open(const struct server_env *env, struct server **server, struct er
         return fail_memory(err);
     fresh->env = *env;
     pthread_mutex_init(&fresh->mutex, NULL);
+    throttle_init(&fresh->throttle);
     fresh->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (fresh->wake_fd < 0)
         return fail_errno(err, "could not create an event descriptor");

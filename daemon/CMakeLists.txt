@@ -29,7 +29,7 @@ add_library(pmwal_daemon STATIC ${daemon_sources})
 target_include_directories(pmwal_daemon PUBLIC . ${generated})
 target_link_libraries(pmwal_daemon PUBLIC pmwal_lib PkgConfig::DAEMON_NEEDS ${LIBEV} ${LIBARCHIVE} m)
 target_compile_definitions(pmwal_daemon PUBLIC PMWAL_VERSION="${PROJECT_VERSION}"
-                           PMWAL_SETTINGS_FILE="${PMWAL_CONFIG_DIR}/pmwal.conf")
+                           PMWAL_CONFIG_DIR="${PMWAL_CONFIG_DIR}")
 # Rows of a table name only the fields that they need.
 target_compile_options(pmwal_daemon PUBLIC -Wno-missing-field-initializers)
 

@@ -61,7 +61,7 @@ bool command_needs_store(const struct invocation *call, struct error *err)
         error_set(err, ERROR_OTHER, "no store is named");
     return with_hint(err, "Give -D DIR or -c FILE%s, or set archive_dir in \"%s\".",
                      call->command->takes & TAKES_SERVER ? " or --server CONNINFO" : "",
-                     call->source.file ? call->source.file : PMWAL_SETTINGS_FILE);
+                     call->source.file ? call->source.file : default_settings_file());
 }
 
 bool option_number(const struct invocation *call, const char *name, int *number, struct error *err)

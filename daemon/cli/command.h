@@ -9,6 +9,7 @@
 
 #include "base/json.h"
 #include "client/client.h"
+#include "config/clusters.h"
 #include "config/load.h"
 #include "store/store.h"
 
@@ -38,6 +39,7 @@ enum command_takes {
     TAKES_MISTAKES = 16, /* it goes on after a mistake in the file, if it can find the daemon */
     TAKES_SEVERAL = 32,  /* --server more than once; a command without this refuses that */
     TAKES_PEERS = 64,    /* without --server, the local daemon's peers too, unless --no-peers */
+    TAKES_ALL = 128,     /* --all, with which the command loads each cluster's settings itself */
 };
 
 #define QUORUM_OPTION                                                                              \

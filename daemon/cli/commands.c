@@ -2,6 +2,7 @@
 
 /* One row a command, in the manual's order. */
 #define COMMANDS(ROW)                                                                              \
+    ROW(setup)                                                                                     \
     ROW(run)                                                                                       \
     ROW(status)                                                                                    \
     ROW(check)                                                                                     \
@@ -20,6 +21,7 @@
     ROW(slot_list)                                                                                 \
     ROW(slot_drop)                                                                                 \
     ROW(user_add)                                                                                  \
+    ROW(user_import)                                                                               \
     ROW(user_remove)                                                                               \
     ROW(user_list)                                                                                 \
     ROW(settings)                                                                                  \

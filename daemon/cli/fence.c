@@ -1,5 +1,4 @@
 /* pmwal fence and unfence. */
-#include <glob.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -21,12 +20,9 @@ static void say_cluster(FILE *file, const char *lead, const Pmwal__Status *statu
 
 static bool host_has_several_clusters(void)
 {
-    glob_t found;
-    bool several = glob(path_format("%s/*.conf", path_parent(PMWAL_SETTINGS_FILE).text).text, 0,
-                        NULL, &found) == 0 &&
-                   found.gl_pathc > 1;
-    globfree(&found);
-    return several;
+    AUTO_ARRAY struct cluster_names names = {0};
+    struct error ignored;
+    return clusters_list(&names, &ignored) && names.count > 1;
 }
 
 /* A fence stops every commit, so a person who has named no cluster may mean another. */

@@ -18,6 +18,7 @@ static const struct {
     {TAKES_STORE, {"directory", 'D', "DIR", "The store.", "archive_dir"}},
     {TAKES_STORE, {"config", 'c', "FILE", "The settings file."}},
     {TAKES_SERVER, {"server", 0, "CONNINFO", "A daemon to ask, as a connection string."}},
+    {TAKES_ALL, {"all", 'a', NULL, "Every cluster of this host, in place of one."}},
     {TAKES_SETTINGS, {"set", 0, "KEY=VALUE", "A setting that overrides the file's."}},
     {TAKES_JSON, {"json", 0, NULL, "Print JSON."}},
 };
@@ -160,6 +161,11 @@ static bool add_peers(struct invocation *call, struct error *err)
     return call->peers.count == 0 || password_file_adopt(call->source.file, err);
 }
 
+static bool is_for_all(const struct invocation *call)
+{
+    return (call->command->takes & TAKES_ALL) && option_given(call, "all");
+}
+
 static bool check_arguments(const struct invocation *call, struct error *err)
 {
     const char *form = call->command->operands ? call->command->operands : "";
@@ -179,6 +185,9 @@ static bool check_arguments(const struct invocation *call, struct error *err)
     }
     if (call->server && (option_given(call, "directory") || option_given(call, "config")))
         return fail(err, "--server cannot be given with -D or -c");
+    if (is_for_all(call) &&
+        (call->server || option_given(call, "directory") || option_given(call, "config")))
+        return fail(err, "--all cannot be given with -D, -c or --server");
     return true;
 }
 
@@ -209,11 +218,11 @@ static bool add_override(struct settings_source *source, const struct given_opti
 static bool load_settings(struct invocation *call, struct error *err)
 {
     unsigned takes = call->command->takes;
-    bool local = (takes & TAKES_STORE) && !call->server;
+    bool local = (takes & TAKES_STORE) && !call->server && !is_for_all(call);
     call->source.file = option_value(call, "config");
     if (local && !call->source.file && !option_given(call, "directory") &&
-        (access(PMWAL_SETTINGS_FILE, F_OK) == 0 || errno != ENOENT))
-        call->source.file = PMWAL_SETTINGS_FILE;
+        (access(default_settings_file(), F_OK) == 0 || errno != ENOENT))
+        call->source.file = default_settings_file();
     for (size_t i = 0; i < call->option_count; i++)
         if (!add_override(&call->source, &call->options[i], err))
             return false;

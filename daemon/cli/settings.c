@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "config/conninfo.h"
 #include "config/peers.h"
+#include "config/syntax.h"
 
 static json_t *shown_value(const struct setting *setting, const struct settings *settings)
 {
@@ -17,17 +18,6 @@ static json_t *shown_value(const struct setting *setting, const struct settings 
     return json_text(harmless);
 }
 
-static void print_assignment(const char *name, const char *value)
-{
-    printf("%s = '", name);
-    for (const unsigned char *c = (const unsigned char *)value; c && *c; c++)
-        if (*c == '\'' || *c == '\\')
-            printf("%c%c", *c, *c);
-        else
-            printf(*c < ' ' ? "\\%03o" : "%c", *c);
-    puts("'");
-}
-
 static int show_settings(const struct invocation *call)
 {
     if (option_given(call, "quiet"))
@@ -36,7 +26,7 @@ static int show_settings(const struct invocation *call)
     for (const struct setting *row = setting_table; row->name; row++) {
         json_t *value = shown_value(row, &call->settings);
         if (!call->json)
-            print_assignment(row->name, json_string_value(value));
+            syntax_write_line(stdout, row->name, json_string_value(value));
         json_object_set_new(all, row->name, value);
     }
     if (call->json)

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/every_cluster.h"
 #include "cli/message_json.h"
 #include "cli/overview.h"
 #include "client/status.h"
@@ -228,6 +229,11 @@ static void print_status(struct sample sample, struct sample earlier)
     print_troubles(status, "");
 }
 
+static void print_lone_status(const Pmwal__Status *status)
+{
+    print_status((struct sample){status}, (struct sample){0});
+}
+
 static void print_member(const struct member *member)
 {
     const Pmwal__Status *status = member_status(member);
@@ -345,6 +351,10 @@ static int watch(const struct invocation *call, struct frame *frame)
 
 static int show_status(const struct invocation *call)
 {
+    if (option_given(call, "all"))
+        return option_given(call, "watch")
+                   ? command_usage_error(call, "--all cannot be given with --watch")
+                   : status_of_every_cluster(call, print_lone_status);
     CLEANUP(frame_close) struct frame frame = {0};
     int code = take_frame(call, &frame);
     if (is_blank(&frame))
@@ -368,11 +378,16 @@ const struct command status_command = {
         "With `peers`, or with `--server` repeated, it also shows the quorum: each daemon's state, "
         "timeline and position, and how many more may fail before commits wait. A daemon has 3 "
         "seconds to answer. `--json` has that under `quorum`.\n"
+        "`--all` takes each `NAME.conf` of the settings directory that names a store, and no "
+        "peers. `--json` then "
+        "gives a list `clusters`, each with `name`, `config`, `error` and `status`. It exits 1 if "
+        "one cannot be shown.\n"
         "It exits 0 whenever it has a status to show, and without `--server` that must be the "
         "local daemon's. `pmwal check` gives a verdict.",
     .example = "pmwal status --watch\n"
                "pmwal status -D /var/lib/pmwal/main --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS | TAKES_JSON | TAKES_MISTAKES,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS | TAKES_JSON |
+             TAKES_MISTAKES | TAKES_ALL,
     .options =
         (const struct command_option[]){
             {"watch", 'w', NULL,

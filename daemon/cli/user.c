@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "cli/each.h"
+#include "server/accounts.h"
 
 /* libpq normalises the password as its clients will. It wants a connection object for that, but no
  * connection: one made from an invalid string never connects. */
@@ -38,12 +39,21 @@ static bool read_password(char **password, struct error *err)
              (strcmp(*password, again) == 0 || fail(err, "the passwords differ"))));
 }
 
+static struct short_text format_roles(unsigned roles)
+{
+    struct short_text names = {""};
+    char *end = names.text;
+    for (unsigned i = 0; i < ROLE_COUNT; i++)
+        if (roles & 1U << i)
+            end = stpcpy(stpcpy(end, *names.text ? "," : ""), role_names[i]);
+    return names;
+}
+
 static int run_add(const struct invocation *call)
 {
     AUTO_FREE char *password = NULL;
     AUTO_FREE char *verifier = NULL;
     Pmwal__UserChange change = PMWAL__USER_CHANGE__INIT;
-    char names[32] = "";
     unsigned roles = 0;
     struct error err;
     for (size_t i = 0; i < call->option_count; i++) {
@@ -55,18 +65,15 @@ static int run_add(const struct invocation *call)
     }
     if (!option_given(call, "roles"))
         roles = ROLE_READ;
-    char *end = names;
-    for (unsigned i = 0; i < ROLE_COUNT; i++)
-        if (roles & 1U << i)
-            end = stpcpy(stpcpy(end, *names ? "," : ""), role_names[i]);
+    struct short_text names = format_roles(roles);
     change.name = call->operands[0];
-    change.roles = names;
+    change.roles = names.text;
     change.replace = option_given(call, "replace");
     if (!read_password(&password, &err) || !make_verifier(password, change.name, &verifier, &err))
         return command_fail(call, &err);
     change.verifier = verifier;
     return each_confirm(call, REQUEST(USER_ADD, user_add, &change),
-                        "User \"%s\" may connect, with the roles: %s.", change.name, names);
+                        "User \"%s\" may connect, with the roles: %s.", change.name, names.text);
 }
 
 const struct command user_add_command = {
@@ -89,6 +96,87 @@ const struct command user_add_command = {
             {0},
         },
     .run = run_add,
+};
+
+struct import {
+    struct account *accounts;
+    size_t count;
+};
+
+static bool has_user(const Pmwal__Users *users, const char *name)
+{
+    for (size_t i = 0; i < users->n_users; i++)
+        if (strcmp(users->users[i]->name, name) == 0)
+            return true;
+    return false;
+}
+
+static bool import_accounts(const struct errand *errand, struct client *client, json_t *report,
+                            struct error *err)
+{
+    const struct import *import = errand->context;
+    AUTO_REPLY Pmwal__Reply *present = NULL;
+    json_int_t imported = 0;
+    if (!client_ask(client, EMPTY_REQUEST(USER_LIST, user_list), PMWAL__REPLY__KIND_USERS, &present,
+                    err))
+        return false;
+    for (size_t i = 0; i < import->count; i++) {
+        struct account *account = &import->accounts[i];
+        struct short_text roles = format_roles(account->roles);
+        char verifier[SCRAM_VERIFIER_MAX];
+        Pmwal__UserChange change = PMWAL__USER_CHANGE__INIT;
+        if (has_user(present->users, account->name))
+            continue;
+        scram_format_verifier(&account->secret, verifier);
+        change.name = account->name;
+        change.roles = roles.text;
+        change.verifier = verifier;
+        if (!client_call(client, REQUEST(USER_ADD, user_add, &change), NULL, err))
+            return false;
+        imported++;
+    }
+    return json_object_set_new(report, "imported", json_integer(imported)) == 0 || fail_memory(err);
+}
+
+static void show_import(const struct errand *errand, const json_t *report)
+{
+    const struct import *import = errand->context;
+    size_t imported = (size_t)json_integer_at(report, "imported");
+    say("Imported %zu account%s, and kept %zu of the same name.", imported, plural(imported),
+        import->count - imported);
+}
+
+static int run_import(const struct invocation *call)
+{
+    const char *directory = call->operands[0];
+    AUTO_FREE struct account *accounts = NULL;
+    size_t count;
+    struct error err;
+    /* Else a mistyped path would pass for a store without accounts. */
+    if (path_is_missing(control_path(directory).text)) {
+        error_set(&err, ERROR_OTHER, "there is no pmwal store in \"%s\"", directory);
+        error_set_hint(&err, "Name the archive_dir of the old store.");
+        return command_fail(call, &err);
+    }
+    if (!accounts_read(directory, &accounts, &count, &err))
+        return command_fail(call, &err);
+    return each_daemon(&(struct errand){.run = import_accounts,
+                                        .show = show_import,
+                                        .call = call,
+                                        .context = &(struct import){accounts, count}});
+}
+
+const struct command user_import_command = {
+    .name = "user import",
+    .operands = "DIR",
+    .summary = "Copy the network accounts of another store",
+    .description =
+        "Adds the accounts of the store in `DIR`, with their passwords and roles, as after a major "
+        "upgrade. An account of the same name is kept. Only root and that store's owner can read "
+        "them." EACH_DESCRIPTION,
+    .example = "pmwal user import /var/lib/pmwal/main",
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL,
+    .run = run_import,
 };
 
 static int run_remove(const struct invocation *call)

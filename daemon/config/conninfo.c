@@ -26,7 +26,7 @@ bool conninfo_check(const char *text, struct error *err)
                           "\"postgresql://pmwal@db1:5432\".");
 }
 
-static void write_pair(FILE *out, const char *keyword, const char *value)
+void conninfo_write_pair(FILE *out, const char *keyword, const char *value)
 {
     const char *quote = value[strcspn(value, " \t\r\n\f\v'")] ? "'" : "";
     fprintf(out, "%s%s=%s", ftell(out) > 0 ? " " : "", keyword, quote);
@@ -55,7 +55,7 @@ static char *rewrite(const char *text, const struct conninfo_overrides *override
             value = overrides->user;
         /* libpq marks passwords with "*", and keys as options for debugging. */
         if (value && value[0] && (secrets || option->dispchar[0] == '\0'))
-            write_pair(out, option->keyword, value);
+            conninfo_write_pair(out, option->keyword, value);
     }
     PQconninfoFree(options);
     fclose(out);
@@ -117,11 +117,16 @@ static void write_lists(FILE *out, const PQconninfoOption *old, const char *host
     }
 }
 
-char *conninfo_with_first_host(const char *text, const char *host, const char *port)
+PGconn *conninfo_resolve(const char *text)
 {
     /* An invalid sslmode makes libpq stop before it connects. */
-    PGconn *probe = PQconnectStartParams((const char *[]){"dbname", "sslmode", NULL},
-                                         (const char *[]){text, "none of them", NULL}, true);
+    return PQconnectStartParams((const char *[]){"dbname", "sslmode", NULL},
+                                (const char *[]){text, "none of them", NULL}, true);
+}
+
+char *conninfo_with_first_host(const char *text, const char *host, const char *port)
+{
+    PGconn *probe = conninfo_resolve(text);
     PQconninfoOption *effective = PQconninfo(probe);
     AUTO_FREE char *keywords = conninfo_moved(text, NULL, NULL);
     AUTO_FREE char *result = NULL;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <libpq-fe.h>
+#include <stdio.h>
 
 #include "util/base.h"
 #include "util/error.h"
@@ -23,6 +24,11 @@ char *conninfo_without_secrets(const char *text, const struct conninfo_overrides
 char *conninfo_moved(const char *text, const char *host, const char *port);
 /* The same with a server put before those that it, its service file or the environment names. */
 char *conninfo_with_first_host(const char *text, const char *host, const char *port);
+/* An object that never connects, to which libpq has applied the environment, the service file and
+ * the password file. Its sslmode means nothing. The caller finishes it. */
+PGconn *conninfo_resolve(const char *text);
+/* Adds to a connection string that is being written. */
+void conninfo_write_pair(FILE *out, const char *keyword, const char *value);
 /* Empty if it is not set. */
 const char *conninfo_option(const PQconninfoOption *options, const char *keyword);
 /* NULL if the text does not set it. The caller frees it. */

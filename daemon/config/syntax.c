@@ -143,3 +143,14 @@ bool syntax_parse_line(char *line, struct assignment *assignment, struct error *
     *assignment = (struct assignment){name, value};
     return true;
 }
+
+void syntax_write_line(FILE *out, const char *name, const char *value)
+{
+    fprintf(out, "%s = '", name);
+    for (const unsigned char *c = (const unsigned char *)value; c && *c; c++)
+        if (*c == '\'' || *c == '\\')
+            fprintf(out, "%c%c", *c, *c);
+        else
+            fprintf(out, *c < ' ' ? "\\%03o" : "%c", *c);
+    fputs("'\n", out);
+}

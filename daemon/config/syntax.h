@@ -1,6 +1,8 @@
 /* The syntax of one line of a settings file, which is that of postgresql.conf. */
 #pragma once
 
+#include <stdio.h>
+
 #include "util/error.h"
 
 struct assignment {
@@ -11,3 +13,5 @@ struct assignment {
 /* Takes a line without its ending, and rewrites it in place to hold the name and the value.
  * No message repeats the value, which may be a password. */
 bool syntax_parse_line(char *line, struct assignment *assignment, struct error *err);
+/* Writes a line that parses back to this name and value. NULL is an empty value. */
+void syntax_write_line(FILE *out, const char *name, const char *value);

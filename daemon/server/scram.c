@@ -63,6 +63,14 @@ bool scram_parse_verifier(const char *text, struct scram_secret *secret, struct 
            fail(err, "invalid " SCRAM_MECHANISM " verifier");
 }
 
+void scram_format_verifier(const struct scram_secret *secret, char text[static SCRAM_VERIFIER_MAX])
+{
+    snprintf(text, SCRAM_VERIFIER_MAX, SCRAM_MECHANISM "$%u:%s$%s:%s", secret->iterations,
+             encode(secret->salt, SCRAM_SALT_SIZE).text,
+             encode(secret->stored_key, SCRAM_KEY_SIZE).text,
+             encode(secret->server_key, SCRAM_KEY_SIZE).text);
+}
+
 struct scram_secret scram_decoy(const void *key, size_t key_size, const char *user)
 {
     struct scram_secret secret = {.iterations = DEFAULT_ITERATIONS};

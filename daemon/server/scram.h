@@ -10,6 +10,7 @@
 #define SCRAM_SALT_SIZE 16
 #define SCRAM_NONCE_SIZE 18
 #define SCRAM_MESSAGE_MAX 1024
+#define SCRAM_VERIFIER_MAX 512
 
 /* Part of a stored format. */
 struct scram_secret {
@@ -21,6 +22,7 @@ struct scram_secret {
 
 /* Reads PostgreSQL's form: SCRAM-SHA-256$iterations:salt$stored_key:server_key. */
 bool scram_parse_verifier(const char *text, struct scram_secret *secret, struct error *err);
+void scram_format_verifier(const struct scram_secret *secret, char text[static SCRAM_VERIFIER_MAX]);
 /* A secret that no password matches. Its salt is steady for a user, as a real one is. */
 struct scram_secret scram_decoy(const void *key, size_t key_size, const char *user);
 

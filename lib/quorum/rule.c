@@ -62,6 +62,22 @@ bool quorum_parse(const char *text, struct quorum *quorum, struct error *err)
     return fail(err, "invalid list of synchronous standbys: %.200s", text);
 }
 
+struct standby_spelling quorum_spell(const char *name)
+{
+    struct standby_spelling spelling = {""};
+    size_t length = strnlen(name, QUORUM_NAME_SIZE - 1);
+    bool plain = isalpha((unsigned char)name[0]) && strcasecmp(name, "any") != 0 &&
+                 strcasecmp(name, "first") != 0;
+    for (size_t i = 0; i < length; i++)
+        plain &= isalnum((unsigned char)name[i]) || name[i] == '_';
+    char *to = stpcpy(spelling.text, plain ? "" : "\"");
+    for (size_t i = 0; i < length; *to++ = name[i++])
+        if (name[i] == '"')
+            *to++ = '"';
+    *to = plain ? '\0' : '"';
+    return spelling;
+}
+
 bool quorum_names(const struct quorum *quorum, const char *name)
 {
     for (size_t i = 0; i < quorum->count; i++)

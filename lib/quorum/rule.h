@@ -16,6 +16,11 @@ struct quorum {
 
 /* Empty text gives no names, of which one is needed. */
 bool quorum_parse(const char *text, struct quorum *quorum, struct error *err);
+/* One name as such a list must have it: in double quotes, unless it is a plain word. */
+struct standby_spelling {
+    char text[2 * QUORUM_NAME_SIZE + 2];
+};
+struct standby_spelling quorum_spell(const char *name);
 bool quorum_names(const struct quorum *quorum, const char *name);
 /* By name, or through "*". */
 bool quorum_covers(const struct quorum *quorum, const char *name);

@@ -128,6 +128,37 @@ def test_an_unknown_user_looks_like_a_wrong_password(lab):
     assert salt == scram_challenge(pmwal.restart(), "nobody")[0]
 
 
+def test_failed_logins_lock_out_only_that_account_at_that_address(lab):
+    pmwal = listening(lab, max_login_failures=1)
+    add_user(pmwal, "operator", "--roles", "admin")
+    assert 'failed for user "reader"' in refusal(pmwal, extra="password=wrong")
+    assert 'too often from 127.0.0.1, so user "reader" must wait' in refusal(pmwal)
+    remote(pmwal, "status", user="operator")
+    pmwal.command("user list")
+    # The limit does not show which accounts exist.
+    assert 'failed for user "nobody"' in refusal(pmwal, user="nobody")
+    assert 'user "nobody" must wait' in refusal(pmwal, user="nobody")
+
+    pmwal.configure(max_login_failures=0).process.send_signal(signal.SIGHUP)
+    pmwal.wait_for_log("now in effect: max_login_failures")
+    remote(pmwal, "status")
+
+
+def test_a_new_store_imports_the_accounts_of_a_retired_one(lab):
+    old = listening(lab)
+    add_user(old, "operator", "--roles", "admin,push")
+    old.command("retire")
+    old.stop()
+    new = lab.pmwal(listen_addresses="127.0.0.1", port=free_port())
+    add_user(new, "reader", password="newer")
+
+    assert "Imported 1 account" in new.command("user import", old.directory).stdout
+    assert "Imported 0 accounts" in new.command("user import", old.directory).stdout
+    assert re.search(r"operator +push,admin", remote(new, "user list", user="operator").stdout)
+    remote(new, "status", extra="password=newer")
+    assert "no pmwal store" in new.command("user import", lab.root, check=False).stderr
+
+
 def test_accounts_are_private_verifiers_that_can_be_replaced_and_removed(lab, primary):
     pmwal = listening(lab, primary)
     pmwal.wait_for_streaming()

@@ -48,7 +48,8 @@ static void write_ending(const struct page *page)
     page_end_items(page);
     page_section(page, "Environment");
     page_text(page, "libpq's variables, such as `PGPASSFILE` and `PGSERVICE`, apply to connections "
-                    "to the primary and to `--server`. `NO_COLOR` turns colour off.");
+                    "to the primary and to `--server`. `NO_COLOR` turns colour off. "
+                    "`PMWAL_CONFIG_DIR` names another directory than `/etc/pmwal`.");
     if (page->man) {
         page_section(page, "See also");
         page_text(page, "`pmwal.conf`(5), `pg_receivewal`(1), and the manual in "

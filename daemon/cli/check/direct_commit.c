@@ -62,7 +62,7 @@ static size_t count_named(const struct checkup *checkup, const PGresult *command
     if (holds(command, FACT_HAS_STORE) && !*file)
         return 1;
     bool on_this_host = holds(command, FACT_ON_ASKERS_HOST) && checkup->answers.from_this_host;
-    return on_this_host ? count_daemons_in(*file ? file : PMWAL_SETTINGS_FILE) : 0;
+    return on_this_host ? count_daemons_in(*file ? file : default_settings_file()) : 0;
 }
 
 /* One that does not answer may be in the rule. */

@@ -1,6 +1,4 @@
 /* Whether the primary's commits wait for pmwal. */
-#include <ctype.h>
-
 #include "cli/check/check.h"
 #include "quorum/rule.h"
 
@@ -30,19 +28,15 @@ static struct standby_list standby_listing(const char *names, const char *name)
 
 static void fix_by_naming(struct checkup *checkup, const char *preface)
 {
-    const char *name = checkup->settings.application_name;
-    bool plain = isalpha((unsigned char)name[0]) && strcasecmp(name, "any") != 0 &&
-                 strcasecmp(name, "first") != 0;
-    char escaped[2 * SETTING_NAME_MAX];
+    struct standby_spelling name = quorum_spell(checkup->settings.application_name);
+    char escaped[2 * sizeof(name.text)];
     char *to = escaped;
-    for (; *name; *to++ = *name++) {
-        plain &= isalnum((unsigned char)*name) || *name == '_';
-        if (*name == '"' || *name == '\'')
-            *to++ = *name;
-    }
+    for (const char *c = name.text; *c; *to++ = *c++)
+        if (*c == '\'')
+            *to++ = *c;
     *to = '\0';
-    fix_by(&checkup->findings, "%s ALTER SYSTEM SET synchronous_standby_names = '%s%s%s'; " RELOAD,
-           preface, plain ? "" : "\"", escaped, plain ? "" : "\"");
+    fix_by(&checkup->findings, "%s ALTER SYSTEM SET synchronous_standby_names = '%s'; " RELOAD,
+           preface, escaped);
 }
 
 void check_synchronous_names(struct checkup *checkup, enum question rule)

@@ -114,6 +114,16 @@ class Wire:
     def quorum_end(self, timeline: int, lsn: int) -> None:
         self._request(b"\xea\x03", struct.pack("<BBBQ", 0x08, timeline, 0x11, lsn))
 
+    def examine(self) -> bytes:
+        """All the replies to check's request, as they were sent."""
+        self.send(b"Q", b"PMWAL 1\0").until(b"W")
+        self.send(b"d", b"Q\xd2\x0a\x00")
+        replies = b""
+        while (frame := self.receive()[1]).startswith(b"R"):
+            replies += frame
+        assert frame == b"Z", frame
+        return replies
+
     def start(self, arguments: str) -> Self:
         self.send(b"Q", f"START_REPLICATION {arguments}\0".encode()).until(b"W")
         return self

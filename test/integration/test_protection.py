@@ -11,6 +11,7 @@ from test_healing import reload
 from test_monitoring import scrape
 
 from harness import system, wait_until
+from harness.wire import Wire
 
 OFTEN = {"primary_check_interval": "100ms"}
 
@@ -68,9 +69,9 @@ def test_status_and_the_metrics_follow_the_rule(lab, primary, watched):
     bar(primary, "host all streamer 127.0.0.1/32 reject")
     wait_for_protection(watched, "could not count.*pg_hba", synchronous=1, quorum_needed=None)
     primary.kill()
-    status = watched.wait_for_state("connecting")
+    watched.wait_for_problem()
     watched.wait_for_status(lambda now: not now["protection"] and not now["warnings"], "doubt")
-    assert status["problems"] and "pmwal_synchronous" not in scrape(watched)
+    assert "pmwal_synchronous" not in scrape(watched)
 
 
 def reload_commands(lab, unit):
@@ -132,6 +133,18 @@ def test_check_gives_any_account_all_that_status_has(lab, primary):
         concerns = [each["message"] for each in found if each["level"] not in ("ok", "note")]
         assert concerns == ["these changed settings need a restart: ring_size"]
         assert result.returncode == 1 and 'commits wait for \\"pmwal' in result.stdout
+
+
+def test_the_daemon_keeps_a_password_in_patronis_hook_to_itself(primary, pmwal):
+    hook = "pmwal promote --no-promote --server 'password=s3cret'"
+    config = {"postgresql": {"pre_promote": hook}, "slots": {"pmwal": None}, "other": "s3cret"}
+    system.write_file(primary.data / "patroni.dynamic.json", json.dumps(config))
+    with primary.session() as patroni:
+        patroni.sql("SET application_name = 'Patroni'")
+        assert "Patroni runs pmwal's hook" in pmwal.command("check", check=False).stdout
+        assert check(pmwal) == {}
+        replies = Wire(pmwal).login().examine()
+    assert b"--no-promote" in replies and b"s3cret" not in replies
 
 
 def test_a_check_of_a_primary_that_hangs_does_not_hold_up_a_stop(lab, primary):

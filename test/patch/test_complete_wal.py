@@ -25,6 +25,7 @@ from tails import (
 from harness import free_port, system, wait_until
 from harness.checks import assert_explains
 from harness.failover import QUORUM, servers
+from harness.wire import Wire
 
 ALL = ["before", "only in pmwal"]
 
@@ -320,6 +321,14 @@ def test_check_finds_wrong_placeholders_and_says_that_it_ran_nothing(lab):
         found = findings([a])
         assert f"warning: wal_complete_command has {fault}" in found
         assert "ok: wal_complete_command" not in found
+
+
+def test_the_daemon_keeps_a_password_in_the_command_to_itself(lab):
+    primary, (a,) = remote_cluster(lab)
+    command = f"pmwal complete-wal --server '{a.conninfo} password=s3cret' %p"
+    primary.configure(wal_complete_command=command)
+    assert "ok: wal_complete_command asks 1 daemon" in findings([a])
+    assert b"s3cret" not in Wire(a).login().examine()
 
 
 def test_check_has_nothing_against_a_server_that_does_not_use_it(lab):

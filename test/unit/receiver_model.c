@@ -61,6 +61,7 @@ static enum event receive(void)
     lsn_t end = facts.server.run != 0 ? model.flushed : model.sent + size + model.more_coming;
     facts.message =
         (struct sent_message){.start = model.sent, .server_end = end, .wal = wal, .size = size};
+    facts.message.wants_reply = model.wants_reply;
     model.sent += size;
     model.offered = 0;
     return EVENT_DONE;

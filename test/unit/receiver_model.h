@@ -14,6 +14,7 @@ struct model {
     size_t offered;     /* the size of the next message */
     bool more_coming;   /* what that message says */
     bool keepalive;     /* comes next, if no WAL is offered */
+    bool wants_reply;   /* what that message asks */
     lsn_t flushed;      /* what the messages of a direct stream say */
     enum event overlap; /* how fetching the store's last bytes ends */
     bool overlap_differs;

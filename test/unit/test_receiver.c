@@ -25,6 +25,24 @@ static void part_of_a_record_is_not_acknowledged(void **state)
     assert_int_equal(model.replied, START + RECORD);
 }
 
+static void only_a_standby_that_asks_is_told_of_part_of_a_record(void **state)
+{
+    (void)state;
+    run_until(ACTION_WAIT);
+    send_wal(RECORD + RECORD / 2);
+    unsigned replies = model.replies;
+    model.keepalive = model.wants_reply = true;
+    send_wal(0);
+    assert_true(model.replies == replies + 1 && model.replied == START + RECORD);
+
+    facts.server.standby = model.keepalive = true;
+    tell(perform());
+    run_until(ACTION_REPORT_WRITTEN);
+    assert_int_equal(action->lsn, START + RECORD + RECORD / 2);
+    run_until(ACTION_WAIT);
+    assert_int_equal(model.replies, replies + 1);
+}
+
 static void a_batch_waits_briefly_for_wal_that_is_on_its_way(void **state)
 {
     (void)state;
@@ -316,6 +334,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_commit_costs_one_barrier_and_then_one_reply),
         TEST(part_of_a_record_is_not_acknowledged),
+        TEST(only_a_standby_that_asks_is_told_of_part_of_a_record),
         TEST(a_batch_waits_briefly_for_wal_that_is_on_its_way),
         TEST(wal_that_could_not_be_compared_is_acknowledged_only_after_a_new_record),
         TEST(nothing_is_acknowledged_until_a_lost_range_is_fetched_again),

@@ -47,13 +47,22 @@ static bool keep_answer(void *context, const Pmwal__Reply *reply, struct error *
     return true;
 }
 
+static bool is_on_this_host(const PGconn *daemon)
+{
+    const char *address = PQhostaddr(daemon); /* empty for a Unix socket */
+    return address &&
+           (!*address || strncmp(address, "127.", 4) == 0 || strcmp(address, "::1") == 0);
+}
+
 bool answers_from_daemon(struct answers *answers, struct client *client, struct error *err)
 {
     answers_free(answers);
-    answers->from_this_host = !client->conninfo;
     client->timeout = EXAMINE_TIMEOUT;
-    return client_call(client, EMPTY_REQUEST(EXAMINE, examine),
-                       &(struct exchange){.on_reply = keep_answer, .context = answers}, err);
+    if (!client_call(client, EMPTY_REQUEST(EXAMINE, examine),
+                     &(struct exchange){.on_reply = keep_answer, .context = answers}, err))
+        return false;
+    answers->from_this_host = is_on_this_host(client->connection);
+    return true;
 }
 
 bool answers_from_primary(struct answers *answers, const struct settings *settings,

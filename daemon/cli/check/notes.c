@@ -11,7 +11,8 @@ static const struct {
     {"sweep", SEVERITY_CRITICAL},
     {"device", SEVERITY_CRITICAL},
     {"superseded", SEVERITY_CRITICAL},
-    /* A failover leaves it, and it lasts through a restart. */
+    /* These tell of a past event, and put no commit at risk. */
+    {"clone", SEVERITY_NOTE},
     {"redirect", SEVERITY_NOTE},
 };
 

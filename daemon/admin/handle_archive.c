@@ -1,5 +1,6 @@
 /* list, verify and archive-cleanup. */
 #include "admin/handlers.h"
+#include "jobs/backups.h"
 #include "jobs/retention.h"
 #include "store/damage.h"
 #include "store/inventory.h"
@@ -80,7 +81,7 @@ bool handle_list(const struct call *call, struct error *err)
         if (loss->kind == LOSS_GAP && !send_gap(call, &inventory, loss, err))
             return false;
     }
-    return send_totals(call, inventory.files, inventory.bytes, err);
+    return send_spans(call, err) && send_totals(call, inventory.files, inventory.bytes, err);
 }
 
 /* This is also how a client that has gone away is noticed. */
@@ -110,7 +111,11 @@ bool handle_verify(const struct call *call, struct error *err)
         if (!call_reply(call, REPLY(FINDING, finding, &message), err))
             return false;
     }
-    return send_totals(call, result.files, result.bytes, err);
+    Pmwal__Totals totals = PMWAL__TOTALS__INIT;
+    totals.files = result.files;
+    totals.bytes = result.bytes;
+    return verify_backups(call, &totals, err) &&
+           call_reply(call, REPLY(TOTALS, totals, &totals), err);
 }
 
 static bool send_removed(void *call, const struct archive_file *file, struct error *err)
@@ -126,10 +131,11 @@ static bool cleanup_limit(const struct call *call, lsn_t *before, struct error *
     struct cluster_identity cluster = store_cluster(call->store);
     struct wal_name name;
     if (!text[0]) {
-        if (call->settings->retain_time || call->settings->retain_size)
+        if (retention_is_set(call->settings))
             return true;
         fail(err, "nothing says what to remove");
-        return with_hint(err, "Name the oldest file to keep, or set retain_time or retain_size.");
+        return with_hint(err, "Name the oldest file to keep, or set retain_backups, "
+                              "recovery_window, retain_time or retain_size.");
     }
     if (!wal_name_parse(text, &name, err))
         return false;
@@ -154,7 +160,8 @@ bool handle_cleanup(const struct call *call, struct error *err)
         rules.consumed = walsender_oldest_needed(call->daemon->walsender);
     else if (!stored_slots_oldest_needed(call->settings->archive_dir, &rules.consumed, err))
         return false;
-    if (!retention_apply(call->store, call->settings, call->daemon != NULL, rules, &result, err))
+    if (!retention_apply(call->store, call->settings,
+                         call->daemon ? &call->daemon->backups->state : NULL, rules, &result, err))
         return false;
     struct wal_name_text held = wal_name_format(result.held);
     Pmwal__Pruned pruned = PMWAL__PRUNED__INIT;

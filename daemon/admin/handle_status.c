@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <sys/statvfs.h>
 
+#include "admin/backup_report.h"
 #include "admin/handlers.h"
 #include "admin/healing.h"
 #include "admin/notes.h"
@@ -41,6 +42,7 @@ struct report {
     struct healing_report healing;
     struct device_report devices;
     struct slot_report slots;
+    struct backup_report backups;
     struct consumer *listed;
     Pmwal__Consumer *consumers;
     struct described_loss *losses;
@@ -57,6 +59,7 @@ static void report_free(struct report **report)
     if (!*report)
         return;
     free((*report)->primary_conninfo);
+    backup_report_free(&(*report)->backups);
     free((*report)->listed);
     free((*report)->losses);
     free((*report)->status.losses);
@@ -395,6 +398,10 @@ bool handle_status(const struct call *call, struct error *err)
         add_problem(&report->notes, "slots", &note);
     if (!status->end_unknown && !describe_losses(call, report, &note))
         add_problem(&report->notes, "inventory", &note);
+    if (report_backups(call, status->end_unknown, &report->backups, &report->notes, &note))
+        status->backups = &report->backups.message;
+    else
+        add_warning(&report->notes, "backups", &note);
 
     status->slots = report->slots.pointers;
     status->n_slots = report->slots.count;

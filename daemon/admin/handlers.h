@@ -22,6 +22,20 @@ bool handle_list(const struct call *call, struct error *err);
 bool handle_verify(const struct call *call, struct error *err);
 bool handle_cleanup(const struct call *call, struct error *err);
 
+/* handle_backups.c */
+bool handle_backup_create(const struct call *call, struct error *err);
+bool handle_backup_add(const struct call *call, struct error *err);
+bool handle_backup_list(const struct call *call, struct error *err);
+bool handle_backup_delete(const struct call *call, struct error *err);
+bool handle_backup_get(const struct call *call, struct error *err);
+bool handle_backup_hold(const struct call *call, struct error *err);
+bool handle_rehearsed(const struct call *call, struct error *err);
+/* Part of list. */
+bool send_spans(const struct call *call, struct error *err);
+
+/* verify_backups.c: part of verify, whose totals it adds to. */
+bool verify_backups(const struct call *call, Pmwal__Totals *totals, struct error *err);
+
 /* handle_skip_gap.c */
 bool handle_skip_gap(const struct call *call, struct error *err);
 

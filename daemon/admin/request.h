@@ -21,6 +21,7 @@ struct admin_env {
     struct primary_watch *primary_watch;
     struct forwarder *forwarder;
     struct healing *healing;
+    struct backup_job *backups;
     struct server *server;
     struct walsender *walsender;
     time_t started;

@@ -13,7 +13,9 @@ enum topic {
     TOPIC_RETENTION,
     TOPIC_DEVICE,
     TOPIC_SETTINGS,
-    TOPIC_HEALING, /* why something cannot be fetched from a peer */
+    TOPIC_HEALING,      /* why something cannot be fetched from a peer */
+    TOPIC_BACKUP,       /* why the backup that is due could not be taken */
+    TOPIC_BACKUP_FAULT, /* a backup that cannot be restored, or deleted */
     TOPIC_COUNT,
 };
 
@@ -21,10 +23,11 @@ enum topic {
 extern const char *const topic_names[TOPIC_COUNT];
 
 /* The first reports a past event, so nothing clears it before a restart. The second only adds a
- * reason to what is reported anyway. */
+ * reason to what is reported anyway. Backups stop no commit. */
 static inline bool topic_is_warning(enum topic topic)
 {
-    return topic == TOPIC_CLONE || topic == TOPIC_HEALING;
+    return topic == TOPIC_CLONE || topic == TOPIC_HEALING || topic == TOPIC_BACKUP ||
+           topic == TOPIC_BACKUP_FAULT;
 }
 
 struct problems;

@@ -127,3 +127,18 @@ void suggestion_offer(struct suggestion *suggestion, const char *name)
         suggestion->distance = distance;
     }
 }
+
+struct short_text format_time(int64_t seconds)
+{
+    struct short_text out = {""};
+    struct tm parts;
+    if (localtime_r(&(time_t){seconds}, &parts))
+        strftime(out.text, sizeof(out.text), "%Y-%m-%d %H:%M:%S %Z", &parts);
+    return out;
+}
+
+struct short_text format_age(int64_t seconds)
+{
+    time_t now = time(NULL);
+    return format_duration(seconds > 0 && seconds < now ? (now - seconds) * NS_PER_S : 0);
+}

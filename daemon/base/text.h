@@ -19,6 +19,9 @@ struct short_text {
 struct short_text format_size(uint64_t bytes);
 /* "18 us", "2.5 s", "3.0 h". */
 struct short_text format_duration(int64_t ns);
+/* These take seconds since 1970. The first gives local time, and the second how long ago it was. */
+struct short_text format_time(int64_t seconds);
+struct short_text format_age(int64_t seconds);
 struct short_text format_lsn(uint64_t lsn);
 struct short_text format_number(uint64_t number);
 

@@ -70,12 +70,14 @@ const struct command archive_cleanup_command = {
     .summary = "Remove the WAL that comes before a file, or that has expired",
     .description =
         "Removes the WAL that lies before the segment NAME, on every timeline. NAME may also be a "
-        "`.backup` or `.partial` file. Without NAME, it applies `retain_time` and `retain_size` "
+        "`.backup` or `.partial` file. Without NAME, it applies the settings on retention "
         "at once.\n"
         "It stops, says why and exits 0 at the first file that is younger than `retain_time`, is "
-        "not yet forwarded, is needed by a slot or a streaming consumer, or holds the newest WAL. "
+        "not yet forwarded, is needed by a known backup, a slot or a streaming consumer, or holds "
+        "the newest WAL. "
         "History files always stay.\n"
-        "A base backup needs all WAL from its start on, and pmwal does not know your backups. Use "
+        "A base backup needs all WAL from its start on, and pmwal knows only those of `pmwal "
+        "backup list`. Use "
         "this as a standby's `archive_cleanup_command` only if nothing else needs the "
         "archive." EACH_DESCRIPTION,
     .example = "pmwal archive-cleanup --dry-run 00000001000000A90000003C.00000028.backup\n"

@@ -12,6 +12,10 @@
     ROW(archive_cleanup)                                                                           \
     ROW(list)                                                                                      \
     ROW(verify)                                                                                    \
+    ROW(backup_create)                                                                             \
+    ROW(backup_add)                                                                                \
+    ROW(backup_list)                                                                               \
+    ROW(backup_delete)                                                                             \
     ROW(fence)                                                                                     \
     ROW(unfence)                                                                                   \
     ROW(promote)                                                                                   \

@@ -16,6 +16,9 @@ static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
     } else if (reply->kind_case == PMWAL__REPLY__KIND_MISSING_RANGE) {
         key = "gaps";
         item = &reply->missing_range->base;
+    } else if (reply->kind_case == PMWAL__REPLY__KIND_SPAN) {
+        key = "restorable";
+        item = &reply->span->base;
     } else {
         return reply->kind_case != PMWAL__REPLY__KIND_TOTALS ||
                json_object_update_new(report, message_to_json(&reply->totals->base)) == 0 ||
@@ -29,20 +32,11 @@ static bool fetch_inventory(const struct errand *errand, struct client *client, 
                             struct error *err)
 {
     (void)errand;
-    if (json_object_update_new(report,
-                               json_pack("{s:[], s:[], s:[]}", "timelines", "ranges", "gaps")) != 0)
+    if (json_object_update_new(report, json_pack("{s:[], s:[], s:[], s:[]}", "timelines", "ranges",
+                                                 "gaps", "restorable")) != 0)
         return fail_memory(err);
     return client_call(client, EMPTY_REQUEST(LIST, list),
                        &(struct exchange){.on_reply = collect, .context = report}, err);
-}
-
-static struct short_text format_time(int64_t seconds)
-{
-    struct short_text out = {""};
-    struct tm parts;
-    if (localtime_r(&(time_t){seconds}, &parts))
-        strftime(out.text, sizeof(out.text), "%Y-%m-%d %H:%M:%S %Z", &parts);
-    return out;
 }
 
 static void print_range(const json_t *range)
@@ -81,10 +75,22 @@ static const json_t *next_on(const json_t *spans, size_t index, int64_t timeline
     return span && json_integer_at(span, "timeline") == timeline ? span : NULL;
 }
 
+static void print_span(const json_t *span)
+{
+    int64_t end = json_integer_at(span, "to_time");
+    struct path to = json_is_true(json_object_get(span, "open")) ? path_format("the last commit")
+                     : end ? path_format("about %s", format_time(end).text)
+                           : path_format("its end");
+    say("Restorable on timeline %" PRId64 ": %s to %s  (%s to %s, from backup %s)",
+        json_integer_at(span, "timeline"), format_time(json_integer_at(span, "from_time")).text,
+        to.text, json_text_at(span, "from_lsn"), json_text_at(span, "to_lsn"),
+        json_text_at(span, "backup"));
+}
+
 static void print_inventory(const struct errand *errand, const json_t *report)
 {
     (void)errand;
-    const json_t *timeline;
+    const json_t *timeline, *span;
     size_t index, ranges = 0, gaps = 0;
     json_array_foreach (json_object_get(report, "timelines"), index, timeline) {
         int64_t number = json_integer_at(timeline, "timeline");
@@ -107,6 +113,8 @@ static void print_inventory(const struct errand *errand, const json_t *report)
             }
         }
     }
+    json_array_foreach (json_object_get(report, "restorable"), index, span)
+        print_span(span);
     int64_t files = json_integer_at(report, "files");
     printf("%" PRId64 " file%s, %s, %zu gap%s\n", files, plural(files),
            format_size((uint64_t)json_integer_at(report, "bytes")).text, gaps, plural(gaps));
@@ -124,7 +132,8 @@ const struct command list_command = {
     .description =
         "Shows each timeline with its unbroken ranges of WAL, in the archive and the ring "
         "together. A gap is WAL that is missing between stored WAL and later WAL that descends "
-        "from it; a restore stops there. A gap that `pmwal skip-gap` accepted is marked so.\n"
+        "from it; a restore stops there. A gap that `pmwal skip-gap` accepted is marked so. It "
+        "then shows the spans of time that the known backups can restore.\n"
         "It reads no WAL, and exits 0 even if there are gaps. `pmwal verify` gives a "
         "verdict." EACH_DESCRIPTION,
     .example = "pmwal list\n"

@@ -115,6 +115,21 @@ static void print_storage(const Pmwal__Status *status)
         print_row("Forwarding", NULL, "up to date");
 }
 
+static void print_backups(const Pmwal__Backups *backups)
+{
+    const Pmwal__Rehearsal *rehearsal = backups ? backups->last_rehearsal : NULL;
+    if (backups && (backups->count > 0 || backups->running))
+        print_row(
+            "Backups", NULL, "%u, %s%s%s", backups->count, format_size(backups->stored_bytes).text,
+            backups->last_time
+                ? path_format("; the last is %s old", format_age(backups->last_time).text).text
+                : "",
+            backups->running ? "; one is being taken" : "");
+    if (rehearsal)
+        print_row("Rehearsal", rehearsal->succeeded ? NULL : COLOUR_YELLOW, "%s %s ago",
+                  rehearsal->succeeded ? "succeeded" : "failed", format_age(rehearsal->time).text);
+}
+
 static void print_healing(const Pmwal__Healing *healing)
 {
     if (!healing)
@@ -223,6 +238,7 @@ static void print_status(struct sample sample, struct sample earlier)
     print_positions(status);
     print_activity(sample, earlier);
     print_storage(status);
+    print_backups(status->backups);
     print_healing(status->healing);
     print_devices(status);
     print_consumers(status);

@@ -1,33 +1,25 @@
 /* pmwal verify. */
 #include "admin/handlers.h"
+#include "backup/record.h"
 #include "base/text.h"
+#include "cli/bar.h"
 #include "cli/each.h"
 #include "cli/message_json.h"
 
-#define BAR_WIDTH 30
 #define DAEMON_TIMEOUT (10 * NS_PER_S)
-#define ERASE_LINE "\r\033[K"
 
 struct verdict {
     json_t *report;
     bool show_bar;
 };
 
-static void draw_bar(const Pmwal__Progress *progress)
-{
-    static const char full[BAR_WIDTH + 1] = "##############################";
-    uint64_t done = min_u64(progress->done, progress->total);
-    uint64_t total = max_u64(progress->total, 1);
-    fprintf(stderr, ERASE_LINE "[%-*.*s] %3" PRIu64 "%%  %" PRIu64 " of %" PRIu64 " files",
-            BAR_WIDTH, (int)(BAR_WIDTH * done / total), full, 100 * done / total, done, total);
-}
-
 static bool collect(void *context, const Pmwal__Reply *reply, struct error *err)
 {
     struct verdict *verdict = context;
     int result = 0;
     if (reply->kind_case == PMWAL__REPLY__KIND_PROGRESS && verdict->show_bar)
-        draw_bar(reply->progress);
+        bar_draw(reply->progress->done, reply->progress->total, "%" PRIu64 " of %" PRIu64 " files",
+                 reply->progress->done, reply->progress->total);
     else if (reply->kind_case == PMWAL__REPLY__KIND_FINDING)
         result = json_array_append_new(json_object_get(verdict->report, "findings"),
                                        message_to_json(&reply->finding->base));
@@ -66,6 +58,14 @@ static bool ask(const struct invocation *call, struct client *client,
     struct path control = control_path(call->settings.archive_dir);
     if (call->server || access(control.text, R_OK) != 0)
         return client_call(client, EMPTY_REQUEST(VERIFY, verify), exchange, err);
+    /* Only the daemon can note that a backup is damaged. */
+    if (!path_is_missing(backup_records_directory(call->settings.archive_dir).text) &&
+        !client_is_offline(client)) {
+        if (client_call(client, EMPTY_REQUEST(VERIFY, verify), exchange, err))
+            return true;
+        json_array_clear(
+            json_object_get(((struct verdict *)exchange->context)->report, "findings"));
+    }
     if (!handle_verify(&(struct call){.settings = &call->settings, .exchange = exchange}, err))
         return false;
     show_faults_to_daemon(client, ((struct verdict *)exchange->context)->report);
@@ -105,7 +105,7 @@ static bool verify_store(const struct errand *errand, struct client *client, jso
     bool finished =
         ask(call, client, &(struct exchange){.on_reply = collect, .context = &verdict}, err);
     if (verdict.show_bar)
-        fputs(ERASE_LINE, stderr);
+        bar_erase();
     json_object_set_new(report, "whole", json_boolean(is_whole(report)));
     return finished;
 }
@@ -122,7 +122,9 @@ const struct command verify_command = {
     .description =
         "Reads every archived file from disk and holds it against its checksums, on several "
         "threads. It also checks the control file, the catalog and each copy of the ring, and "
-        "looks for gaps that `pmwal skip-gap` has not accepted. It changes nothing, and may run "
+        "looks for gaps that `pmwal skip-gap` has not accepted. It reads each backup's files, and "
+        "checks that its WAL is there. The daemon notes a damaged backup, which then no longer "
+        "counts. Otherwise it changes nothing, and may run "
         "beside the daemon. A terminal gets a progress bar.\n"
         "It exits 0 if the store is whole, and otherwise 1." EACH_DESCRIPTION,
     .example = "pmwal verify\n"

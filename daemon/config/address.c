@@ -24,3 +24,25 @@ bool address_parse(const char *text, struct address *address, struct error *err)
     snprintf(address->port, sizeof(address->port), "%u", (uint16_t)port);
     return true;
 }
+
+bool server_address_parse(const char *text, struct address *address, struct error *err)
+{
+    const char *colon = strrchr(text, ':');
+    bool bracketed = text[0] == '[';
+    /* An IPv6 address outside brackets has colons, and no port. */
+    bool has_port = colon && (bracketed ? colon[-1] == ']' : colon == strchr(text, ':'));
+    size_t length = has_port ? (size_t)(colon - text) : strlen(text);
+    char *end = "";
+    long port = has_port ? strtol(colon + 1, &end, 10) : 1;
+    size_t edges = bracketed && length > 2 && text[length - 1] == ']' ? 2 : 0;
+    if (length == 0 || length >= sizeof(address->host) || (bracketed && !edges) || port < 1 ||
+        port > UINT16_MAX || *end || text[strcspn(text, text[0] == '/' ? "," : ",=/@ ")]) {
+        error_set(err, ERROR_OTHER, "it is not a host with an optional port, as in db2:5432");
+        return with_hint(err, "The user and the other options are those of primary_conninfo.");
+    }
+    *address = (struct address){0};
+    snprintf(address->host, sizeof(address->host), "%.*s", (int)(length - edges), text + bracketed);
+    if (has_port)
+        snprintf(address->port, sizeof(address->port), "%u", (uint16_t)port);
+    return true;
+}

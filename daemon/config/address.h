@@ -1,4 +1,4 @@
-/* An address to listen on, written as host:port. */
+/* An address, written as host:port. */
 #pragma once
 
 #include "util/error.h"
@@ -10,3 +10,5 @@ struct address {
 
 /* An IPv6 host stands in brackets. */
 bool address_parse(const char *text, struct address *address, struct error *err);
+/* A server's host or socket directory, whose port is empty if it is left out. */
+bool server_address_parse(const char *text, struct address *address, struct error *err);

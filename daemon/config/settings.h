@@ -39,6 +39,14 @@ struct settings {
 
     char peers[SETTING_TEXT_MAX]; /* see config/peers.h */
 
+    char backup_dir[DIRECTORY_MAX];
+    int64_t backup_interval; /* 0 for never */
+    char backup_source[320];
+    struct compression backup_compression;
+    char backup_bindir[DIRECTORY_MAX];
+    int retain_backups; /* with both of these 0, all are kept */
+    int64_t recovery_window;
+
     int64_t retain_time; /* 0 for none, as are the next three */
     uint64_t retain_size;
     char forward_command[SETTING_TEXT_MAX];

@@ -38,6 +38,12 @@ static bool check_address(const char *text, struct error *err)
     return !text[0] || address_parse(text, &address, err);
 }
 
+static bool check_server_address(const char *text, struct error *err)
+{
+    struct address address;
+    return !text[0] || server_address_parse(text, &address, err);
+}
+
 static bool check_roles(const char *text, struct error *err)
 {
     unsigned roles;
@@ -199,21 +205,69 @@ const struct setting setting_table[] = {
     },
 
     {
+        .section = "Backups",
+        SETTING(backup_dir, PATH),
+        .help = "Where new base backups go. Empty means `backups` inside the store. On another "
+                "file system they can neither crowd out the WAL nor be lost with it.",
+    },
+    {
+        SETTING(backup_interval, TIME),
+        .initial = "0",
+        .unit = "s",
+        .max = 3650 * DAY,
+        .help = "The daemon takes a full backup whenever the last began this long ago, or there is "
+                "none. Set `retain_backups` or `recovery_window` too. 0 turns it off.",
+    },
+    {
+        SETTING(backup_source, TEXT),
+        .check = check_server_address,
+        .help = "The server to copy, such as a standby, as `host` or `host:port`. The rest of "
+                "`primary_conninfo` applies to it. Empty means the server that that names.",
+    },
+    {
+        SETTING(backup_compression, COMPRESSION),
+        .initial = "zstd",
+        .help = "How backups are compressed, written as for `compression`. If `pg_basebackup` "
+                "lacks the method, as before PostgreSQL 15, it uses `gzip:1`.",
+    },
+    {
+        SETTING(backup_bindir, PATH),
+        .help = "The directory with `pg_basebackup` of the cluster's major version. Empty means "
+                "Debian's or PGDG's directory, or else the daemon's `PATH`.",
+    },
+    {
+        SETTING(retain_backups, INTEGER),
+        .initial = "0",
+        .help = "Keep this many of the newest backups, and those that they build on. Older backups "
+                "are deleted, and so is the WAL before the oldest that stays. 0 turns it off.",
+    },
+    {
+        SETTING(recovery_window, TIME),
+        .initial = "0",
+        .unit = "s",
+        .max = 36500 * DAY,
+        .help = "Keep the backups and the WAL that restore any moment this far back, and delete "
+                "older ones. With `retain_backups` as well, what either keeps stays. 0 turns it "
+                "off.",
+    },
+
+    {
         .section = "Retention and forwarding",
         SETTING(retain_time, TIME),
         .initial = "0",
         .unit = "s",
-        .help = "Archived WAL that is older than this is removed, and younger WAL never is, not "
-                "even by `retain_size` or `pmwal archive-cleanup`. It must reach back to the start "
-                "of the oldest base backup. 0 turns it off.",
+        .help =
+            "Archived WAL that is older than this is removed, and younger WAL never is, not "
+            "even by `retain_size` or `pmwal archive-cleanup`. The WAL of a backup that the store "
+            "knows stays; for any other, this must reach back to its start. 0 turns it off.",
     },
     {
         SETTING(retain_size, SIZE),
         .initial = "0",
         .unit = "MB",
-        .help = "The oldest WAL is removed while the archive is larger than this, whether or not a "
-                "base backup needs it. With `retain_time` as well, a larger archive is only "
-                "reported as a problem. 0 turns it off.",
+        .help = "The oldest WAL is removed while the archive is larger than this, but not the WAL "
+                "of a backup that the store knows. If that or `retain_time` keeps more, the larger "
+                "archive is reported as a problem. 0 turns it off.",
     },
     {
         SETTING(forward_command, TEXT),

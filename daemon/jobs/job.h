@@ -10,6 +10,7 @@ struct job_env {
     struct store *store;
     struct problems *problems;
     struct live_settings *settings;
+    struct backup_state *backups;
 
     void *context;
     void (*file_archived)(void *context);

@@ -1,5 +1,7 @@
 #include "jobs/retention.h"
 
+#include "backup/expire.h"
+#include "backup/files.h"
 #include "base/text.h"
 
 /* Files age and consumers move on without waking the job. */
@@ -30,18 +32,53 @@ static bool add_recorded_holds(struct store *store, struct prune_holds *holds, s
     return true;
 }
 
-bool retention_apply(struct store *store, const struct settings *settings, bool in_daemon,
-                     struct prune_rules rules, struct prune_result *result, struct error *err)
+bool retention_is_set(const struct settings *settings)
+{
+    return settings->retain_time || settings->retain_size || backup_rules_are_set(settings);
+}
+
+/* The daemon's job on backups knows this, so pruning never waits for backup_dir's disk. */
+static bool find_rules_met(const struct backup_env *env, struct error *err)
+{
+    AUTO_BACKUP_SET struct backup_set set = {0};
+    if (!backup_rules_are_set(env->settings))
+        return true;
+    if (!backups_examine(env, &set, err))
+        return false;
+    env->state->rules_are_met = backups_apply_rules(&set, env->settings, time(NULL));
+    return true;
+}
+
+static bool prune_for_backups(const struct backup_env *env, struct prune_rules rules,
+                              struct prune_result *result, struct error *err)
+{
+    lsn_t needed;
+    HOLD_RECORDS(env->state, rdlock);
+    if (!backups_oldest_needed(env, &needed, err))
+        return false;
+    rules.has_backups = needed != UINT64_MAX;
+    rules.backups = needed;
+    rules.follow_backups = backup_rules_are_set(env->settings) && env->state->rules_are_met;
+    return store_prune(env->store, &rules, result, err);
+}
+
+bool retention_apply(struct store *store, const struct settings *settings,
+                     struct backup_state *backups, struct prune_rules rules,
+                     struct prune_result *result, struct error *err)
 {
     struct prune_holds holds = holds_of(settings);
+    bool in_daemon = backups != NULL;
+    struct backup_env env = {store, settings, in_daemon ? backups : &BACKUP_STATE_INIT};
     *result = (struct prune_result){0};
+    if (!in_daemon && !find_rules_met(&env, err))
+        return false;
     bool tries_settings = rules.dry_run && rules.before == 0;
     if (!in_daemon && !tries_settings && !add_recorded_holds(store, &holds, err))
         return false;
     rules.retain_time = holds.retain_time;
     rules.retain_size = settings->retain_size;
     rules.forwarding = holds.forwarding;
-    bool pruned = store_prune(store, &rules, result, err);
+    bool pruned = prune_for_backups(&env, rules, result, err);
     if (in_daemon && !rules.dry_run && result->files > 0)
         log_message(LEVEL_INFO, "pruned %" PRIu64 " file%s, %s", result->files,
                     plural(result->files), format_size(result->bytes).text);
@@ -60,7 +97,8 @@ static bool is_overfull(struct store *store, const struct settings *settings,
                         const struct prune_result *result, struct error *err)
 {
     struct store_status status;
-    if (result->hold != HOLD_RETAIN_TIME && result->hold != HOLD_CONSUMER)
+    if (result->hold != HOLD_RETAIN_TIME && result->hold != HOLD_CONSUMER &&
+        result->hold != HOLD_BACKUP)
         return false;
     if (!settings->retain_size || !store_status(store, &status, err) ||
         status.archive.bytes <= settings->retain_size)
@@ -68,6 +106,8 @@ static bool is_overfull(struct store *store, const struct settings *settings,
     error_set(err, ERROR_OTHER,
               "the archive is larger than retain_size, but its oldest file stays: %s",
               prune_hold_reason(result->hold));
+    if (result->hold == HOLD_BACKUP)
+        return !with_hint(err, "Take a new backup, and delete the oldest. Or raise retain_size.");
     error_set_hint(err, result->hold == HOLD_CONSUMER ? "\"pmwal slot list\" shows the slots."
                                                       : "Raise retain_size, or lower retain_time.");
     return true;
@@ -80,7 +120,7 @@ static int64_t prune(struct job *job)
     struct prune_result result;
     struct error err;
     live_settings_get(env->settings, &settings);
-    if (!settings.retain_time && !settings.retain_size) {
+    if (!retention_is_set(&settings)) {
         job_report(job, TOPIC_RETENTION, NULL);
         return WORKER_FOREVER;
     }
@@ -89,8 +129,9 @@ static int64_t prune(struct job *job)
         return RESCAN_POLL_INTERVAL;
     struct prune_rules rules = {
         .consumed = env->oldest_needed(env->context), .removed = on_removed, .context = job};
-    bool within_limits = retention_apply(env->store, &settings, true, rules, &result, &err) &&
-                         !is_overfull(env->store, &settings, &result, &err);
+    bool within_limits =
+        retention_apply(env->store, &settings, env->backups, rules, &result, &err) &&
+        !is_overfull(env->store, &settings, &result, &err);
     job_report(job, TOPIC_RETENTION, within_limits ? NULL : &err);
     return PRUNE_INTERVAL;
 }

@@ -1,7 +1,8 @@
-/* Prunes a store as its settings and its consumers allow: as a job of the daemon, or once for
- * archive-cleanup. */
+/* Prunes a store as its settings, its backups and its consumers allow: as a job of the daemon, or
+ * once for archive-cleanup. */
 #pragma once
 
+#include "backup/record.h"
 #include "jobs/rescan.h"
 #include "store/prune.h"
 
@@ -13,9 +14,13 @@ struct retention_job {
 bool retention_start(struct retention_job *retention, const struct job_env *env,
                      const struct rescan_job *rescan, struct error *err);
 
+/* Whether a setting asks for any pruning. */
+bool retention_is_set(const struct settings *settings);
 /* Records in the store what these settings keep, so that it also holds while the daemon is down. A
  * failure is only logged: a full disk must not bar a start. */
 void retention_record_holds(struct store *store, const struct settings *settings);
-/* Completes the caller's rules, of which before, consumed, dry_run and the callback stay. */
-bool retention_apply(struct store *store, const struct settings *settings, bool in_daemon,
-                     struct prune_rules rules, struct prune_result *result, struct error *err);
+/* Completes the caller's rules, of which before, consumed, dry_run and the callback stay. The state
+ * is NULL while the daemon is down. */
+bool retention_apply(struct store *store, const struct settings *settings,
+                     struct backup_state *backups, struct prune_rules rules,
+                     struct prune_result *result, struct error *err);

@@ -4,10 +4,10 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <sys/wait.h>
 
+#include "base/spawn.h"
 #include "base/text.h"
 
 #define NESTING_MAX 32
@@ -69,33 +69,6 @@ static char *script_for(const char *command)
     return script;
 }
 
-/* The child leads a process group, and inherits none of the daemon's signal handling. */
-static bool spawn(char *const *arguments, int output_fd, pid_t *pid, struct error *err)
-{
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
-    posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-
-    sigset_t none, all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
-                                              POSIX_SPAWN_SETSIGDEF);
-
-    int result = posix_spawn(pid, "/bin/sh", &actions, &attributes, arguments, environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    errno = result;
-    return result == 0 || fail_errno(err, "could not start \"/bin/sh\"");
-}
-
 struct output {
     int fd; /* -1 after its end */
     size_t size;
@@ -144,13 +117,6 @@ static bool await_exit(const struct shell_job *job, pid_t pid, struct output *ou
     return fail(err, "it timed out after %s", format_duration(job->timeout).text);
 }
 
-static bool check_exit_status(int status, struct error *err)
-{
-    if (WIFSIGNALED(status))
-        return fail(err, "it was ended by signal %d", WTERMSIG(status));
-    return WEXITSTATUS(status) == 0 || fail(err, "it exited with code %d", WEXITSTATUS(status));
-}
-
 bool shell_run(const struct shell_job *job, struct error *err)
 {
     int ends[2];
@@ -164,7 +130,7 @@ bool shell_run(const struct shell_job *job, struct error *err)
 
     pid_t pid;
     char *arguments[] = {"sh", "-c", script, "sh", (char *)job->path, (char *)job->name, NULL};
-    bool spawned = spawn(arguments, ends[1], &pid, err);
+    bool spawned = spawn_program("/bin/sh", arguments, environ, ends[1], &pid, err);
     close(ends[1]);
     if (!spawned)
         return false;

@@ -126,6 +126,7 @@ static bool start_jobs(struct daemon *daemon, const struct settings *settings, s
         .store = daemon->store,
         .problems = daemon->problems,
         .settings = &daemon->settings,
+        .backups = &daemon->backups.state,
         .context = daemon,
         .file_archived = on_file_archived,
         .oldest_needed = oldest_needed,
@@ -133,6 +134,7 @@ static bool start_jobs(struct daemon *daemon, const struct settings *settings, s
     retention_record_holds(daemon->store, settings);
     return forwarder_start(&daemon->forwarder, &daemon->jobs, err) &&
            rescan_start(&daemon->rescan, &daemon->jobs, err) &&
+           backup_job_start(&daemon->backups, &daemon->jobs, err) &&
            retention_start(&daemon->retention, &daemon->jobs, &daemon->rescan, err) &&
            primary_watch_start(&daemon->primary_watch, &daemon->jobs, err) &&
            drainer_start(&daemon->drainer, &daemon->jobs, err);
@@ -167,6 +169,7 @@ static bool start_serving(struct daemon *daemon, time_t started, struct error *e
         .primary_watch = &daemon->primary_watch,
         .forwarder = &daemon->forwarder,
         .healing = &daemon->healer.healing,
+        .backups = &daemon->backups,
         .server = daemon->server,
         .walsender = daemon->walsender,
         .started = started,
@@ -201,7 +204,9 @@ static void stop_parts(struct daemon *daemon, const struct settings *settings)
 {
     metrics_close(&daemon->metrics);
     primary_watch_interrupt(&daemon->primary_watch);
+    backup_job_cancel(&daemon->backups);
     server_stop(daemon->server);
+    backup_job_stop(&daemon->backups);
     job_stop(&daemon->healer.job);
     job_stop(&daemon->device_watch.job);
     if (daemon->receiver)

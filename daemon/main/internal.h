@@ -2,6 +2,7 @@
 #pragma once
 
 #include "admin/request.h"
+#include "jobs/backups.h"
 #include "jobs/device_watch.h"
 #include "jobs/drainer.h"
 #include "jobs/forwarder.h"
@@ -25,6 +26,7 @@ struct daemon {
     struct drainer drainer;
     struct forwarder forwarder;
     struct rescan_job rescan;
+    struct backup_job backups;
     struct retention_job retention;
     struct device_watch device_watch;
     struct primary_watch primary_watch;

@@ -13,6 +13,7 @@ static bool tell_parts(struct daemon *daemon, const struct settings *next, struc
     if (daemon->receiver)
         receiver_wake(daemon->receiver);
     rescan_request(&daemon->rescan);
+    backup_job_reload(&daemon->backups);
     job_wake(&daemon->retention.job);
     job_wake(&daemon->primary_watch.job);
     healer_reload(&daemon->healer);

@@ -25,6 +25,7 @@ const char *prune_hold_reason(enum prune_hold hold)
         [HOLD_FORWARD] = "it has not been forwarded",
         [HOLD_CONSUMER] = "a slot or a streaming consumer needs it",
         [HOLD_ABANDONED] = "abandoned WAL starts there, and has not been accepted with skip-gap",
+        [HOLD_BACKUP] = "a base backup needs it",
         [HOLD_NEWEST] = "it holds the store's newest WAL",
     };
     return reasons[hold];
@@ -75,6 +76,9 @@ static bool is_unwanted(const struct pruner *pruner, const struct catalog_entry 
     const struct prune_rules *rules = pruner->rules;
     if (rules->before != 0)
         return position_of(pruner, entry) < segment_start(&pruner->cluster, rules->before);
+    if (rules->has_backups && rules->follow_backups &&
+        position_of(pruner, entry) < segment_start(&pruner->cluster, rules->backups))
+        return true;
     return (rules->retain_time != 0 && !is_young(pruner, entry)) ||
            (rules->retain_size != 0 && pruner->bytes > rules->retain_size);
 }
@@ -86,6 +90,8 @@ static enum prune_hold hold_on(const struct pruner *pruner, const struct catalog
         return HOLD_NEWEST;
     if (end > pruner->needs.abandoned)
         return HOLD_ABANDONED;
+    if (pruner->rules->has_backups && end > pruner->rules->backups)
+        return HOLD_BACKUP;
     if (is_young(pruner, entry))
         return HOLD_RETAIN_TIME;
     if (pruner->rules->forwarding && entry->name.kind != WAL_SKIPPED &&

@@ -10,6 +10,9 @@ struct prune_rules {
     uint64_t retain_size; /* 0 for none */
     lsn_t consumed;       /* consumers need the WAL from here on; UINT64_MAX for none */
     bool forwarding;      /* keep what has not been forwarded */
+    bool has_backups;
+    lsn_t backups;       /* with that, base backups need the WAL from here on */
+    bool follow_backups; /* and the WAL before it is unwanted, as if by age */
     bool dry_run;
     /* Told of each file that is gone, or would be. A failure ends the pruning. May be NULL. */
     bool (*removed)(void *context, const struct archive_file *file, struct error *err);
@@ -23,6 +26,7 @@ enum prune_hold {
     HOLD_FORWARD,
     HOLD_CONSUMER,
     HOLD_ABANDONED,
+    HOLD_BACKUP,
     HOLD_NEWEST, /* the store needs its newest WAL to go on */
 };
 

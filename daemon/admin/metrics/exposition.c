@@ -73,6 +73,21 @@ static void write_number(FILE *out, const struct metric *metric, const Pmwal__St
         write_sample(out, metric, NULL, number);
 }
 
+/* For a time, or an interval, that is 0 for none. */
+static void write_if_set(FILE *out, const struct metric *metric, const Pmwal__Status *status)
+{
+    uint64_t number;
+    if (find_number(&status->base, metric->field, &number) && number != 0)
+        write_sample(out, metric, NULL, number);
+}
+
+static void write_milliseconds(FILE *out, const struct metric *metric, const Pmwal__Status *status)
+{
+    uint64_t number;
+    if (find_number(&status->base, metric->field, &number))
+        fprintf(out, "pmwal_%s %.3f\n", metric->name, (double)number / 1000);
+}
+
 static void write_count(FILE *out, const struct metric *metric, const Pmwal__Status *status)
 {
     const ProtobufCFieldDescriptor *field;
@@ -240,6 +255,21 @@ static const struct metric metrics[] = {
     {"archive_free_bytes", "gauge", "Free space on the archive's file system.",
      "archive_free_bytes"},
     {"archive_capacity_bytes", "gauge", "That file system's size.", "archive_capacity_bytes"},
+    {"backups", "gauge", "Base backups that the store knows.", "backups.count"},
+    {"backup_bytes", "gauge", "The size on disk of those that pmwal took.", "backups.stored_bytes"},
+    {"backup_expected", "gauge", "1 if a setting asks for backups, or keeps WAL by them.",
+     "backups.expected"},
+    {"backup_interval_seconds", "gauge", "`backup_interval`, if it is set.",
+     "backups.interval_seconds", write_if_set},
+    {"last_backup_timestamp_seconds", "gauge",
+     "When the newest backup that can restore the last commit ended. Absent without one.",
+     "backups.last_time", write_if_set},
+    {"last_rehearsal_timestamp_seconds", "gauge", "When a restore was last rehearsed.",
+     "backups.last_rehearsal.time"},
+    {"last_rehearsal_succeeded", "gauge", "1 if that rehearsal succeeded.",
+     "backups.last_rehearsal.succeeded"},
+    {"last_rehearsal_duration_seconds", "gauge", "How long it took.",
+     "backups.last_rehearsal.duration_ms", write_milliseconds},
     {"forward_waiting_files", "gauge", "Files that `forward_command` has yet to take.",
      "forwarding.waiting_files"},
     {"forward_lag_seconds", "gauge", "The age of the oldest of them.", "forwarding.lag_seconds"},

@@ -37,6 +37,8 @@ void check_store(struct checkup *checkup);
 void check_problems(struct findings *findings, const Pmwal__Status *status, enum severity outage);
 /* Part of check_store: the health of persistent memory. */
 void check_devices(struct findings *findings, const Pmwal__Status *status);
+/* Part of check_store. */
+void check_backups(struct findings *findings, const Pmwal__Backups *backups);
 /* A daemon that streams from a standby. */
 void check_source(struct checkup *checkup);
 /* The connection, the slot, and whether commits wait for pmwal. The examiner, unless it is NULL,

@@ -150,4 +150,6 @@ void check_store(struct checkup *checkup)
     check_losses(findings, status, check_gaps(findings, checkup->client));
     if (status->forwarding)
         check_forwarding(findings, status->forwarding);
+    if (status->backups)
+        check_backups(findings, status->backups);
 }

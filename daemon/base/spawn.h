@@ -1,0 +1,12 @@
+/* Starts a program from the daemon. */
+#pragma once
+
+#include "util/base.h"
+#include "util/error.h"
+
+/* The child has no input, and both its outputs go to the descriptor. It leads a process group, and
+ * inherits none of the daemon's signal handling, but the calling thread's priority. */
+bool spawn_program(const char *path, char *const *arguments, char *const *environment,
+                   int output_fd, pid_t *pid, struct error *err);
+/* Fails, in words about "it", unless waitpid's status is that of exit code 0. */
+bool check_exit_status(int status, struct error *err);

@@ -11,6 +11,7 @@
     ROW(complete_wal)                                                                              \
     ROW(archive_cleanup)                                                                           \
     ROW(list)                                                                                      \
+    ROW(find)                                                                                      \
     ROW(verify)                                                                                    \
     ROW(backup_create)                                                                             \
     ROW(backup_add)                                                                                \

@@ -5,6 +5,7 @@
 
 #include "archive/archive.h"
 #include "base/text.h"
+#include "cli/moment.h"
 #include "config/address.h"
 #include "config/conninfo.h"
 #include "config/load.h"
@@ -62,6 +63,9 @@ static void parse_values(const char *text)
     struct address address;
     char escaped[64];
     struct error err;
+    int64_t time;
+    if (moment_read_utc(text, &time))
+        moment_format(time);
     compression_parse(text, &compression, &err);
     address_parse(text, &address, &err);
     if (conninfo_check(text, &err))
@@ -117,7 +121,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 void fuzz_prepare(void)
 {
     static const char *const texts[] = {
-        "1\t0/3000000\tno recovery target\n\n2\t1/A0\treason\n",
+        "1\t0/3000000\tno recovery target\n\n2\t1/A0\treason\n", "2026-03-01 14:05:00.123456+01",
         "include_if_exists 'conf'\ninclude_dir = '.'\n",
         "00000001000000000000000A.00000028.backup.zst",
         ("version 1\nsystem 7\ntimeline 1\nrun 0/1000028\nlead 1048576\nneeded 1\n"

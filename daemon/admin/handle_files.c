@@ -94,6 +94,7 @@ static bool send_file(const struct call *call, struct store_file *file, struct e
     header.length = store_file_held(&info);
     header.finished = info.finished;
     header.time = store_file_time(file);
+    header.digest = store_file_digest(file);
     header.offset = min_u64(wanted->offset, header.length);
     uint64_t rest = header.length - header.offset;
     uint64_t to = header.offset + (wanted->length ? min_u64(wanted->length, rest) : rest);
@@ -105,12 +106,22 @@ static bool send_file(const struct call *call, struct store_file *file, struct e
     return false;
 }
 
+static bool send_digest(const struct call *call, struct wal_name name, struct error *err)
+{
+    Pmwal__File header = PMWAL__FILE__INIT;
+    return store_get_digest(call->store, name, &header.digest, err) &&
+           call_reply(call, REPLY(FILE, file, &header), err);
+}
+
 bool handle_get(const struct call *call, struct error *err)
 {
     AUTO_STORE_FILE struct store_file *file = NULL;
     struct wal_name name;
-    return wal_name_parse(call->request->get->name, &name, err) &&
-           (call->request->get->flushed_only ? store_get_flushed : store_get)(call->store, name,
+    if (!wal_name_parse(call->request->get->name, &name, err))
+        return false;
+    if (call->request->get->digest_only)
+        return send_digest(call, name, err);
+    return (call->request->get->flushed_only ? store_get_flushed : store_get)(call->store, name,
                                                                               &file, err) &&
            send_file(call, file, err);
 }

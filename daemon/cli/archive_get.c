@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cli/ask.h"
 #include "cli/fetch.h"
+#include "cli/fetch_ahead.h"
 #include "client/status.h"
 #include "quorum/agreement.h"
 
@@ -54,12 +55,12 @@ static void check_lone_daemon(struct client *client, struct error *err)
         log_message(LEVEL_WARNING, "%s. Give --server for each daemon.", why.message);
 }
 
-static bool fetch(const struct invocation *call, struct error *err)
+static bool fetch(const struct invocation *call, int ahead, struct error *err)
 {
     AUTO_CLIENT struct client client = client_for(call->server, &call->settings);
     const char *name = call->operands[0];
     struct wanted_file wanted = {name, call->operands[1], !option_given(call, "no-partial"),
-                                 .flushed_only = serves_standby()};
+                                 .flushed_only = serves_standby(), .ahead = ahead};
     if (call->daemons.count > 1)
         return fetch_from_quorum(&call->daemons, &call->settings, option_value(call, "quorum"),
                                  wanted, err);
@@ -72,10 +73,11 @@ static bool fetch(const struct invocation *call, struct error *err)
     return false;
 }
 
-static bool fetch_with_retries(const struct invocation *call, int seconds, struct error *err)
+static bool fetch_with_retries(const struct invocation *call, int seconds, int ahead,
+                               struct error *err)
 {
     int64_t deadline = monotonic_ns() + seconds * NS_PER_S;
-    while (!fetch(call, err)) {
+    while (!fetch(call, ahead, err)) {
         if (err->kind != ERROR_UNREACHABLE || monotonic_ns() >= deadline)
             return false;
         poll(NULL, 0, RETRY_PAUSE_MS);
@@ -99,16 +101,26 @@ static void explain_stopped_promotion(struct error *err)
                         "If pmwal is gone for good, clear restore_command and promote again.");
 }
 
+/* Only a server's recovery gives this path, and only that will ask for the next segment. */
+static bool serves_recovery(const char *path)
+{
+    return strcmp(basename(path), "RECOVERYXLOG") == 0;
+}
+
 static int run_get(const struct invocation *call)
 {
     const char *choice = option_value(call, "on-error");
     int seconds = misses_on_error(call) ? 0 : DEFAULT_RETRY_S;
+    int ahead = FETCH_AHEAD_DEFAULT;
     struct error err;
     if (choice && strcmp(choice, "stop") != 0 && strcmp(choice, "miss") != 0)
         return command_usage_error(call, "--on-error takes stop or miss, not \"%s\"", choice);
-    if (!option_number(call, "retry", &seconds, &err))
+    if (!option_number(call, "retry", &seconds, &err) ||
+        !option_number(call, "fetch-ahead", &ahead, &err))
         return command_usage_error(call, "%s", err.message);
-    if (fetch_with_retries(call, seconds, &err))
+    if (ahead > FETCH_AHEAD_MAX)
+        return command_usage_error(call, "--fetch-ahead takes at most %d", FETCH_AHEAD_MAX);
+    if (fetch_with_retries(call, seconds, serves_recovery(call->operands[1]) ? ahead : 0, &err))
         return EXIT_OK;
     if (err.kind != ERROR_ABSENT && !misses_on_error(call) && ends_recovery(call->operands[0]))
         explain_stopped_promotion(&err);
@@ -131,6 +143,8 @@ const struct command archive_get_command = {
         "store. If the working directory has `standby.signal`, it leaves out WAL that the primary "
         "has not flushed, and under direct commit it never replaces other WAL that the server "
         "has.\n"
+        "While a server replays the file, the next segments are fetched in the background. They "
+        "have no name in `pg_wal` until the server asks for them.\n"
         "With several daemons, it goes by the one that has every acknowledged commit, and takes "
         "from the others what that one lacks. If they disagree, or too few answer, that is an "
         "error.\n"
@@ -143,6 +157,8 @@ const struct command archive_get_command = {
     .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS,
     .options =
         (const struct command_option[]){
+            {"fetch-ahead", 0, "SEGMENTS",
+             "How many segments to fetch ahead of a server: by default 3, and at most 16.", NULL},
             {"no-partial", 0, NULL, "Treat an unfinished segment as absent.", NULL},
             {"on-error", 0, "stop|miss",
              "Exit 200 or 1 after an error. The default is `miss` if the working directory has "

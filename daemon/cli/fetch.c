@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "cli/fetch_ahead.h"
 #include "client/status.h"
 #include "wal/scan.h"
 
@@ -25,6 +26,11 @@ static void discard(struct download *download)
         unlink(download->draft.text);
 }
 
+static struct path draft_of(const struct download *download)
+{
+    return path_format("%s.pmwal-part", download->path);
+}
+
 static bool begin_file(void *context, const Pmwal__Reply *reply, struct error *err)
 {
     struct download *download = context;
@@ -33,7 +39,7 @@ static bool begin_file(void *context, const Pmwal__Reply *reply, struct error *e
     download->file = *reply->file;
     if (!reply->file->finished && !download->take_unfinished)
         return fail_as(err, ERROR_ABSENT, "segment \"%s\" is not finished", download->name);
-    download->draft = path_format("%s.pmwal-part", download->path);
+    download->draft = draft_of(download);
     if (!file_remove(download->draft.text, err))
         return false;
     download->fd = file_open(download->draft.text, O_RDWR | O_CREAT | O_EXCL, err);
@@ -50,6 +56,21 @@ static bool add_data(void *context, const void *data, size_t size, struct error 
     download->received += size;
     return file_write(download->fd, download->draft.text, download->received - size, data, size,
                       err);
+}
+
+static bool download_file(struct client *client, const Pmwal__Request *request,
+                          struct wal_name name, struct download *download, struct error *err)
+{
+    struct exchange exchange = {.on_reply = begin_file, .on_data = add_data, .context = download};
+    if (name.kind == WAL_SEGMENT &&
+        !fetch_ahead_take(client, download->name, draft_of(download).text, &download->fd,
+                          &download->file, err))
+        return false;
+    if (download->fd < 0)
+        return client_call(client, request, &exchange, err);
+    download->draft = draft_of(download);
+    download->received = download->file.length;
+    return true;
 }
 
 /* The server's own copy of the segment, which a restored file would replace. */
@@ -199,7 +220,6 @@ bool fetch_file(struct client *client, struct wanted_file wanted, struct error *
     const char *path = wanted.path;
     CLEANUP(discard)
     struct download download = {name, path, wanted.take_unfinished, .fd = -1};
-    struct exchange exchange = {.on_reply = begin_file, .on_data = add_data, .context = &download};
     Pmwal__FileName request = PMWAL__FILE_NAME__INIT;
     struct wal_name parsed;
     struct stat target;
@@ -215,7 +235,7 @@ bool fetch_file(struct client *client, struct wanted_file wanted, struct error *
     if (parsed.kind == WAL_HISTORY && !check_cluster(client, err))
         return false;
 
-    if (!client_call(client, REQUEST(GET, get, &request), &exchange, err))
+    if (!download_file(client, REQUEST(GET, get, &request), parsed, &download, err))
         return err->kind == ERROR_GAP && explain_gap(client, &download, parsed, err);
     if (download.fd < 0 || download.received != download.file.length)
         return fail(err, "pmwal sent an incomplete \"%s\"", name);
@@ -225,5 +245,7 @@ bool fetch_file(struct client *client, struct wanted_file wanted, struct error *
     if (rename(download.draft.text, path) != 0)
         return fail_errno(err, "could not rename \"%s\" to \"%s\"", download.draft.text, path);
     download.draft.text[0] = '\0';
+    if (parsed.kind == WAL_SEGMENT && download.file.digest != 0)
+        fetch_ahead_start(client, parsed, (uint32_t)download.file.size, path, wanted.ahead);
     return true;
 }

@@ -8,6 +8,7 @@ struct wanted_file {
     const char *path;
     bool take_unfinished;
     bool flushed_only; /* no WAL that the primary may take back */
+    int ahead;         /* how many of the next segments to start on */
 };
 
 /* The path gets the whole file or stays as it was. ERROR_ABSENT means that PostgreSQL may go on

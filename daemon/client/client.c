@@ -1,5 +1,6 @@
 #include "client/client.h"
 
+#include <assert.h>
 #include <poll.h>
 #include <sys/stat.h>
 
@@ -154,6 +155,17 @@ bool client_call(struct client *client, const Pmwal__Request *request,
                           channel_call(&client->connection, &patience, request, call.exchange, err);
     client->last_used = monotonic_ns();
     return done;
+}
+
+bool client_read_store(const struct settings *settings, const Pmwal__Request *request,
+                       const struct exchange *exchange, struct error *err)
+{
+    const struct request_type *type;
+    if (!request_type_of(request, &type, err))
+        return false;
+    assert(type->offline == OFFLINE_READ_ONLY);
+    return open_and_call(
+        type, (struct call){.settings = settings, .request = request, .exchange = exchange}, err);
 }
 
 static bool keep_reply(void *context, const Pmwal__Reply *reply, struct error *err)

@@ -45,6 +45,9 @@ bool client_is_offline(const struct client *client);
  * was lost, and that the store could not stand in. The next request connects again. */
 bool client_call(struct client *client, const Pmwal__Request *request,
                  const struct exchange *exchange, struct error *err);
+/* Serves a request that only reads from the settings' store, even while its daemon runs. */
+bool client_read_store(const struct settings *settings, const Pmwal__Request *request,
+                       const struct exchange *exchange, struct error *err);
 /* Makes a request, and keeps its last reply, which must be of this kind. */
 bool client_ask(struct client *client, const Pmwal__Request *request, Pmwal__Reply__KindCase kind,
                 Pmwal__Reply **reply, struct error *err);

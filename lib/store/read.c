@@ -133,6 +133,11 @@ int64_t store_file_time(const struct store_file *file)
     return file->copy.in_ring ? 0 : file->copy.file.entry.time;
 }
 
+uint64_t store_file_digest(const struct store_file *file)
+{
+    return copy_archived_digest(&file->copy);
+}
+
 struct store_file_info store_file_info(const struct store_file *file)
 {
     return file->info;

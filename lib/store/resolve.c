@@ -157,3 +157,13 @@ bool store_get_flushed(struct store *store, struct wal_name name, struct store_f
 {
     return ON_SNAPSHOT(store, snapshot, get(without_tail(snapshot), name, file, err), err);
 }
+
+bool store_get_digest(struct store *store, struct wal_name name, uint64_t *digest,
+                      struct error *err)
+{
+    struct resolution resolution;
+    if (!ON_SNAPSHOT(store, snapshot, resolve(without_tail(snapshot), name, &resolution, err), err))
+        return false;
+    *digest = resolution.standing == FILE_COMPLETE ? copy_archived_digest(&resolution.copy) : 0;
+    return true;
+}

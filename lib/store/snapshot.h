@@ -62,6 +62,11 @@ struct stored_copy {
     struct archive_file file; /* unless it is in the ring */
 };
 
+static inline uint64_t copy_archived_digest(const struct stored_copy *copy)
+{
+    return copy->info.finished && !copy->streamed ? copy->file.entry.stored_digest : 0;
+}
+
 struct stored_copy copy_of_file(const struct cluster_identity *cluster,
                                 const struct archive_file *file);
 /* The segment's checked bytes that have yet to be installed in the archive. */

@@ -152,6 +152,11 @@ bool store_get_flushed(struct store *store, struct wal_name name, struct store_f
 struct store_file_info store_file_info(const struct store_file *file);
 /* When it was archived, in seconds since 1970, or 0 if it is in the ring. */
 int64_t store_file_time(const struct store_file *file);
+/* The digest of a finished file as it lies in the archive. 0 for any other. */
+uint64_t store_file_digest(const struct store_file *file);
+/* The same for the file that store_get would open now, if any, without reading it. */
+bool store_get_digest(struct store *store, struct wal_name name, uint64_t *digest,
+                      struct error *err);
 /* Reads the next bytes, and follows a segment that moves from the ring to the archive. */
 bool store_file_read(struct store_file *file, void *data, size_t size, struct error *err);
 bool store_file_skip(struct store_file *file, uint64_t size, struct error *err);

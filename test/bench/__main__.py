@@ -30,6 +30,7 @@ BENCHMARKS: dict[str, Callable[[Lab, Options], None]] = {
     "serve": catchup.out_of_pmwal,
     "growth": catchup.growth,
     "archive": archive.beside_pgbackrest,
+    "fetch": archive.successive,
     "large": archive.large_archive,
     "restart": archive.restart,
     "promote": failover.promotion,

@@ -16,6 +16,7 @@ from .rig import DISK, TMPFS, new_directory, new_pmwal
 
 FILES_A_ROUND = 3
 LEVEL = 3
+REPLAY_S = 0.05  # stands in for the replay of a segment, but takes no CPU
 WAYS = ("push", "get")
 
 
@@ -72,6 +73,58 @@ def beside_pgbackrest(lab: Lab, options: Options) -> None:
     result.ratio("pgBackRest", "pmwal", "push ms")
     result.ratio("pgBackRest", "pmwal", "get ms")
     show("stored size", pmwal.archived(segments[0].name).stat().st_size / MIB, "MB")
+
+
+def get_in_order(
+    lab: Lab, segments: list[Path], get: list[Argument], pause: float
+) -> Callable[[], Figures]:
+    """The mean time that a server waits for a segment, the first one included."""
+    script = """
+        target=$1 pause=$2 names=$3; shift 3
+        for name in $names; do
+            rm -f "$target"
+            started=$EPOCHREALTIME; "$@" $name "$target" >&2 || exit; echo $started $EPOCHREALTIME
+            [ $pause = 0 ] || sleep $pause
+        done"""
+    names = " ".join(segment.name for segment in segments)
+
+    def one_round() -> Figures:
+        # A new directory, for which no earlier round has fetched anything.
+        target = new_directory(lab, DISK) / "RECOVERYXLOG"
+        warm_memory(256)
+        command: list[Argument] = ["bash", "-c", script, "bash", target, f"{pause:g}", names, *get]
+        spans = [line.split() for line in system.run(command, timeout=600).stdout.splitlines()]
+        assert target.read_bytes() == segments[-1].read_bytes()
+        target.unlink()
+        return {"get ms": statistics.mean(float(end) - float(start) for start, end in spans) * 1e3}
+
+    return one_round
+
+
+def successive(lab: Lab, options: Options) -> None:
+    """archive-get of successive segments beside pgBackRest's plain archive-get"""
+    primary = lab.postgres(segment_mb=16, wal_keep_size="8GB", unix_socket_directories=lab.root)
+    segments = real_segments(primary, options.rounds * FILES_A_ROUND)
+    pmwal = new_pmwal(lab, None, DISK, compression=f"zstd:{LEVEL}").start()
+    peer = PgBackRest(primary, compress_type="zst", compress_level=LEVEL)
+    for segment in segments:
+        pmwal.push(segment)
+        peer.run("archive-push", segment)
+    primary.sql("CHECKPOINT")
+    os.sync()
+    ours: list[Argument] = [pmwal.program, "archive-get", "-c", pmwal.config_path]
+    commands: dict[str, list[Argument]] = {
+        "pmwal": ours,
+        "pmwal, not ahead": [*ours, "--fetch-ahead", "0"],
+        "pgBackRest": [*peer.command, "archive-get"],
+    }
+    for pause, pace in ((0, "back to back"), (REPLAY_S, f"{REPLAY_S * 1e3:g} ms apart")):
+        result = Comparison(
+            f"{len(segments)} segments of 16 MB, {pace}, zstd level {LEVEL}, on disk",
+            {name: get_in_order(lab, segments, get, pause) for name, get in commands.items()},
+            options.rounds,
+        )
+        result.ratio("pgBackRest", "pmwal", "get ms")
 
 
 def fill_with_labels(pmwal: Pmwal, primary: Postgres, count: int) -> None:

@@ -24,20 +24,13 @@ void plan_line(FILE *plan, const char *format, ...)
     fputc('\n', plan);
 }
 
-/* As if it had been typed with this cluster's -c. */
-static int run_for_cluster(struct setup *setup, const struct command *command)
-{
-    char *words[] = {(char *)command->name, "-c", setup->file.text, NULL};
-    return command_invoke(command, (int)COUNT_OF(words) - 1, words);
-}
-
 static const struct setup_step *const steps[] = {
-    &role_step, &store_step, &settings_step, &service_step, &synchronous_step,
+    &role_step, &store_step, &settings_step, &service_step, &synchronous_step, &backup_step,
 };
 
 struct plan {
     char *texts[COUNT_OF(steps)]; /* empty for a step with nothing to do */
-    bool changes;
+    size_t count;                 /* of the others */
 };
 
 static void plan_free(struct plan *plan)
@@ -63,7 +56,7 @@ static bool make_plan(struct setup *setup, struct plan *plan, struct error *err)
             return fail_memory(err);
         if (!planned)
             return false;
-        plan->changes |= size > 0;
+        plan->count += size > 0;
     }
     return true;
 }
@@ -78,7 +71,7 @@ static void print_indented(const char *text)
 static void show_plan(const struct setup *setup, const struct plan *plan)
 {
     say("PostgreSQL %d at %s %s:", setup->major_version, setup->primary.server,
-        plan->changes ? "needs these steps" : "is set up already");
+        plan->count > 0 ? "needs these steps" : "is set up already");
     for (size_t i = 0; i < COUNT_OF(steps); i++)
         print_indented(plan->texts[i]);
     say("  Run \"pmwal check -c %s\".", setup->file.text);
@@ -100,17 +93,16 @@ static bool confirm(const struct invocation *call, struct error *err)
 
 static bool carry_out(struct setup *setup, const struct plan *plan, struct error *err)
 {
+    size_t taken = 0;
+    putchar('\n');
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         if (!*plan->texts[i])
             continue;
+        say("[%zu/%zu] %s", ++taken, plan->count, steps[i]->title);
         if (!steps[i]->apply(setup, err)) {
-            say("Stopped at: %.*s", (int)strcspn(plan->texts[i], "\n"), plan->texts[i]);
-            say("The later steps were not taken. Run setup again to go on from here.");
+            say("That step failed, and no later one was taken. Run setup again to go on from it.");
             return false;
         }
-        for (const char *line = plan->texts[i]; *line; line = strchr(line, '\n') + 1)
-            if (*line != ' ')
-                say("Done: %.*s", (int)strcspn(line, ":\n"), line);
     }
     return true;
 }
@@ -158,10 +150,11 @@ static int run_setup(const struct invocation *call)
     show_plan(&setup, &plan);
     if (option_given(call, "dry-run"))
         return EXIT_OK;
-    if (plan.changes && (!confirm(call, &err) || !carry_out(&setup, &plan, &err)))
+    if (plan.count > 0 && (!confirm(call, &err) || !carry_out(&setup, &plan, &err)))
         return command_fail(call, &err);
     putchar('\n');
-    if (run_for_cluster(&setup, &check_command) <= CHECK_WARNING)
+    if (command_invoke(&check_command, 3, (char *[]){"check", "-c", setup.file.text, NULL}) <=
+        CHECK_WARNING)
         return EXIT_OK;
     /* With --no-synchronous, the check is bound to find that commits are not protected. */
     return !synchronous && setup_await_streaming(&setup, &err) ? EXIT_OK : EXIT_FAILED;
@@ -180,7 +173,7 @@ const struct command setup_command = {
         "connects as the system user `postgres`. The first cluster gets `pmwal.service`, and each "
         "further one `pmwal@NAME.service`. A retired store gets a successor, with its accounts.\n"
         "It does not edit `pg_hba.conf`, but prints the lines that are missing. It changes no "
-        "password that a role has, and no setting of a daemon that already serves the primary. It "
+        "password that a role has, and never restarts a daemon that already serves the primary. It "
         "replaces other synchronous standbys only with `--standby-names`, and puts the old value "
         "back if the new one is not met.\n"
         "It exits 0 if `check` ends with no more than warnings.",
@@ -201,6 +194,8 @@ const struct command setup_command = {
             {"standby-names", 0, "NAMES", "The primary's new `synchronous_standby_names`."},
             {"no-synchronous", 0, NULL, "Leave `synchronous_standby_names` as it is."},
             {"no-backup", 0, NULL, "Take no backup."},
+            {"bindir", 0, "DIR", "Where `pg_basebackup` is, if that is not found.",
+             "backup_bindir"},
             {"timeout", 0, "SECONDS",
              "How long to wait for it to stream, and to be synchronous. The default is 60."},
             {"dry-run", 'n', NULL, "Show the plan, and change nothing."},

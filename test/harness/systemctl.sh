@@ -8,6 +8,7 @@ name=${unit%.service}
 name=${name#pmwal@}
 settings=$PMWAL_CONFIG_DIR/$name.conf
 state=$UNITS/$unit
+log=$UNITS/../$name.log
 
 is_active() {
     [ -e "$state.pid" ] && grep -qs '^State:.[^ZX]' "/proc/$(cat "$state.pid")/status"
@@ -16,12 +17,18 @@ is_active() {
 start() {
     # shellcheck disable=SC2046
     env -u PGPASSFILE setsid "$PMWAL" run -c "$settings" $(cat "$state.options" 2>/dev/null) \
-        >>"$UNITS/../$name.log" 2>&1 &
+        >>"$log" 2>&1 &
     echo $! >"$state.pid"
     until "$PMWAL" status -c "$settings" 2>/dev/null | grep '^State' | grep -qv stopped; do
         is_active || { echo "Job for $unit failed." >&2 && exit 1; }
         sleep 0.02
     done
+}
+
+reload() {
+    before=$(grep -c 'reloaded the settings' "$log" || true)
+    kill -HUP "$(cat "$state.pid")"
+    while [ "$(grep -c 'reloaded the settings' "$log")" = "$before" ]; do sleep 0.02; done
 }
 
 stop() {
@@ -42,6 +49,6 @@ case $* in
 "start $unit") is_active || start ;;
 "stop $unit") stop ;;
 "restart $unit") stop && start ;;
-"reload $unit") kill -HUP "$(cat "$state.pid")" ;;
+"reload $unit") reload ;;
 *) echo "unexpected: systemctl $*" >&2 && exit 1 ;;
 esac

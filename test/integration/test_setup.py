@@ -45,7 +45,7 @@ class Host:
             self.systemctl("stop", pid_file.stem)
 
     def setup(self, primary, *flags, backup=False, **options):
-        flags += ("--set", f"backup_bindir={primary.bindir}") if backup else ("--no-backup",)
+        flags += () if backup else ("--no-backup",)
         return self.cli.run("setup", "-d", primary.conninfo, *flags, **options)
 
     def refusal(self, primary, *flags):
@@ -125,8 +125,15 @@ def test_one_command_protects_commits_and_can_be_run_again(lab, host):
     assert password not in settings + primary.log
     assert (host.units / "pmwal.service.enabled").exists()
 
+    # A backup that fails leaves commits protected.
+    failed = host.setup(primary, "--yes", "--bindir", lab.root, backup=True, check=False)
+    assert failed.returncode == 1 and "--bindir" in failed.stderr
+    assert rule(primary) == "pmwal"
+    mended = host.setup(primary, "--yes", "--bindir", primary.bindir, backup=True)
+    assert "Took full backup" in mended.stdout
+
     finished = host.state(primary)
-    assert "is set up already" in host.setup(primary).stdout
+    assert "is set up already" in host.setup(primary, backup=True).stdout
     assert host.state(primary) == finished
     assert "does not change its slot" in host.refusal(primary, "--yes", "--slot", "other")
 
@@ -139,6 +146,7 @@ def test_one_command_protects_commits_and_can_be_run_again(lab, host):
     assert password in passfile.read_text()
 
 
+@pytest.mark.versions
 def test_it_names_the_missing_lines_of_pg_hba_conf_and_they_work(lab, host):
     primary = admit(lab.postgres(), "")
     role = "wal: o'keeper\\"
@@ -151,8 +159,9 @@ def test_it_names_the_missing_lines_of_pg_hba_conf_and_they_work(lab, host):
     admit(primary, lines[0])
     assert re.findall(r"(?m)^host .*\n", host.refusal(primary, *flags)) == lines[1:]
     admit(primary, "".join(lines))
-    host.setup(primary, *flags)
-    assert primary.sql("SELECT usename, sync_state FROM pg_stat_replication") == [(role, "sync")]
+    assert re.search("OK +backups", host.setup(primary, *flags, backup=True).stdout)
+    synchronous = "SELECT usename FROM pg_stat_replication WHERE sync_state = 'sync'"
+    assert primary.sql(synchronous) == [(role,)]
 
 
 def test_it_takes_nothing_that_is_anothers_unasked(lab, host):
@@ -169,7 +178,9 @@ def test_it_takes_nothing_that_is_anothers_unasked(lab, host):
 
     flags = ("--yes", "--slot", "new", "--application-name", "new")
     assert "does not change its password" in host.refusal(primary, *flags)
-    system.write_file(host.etc / "pmwal.pgpass", "*:*:*:pmwal:theirs")
+    passfile = system.write_file(host.etc / "pmwal.pgpass", "*:*:*:pmwal:theirs", 0o644)
+    assert "mode 0600" in host.refusal(primary, *flags)
+    passfile.chmod(0o600)
     assert "'old', and setup does not replace that" in host.refusal(primary, *flags)
     for names, why in [
         ("ANY 3 (old, new, absent)", "every commit would wait"),

@@ -23,6 +23,12 @@ def guide(page, heading):
     return "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", section))
 
 
+def set_up_by(guest, heading, options=""):
+    """Runs the guide's commands. There is no terminal on which setup could ask."""
+    commands = guide("getting-started.md", heading)
+    return guest.run(commands.replace("pmwal setup", f"pmwal setup --yes {options}")).stdout
+
+
 def eventually(guest, command, user="root"):
     wait_until(lambda: guest.run(command, user=user, check=False).returncode == 0, command, TIMEOUT)
 
@@ -80,16 +86,20 @@ def test_the_guide_leads_from_the_package_to_protected_commits(guest):
     eventually(guest, "pg_isready")
     sql(guest, "CREATE TABLE notes (id serial)")
 
-    guest.run(guide("getting-started.md", "2. Give pmwal a role"))
-    guest.run(guide("getting-started.md", "3. Start it"))
-    eventually(guest, "pmwal status | grep -q '^State *streaming'")
-    checked = guest.run(guide("getting-started.md", "4. Make commits wait for it"), check=False)
-    assert checked.returncode == 1, checked.stdout + checked.stderr
-    assert 'commits wait for "pmwal"' in checked.stdout
-    assert len(re.findall(r"(?m)^WARNING .*", checked.stdout)) == 1
-    assert "on one device" in checked.stdout
-    guest.run(guide("getting-started.md", "5. Take a base backup"))
+    checked = set_up_by(guest, "2. Set it up")
+    assert 'commits wait for "pmwal"' in checked
+    assert len(re.findall(r"(?m)^WARNING .*", checked)) == 1 and "on one device" in checked
+    assert unit(guest, "UnitFileState") == "enabled"
+    assert guest.run("stat -c '%U %a' /etc/pmwal/pmwal.pgpass").stdout == "root 600\n"
     commit(guest)
+    assert "is set up already" in guest.run("pmwal setup").stdout
+
+
+def test_the_services_backup_passes_a_rehearsal(guest):
+    backups = json.loads(guest.run("pmwal backup list --json", user="postgres").stdout)["backups"]
+    assert [backup["kind"] for backup in backups] == ["full"]
+    guest.run("systemctl start pmwal-rehearse.service")
+    assert unit(guest, "Result", "pmwal-rehearse.service") == "success"
 
 
 def test_it_runs_unprivileged_in_a_tight_sandbox(guest):
@@ -183,11 +193,11 @@ def test_the_sandbox_reaches_a_dax_file_and_a_dax_device(guest):
 
 def test_a_second_cluster_gets_a_service_of_its_own(guest):
     guest.run('pg_createcluster "$(ls /etc/postgresql)" sales --port 5433 --start -- --no-sync')
-    role = "CREATE ROLE pmwal LOGIN REPLICATION PASSWORD 'other'"
-    guest.run(["psql", "-p", "5433", "-c", role], user="postgres")
-    guest.run("umask 077; echo '*:*:*:pmwal:other' >/etc/pmwal/sales.pgpass")
-    guest.run(guide("getting-started.md", "Several clusters"))
-    eventually(guest, "pmwal status -c /etc/pmwal/sales.conf | grep -q '^State *streaming'")
+    shown = set_up_by(guest, "Several clusters", "--no-backup --set ring_size=64MB")
+    assert "pmwal@sales.service" in shown
+    assert re.findall(r"(?m)^(?:== |State +)(\w+)", shown) == [
+        *("pmwal", "streaming", "sales", "streaming")
+    ]
     commit(guest)
     guest.run('pg_dropcluster --stop "$(ls /etc/postgresql)" sales')
 

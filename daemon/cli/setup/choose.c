@@ -206,6 +206,9 @@ static bool propose_settings(struct setup *setup, struct error *err)
     if ((setup->store_retired || !*setup->settings.archive_dir) &&
         !assign(setup, "archive_dir", store.text, err))
         return false;
+    if ((setup->store_retired || !(setup->established || *setup->settings.backup_bindir)) &&
+        !assign(setup, "backup_bindir", setup->bindir.text, err))
+        return false;
     if (!propose_conninfo(setup, err))
         return false;
     for (size_t i = 0; i < source->override_count; i++)

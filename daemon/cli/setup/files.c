@@ -82,7 +82,7 @@ static bool apply_store(struct setup *setup, struct error *err)
     return owner_leave(err) && copied;
 }
 
-const struct setup_step store_step = {plan_store, apply_store};
+const struct setup_step store_step = {"Preparing the store", plan_store, apply_store};
 
 /* ---- The settings ---- */
 
@@ -120,11 +120,10 @@ static bool holds_password(const struct setting *setting, const char *value)
 static bool plan_settings(struct setup *setup, FILE *plan, struct error *err)
 {
     char value[SETTING_TEXT_MAX];
-    bool any = false;
     for (const struct setting *row = setting_table; row->name; row++) {
         if (!changes(setup, row, value))
             continue;
-        if (setup->established) {
+        if (setup->established && row->change != CHANGE_ON_RELOAD) {
             fail(err, "\"%s\" already serves this primary, so setup does not change its %s",
                  setup->file.text, row->name);
             return with_hint(err, "Edit that file. For a second daemon, give --name.");
@@ -133,9 +132,9 @@ static bool plan_settings(struct setup *setup, FILE *plan, struct error *err)
             fail(err, "%s has a password, and everybody may read the settings", row->name);
             return with_hint(err, "Put it in \"%s\" instead.", setup->passfile.text);
         }
-        if (!any)
+        if (!setup->writes_settings)
             plan_line(plan, "Write to \"%s\":", setup->file.text);
-        any = true;
+        setup->writes_settings = true;
         fputs("    ", plan);
         syntax_write_line(plan, row->name, value);
     }
@@ -180,4 +179,4 @@ static bool apply_settings(struct setup *setup, struct error *err)
            setup_write_file(setup->file.text, 0644, text, err);
 }
 
-const struct setup_step settings_step = {plan_settings, apply_settings};
+const struct setup_step settings_step = {"Writing the settings", plan_settings, apply_settings};

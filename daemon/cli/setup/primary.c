@@ -170,6 +170,22 @@ static void forget_libpq_environment(void)
             unsetenv(option->envvar);
 }
 
+/* The daemon looks in Debian's and PGDG's directories by itself. */
+static bool find_bindir(struct setup *setup, struct error *err)
+{
+    AUTO_RESULT PGresult *row = NULL;
+    if (!setup_sql(setup,
+                   "SELECT setting FROM pg_config WHERE name = 'BINDIR'"
+                   " AND setting !~ '^/usr/(lib/postgresql/|pgsql-)'"
+                   " AND inet_server_addr() IS NOT DISTINCT FROM inet_client_addr()",
+                   NULL, &row, err))
+        return false;
+    if (PQntuples(row) == 1 &&
+        access(path_format("%s/pg_basebackup", PQgetvalue(row, 0, 0)).text, X_OK) == 0)
+        setup->bindir = path_format("%s", PQgetvalue(row, 0, 0));
+    return true;
+}
+
 bool setup_meet_primary(struct setup *setup, struct error *err)
 {
     const char *given = option_value(setup->call, "dbname");
@@ -184,7 +200,7 @@ bool setup_meet_primary(struct setup *setup, struct error *err)
                    "  WHEN hosts && '{::,::1}' THEN '::1' END FROM pg_control_system(),"
                    " regexp_split_to_array(current_setting('listen_addresses'), '[ ,]+') hosts",
                    NULL, &row, err) ||
-        !find_address(setup, conninfo, PQgetvalue(row, 0, 2), err))
+        !find_address(setup, conninfo, PQgetvalue(row, 0, 2), err) || !find_bindir(setup, err))
         return false;
     setup->system_id = (uint64_t)strtoll(PQgetvalue(row, 0, 0), NULL, 10);
     setup->cluster_name = path_format("%s", PQgetvalue(row, 0, 1));

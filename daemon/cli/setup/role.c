@@ -1,6 +1,7 @@
 /* The daemon's role on the primary, its password, and its lines in pg_hba.conf. */
 #include <ctype.h>
 #include <openssl/rand.h>
+#include <sys/stat.h>
 
 #include "cli/setup/setup.h"
 
@@ -122,12 +123,22 @@ static bool check_role_name(const char *name, struct error *err)
                          SETTING_NAME_MAX - 1);
 }
 
+/* libpq would ignore it, and others could read the new password. */
+static bool check_passfile_is_private(const char *path, struct error *err)
+{
+    struct stat status;
+    if (stat(path, &status) != 0 || !(status.st_mode & (S_IRWXG | S_IRWXO)))
+        return true;
+    fail(err, "password file \"%s\" is open to other users", path);
+    return with_hint(err, "Give it mode 0600.");
+}
+
 static bool plan_role(struct setup *setup, FILE *plan, struct error *err)
 {
     const char *role = setup->role.text;
     AUTO_RESULT PGresult *row = NULL;
     enum login login;
-    if (!check_role_name(role, err) ||
+    if (!check_role_name(role, err) || !check_passfile_is_private(setup->passfile.text, err) ||
         !setup_sql(setup,
                    "SELECT rolcanlogin AND (rolreplication OR rolsuper), rolpassword IS NULL,"
                    " pg_has_role(oid, 'pg_monitor', 'USAGE'), quote_ident(rolname)"
@@ -220,4 +231,4 @@ static bool apply_role(struct setup *setup, struct error *err)
     return login == LOGIN_WORKS;
 }
 
-const struct setup_step role_step = {plan_role, apply_role};
+const struct setup_step role_step = {"Preparing the role", plan_role, apply_role};

@@ -61,7 +61,7 @@ static bool plan_service(struct setup *setup, FILE *plan, struct error *err)
         setup->service_verb = "restart";
     else if (!setup->running)
         setup->service_verb = "start";
-    else if (setup->saves_password || !setup->streaming)
+    else if (setup->saves_password || setup->writes_settings || !setup->streaming)
         setup->service_verb = "reload";
     if (strcmp(at_boot.text, "enabled") != 0)
         plan_line(plan, "Enable %s, so that it starts at boot.", unit);
@@ -90,7 +90,8 @@ static bool apply_service(struct setup *setup, struct error *err)
     return with_hint(err, "\"journalctl -u %s\" has the cause.", unit);
 }
 
-const struct setup_step service_step = {plan_service, apply_service};
+const struct setup_step service_step = {"Waiting for the service to stream", plan_service,
+                                        apply_service};
 
 static bool daemon_streams(const struct setup *setup, struct error *err)
 {

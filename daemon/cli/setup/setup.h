@@ -19,6 +19,7 @@ struct setup {
     uint64_t system_id;
     int major_version;
     struct path cluster_name; /* the primary's setting of that name */
+    struct path bindir;       /* its programs, if they are on this host and in an unusual place */
     char *address;            /* how the daemon would reach it: a connection string with no user */
 
     struct cluster_name name;
@@ -29,7 +30,7 @@ struct setup {
     struct settings settings;
     bool running; /* a daemon answers for the file's store */
     bool streaming;
-    bool established;   /* the file already serves this primary, so its settings stay */
+    bool established;   /* the file already serves this primary, and is not restarted */
     bool store_bound;   /* the store has met this cluster */
     bool store_retired; /* the file's; a new one takes its place */
     struct path role;
@@ -39,6 +40,7 @@ struct setup {
     bool saves_password;
     bool grants_monitor;
     char *password;
+    bool writes_settings;
     struct path service_user; /* empty if it is unknown */
     const char *service_verb; /* for systemctl; NULL for none */
     char *old_rule;
@@ -47,11 +49,13 @@ struct setup {
 
 /* A step's plan function says what its apply function would do, and nothing if all is in place. */
 struct setup_step {
+    const char *title;
     bool (*plan)(struct setup *setup, FILE *plan, struct error *err);
     bool (*apply)(struct setup *setup, struct error *err);
 };
 
-extern const struct setup_step role_step, store_step, settings_step, service_step, synchronous_step;
+extern const struct setup_step role_step, store_step, settings_step, service_step, synchronous_step,
+    backup_step;
 
 /* One escaped line of a plan. */
 void plan_line(FILE *plan, const char *format, ...) PRINTF_LIKE(2);

@@ -189,4 +189,5 @@ static bool apply_synchronous(struct setup *setup, struct error *err)
     return met;
 }
 
-const struct setup_step synchronous_step = {plan_synchronous, apply_synchronous};
+const struct setup_step synchronous_step = {"Making it synchronous", plan_synchronous,
+                                            apply_synchronous};

@@ -150,7 +150,8 @@ static bool cleanup_limit(const struct call *call, lsn_t *before, struct error *
 
 bool handle_cleanup(const struct call *call, struct error *err)
 {
-    struct prune_rules rules = {.dry_run = call->request->cleanup->dry_run,
+    struct prune_rules rules = {.force = call->request->cleanup->force,
+                                .dry_run = call->request->cleanup->dry_run,
                                 .removed = send_removed,
                                 .context = (void *)call};
     struct prune_result result;

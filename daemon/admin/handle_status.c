@@ -14,6 +14,7 @@
 #include "quorum/promise.h"
 #include "store/forward_queue.h"
 #include "store/inventory.h"
+#include "store/refusal.h"
 #include "store/seen_rule.h"
 #include "store/wal_reader.h"
 #include "store/writer.h"
@@ -265,6 +266,10 @@ static void describe_troubles(const struct admin_env *daemon, struct report *rep
     if (!daemon) {
         error_set(&note, ERROR_OTHER, "the daemon is not running");
         add_problem(&report->notes, "daemon", &note);
+    }
+    if (!daemon && refusal_find(report->status.archive_dir, &report->standing[TOPIC_START])) {
+        error_add_context(&report->standing[TOPIC_START], "its last start failed");
+        describe_topic(report, TOPIC_START);
     }
     for (enum topic topic = 0; daemon && topic < TOPIC_COUNT; topic++)
         if (problem_get(daemon->problems, topic, &report->standing[topic]))

@@ -11,9 +11,11 @@ bool handle_status(const struct call *call, struct error *err);
 /* examine.c */
 bool handle_examine(const struct call *call, struct error *err);
 
-/* handle_files.c */
+/* handle_push.c */
 bool handle_find_copy(const struct call *call, struct error *err);
 bool handle_push(const struct call *call, struct error *err);
+
+/* handle_files.c */
 bool handle_get(const struct call *call, struct error *err);
 
 /* handle_archive.c */

@@ -8,11 +8,13 @@ const char *const topic_names[TOPIC_COUNT] = {
     [TOPIC_RETENTION] = "retention", [TOPIC_DEVICE] = "device", [TOPIC_SETTINGS] = "settings",
     [TOPIC_RESCAN] = "sweep",        [TOPIC_CLONE] = "clone",   [TOPIC_SUPERSEDED] = "superseded",
     [TOPIC_HEALING] = "healing",     [TOPIC_BACKUP] = "backup", [TOPIC_BACKUP_FAULT] = "backups",
+    [TOPIC_START] = "start",         [TOPIC_PUSH] = "push",
 };
 
 struct problems {
     pthread_mutex_t lock;
     struct error standing[TOPIC_COUNT]; /* an empty message for none */
+    int64_t until[TOPIC_COUNT];         /* 0 for as long as it is not cleared */
 };
 
 struct problems *problems_new(void)
@@ -23,12 +25,25 @@ struct problems *problems_new(void)
     return problems;
 }
 
-void problem_set(struct problems *problems, enum topic topic, const struct error *err)
+static bool stands(const struct problems *problems, enum topic topic)
+{
+    int64_t until = problems->until[topic];
+    return problems->standing[topic].message[0] && (until == 0 || monotonic_ns() < until);
+}
+
+void problem_set_for(struct problems *problems, enum topic topic, int64_t duration,
+                     const struct error *err)
 {
     HOLD(&problems->lock);
-    if (strcmp(problems->standing[topic].message, err->message) != 0)
+    if (!stands(problems, topic) || strcmp(problems->standing[topic].message, err->message) != 0)
         log_report(topic_is_warning(topic) ? LEVEL_WARNING : LEVEL_ERROR, err);
     problems->standing[topic] = *err;
+    problems->until[topic] = duration ? monotonic_ns() + duration : 0;
+}
+
+void problem_set(struct problems *problems, enum topic topic, const struct error *err)
+{
+    problem_set_for(problems, topic, 0, err);
 }
 
 void problem_clear(struct problems *problems, enum topic topic)
@@ -43,7 +58,7 @@ void problem_clear(struct problems *problems, enum topic topic)
 bool problem_get(struct problems *problems, enum topic topic, struct error *err)
 {
     HOLD(&problems->lock);
-    if (!problems->standing[topic].message[0])
+    if (!stands(problems, topic))
         return false;
     *err = problems->standing[topic];
     return true;

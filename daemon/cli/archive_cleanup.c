@@ -54,6 +54,7 @@ static int clean_up(const struct invocation *call)
     struct wal_name name;
     struct error err;
     cleanup.dry_run = option_given(call, "dry-run");
+    cleanup.force = option_given(call, "force");
     if (call->operand_count > 0) {
         cleanup.oldest_kept = call->operands[0];
         /* An empty name, as from a script's unset variable, must not pass for none. */
@@ -86,6 +87,9 @@ const struct command archive_cleanup_command = {
     .options =
         (const struct command_option[]){
             {"dry-run", 'n', NULL, "Print the files that would go, and remove none."},
+            {"force", 0, NULL,
+             "Also remove files that are younger than `retain_time`, or dated in the future. All "
+             "other holds stay."},
             {0},
         },
     .run = clean_up,

@@ -11,6 +11,8 @@ static int64_t drain_one(struct job *job)
     drainer->busy = true;
     if (!store_drain(env->store, &progress, &err)) {
         error_add_context(&err, "could not archive from the ring");
+        if (err.kind == ERROR_FULL)
+            error_set_hint(&err, FULL_ARCHIVE_HINT);
         problem_set(env->problems, TOPIC_DRAIN, &err);
         drainer->busy = false;
         /* Not woken early: every new segment would bring the same failure. */

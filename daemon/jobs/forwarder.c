@@ -25,6 +25,9 @@ static bool forward(struct forwarder *forwarder, const struct settings *settings
                  (shell_run(&command, err) ||
                   with_context(err, "forward_command failed for \"%s\"", name.text));
     store_clear_export(store, &ignored);
+    if (!taken && !*err->hint)
+        error_set_hint(err, "pmwal tries again, and prunes nothing from this file on. Correct or "
+                            "unset forward_command; a reload tries at once.");
     if (!taken || !store_mark_forwarded(store, entry, err))
         return false;
     log_message(LEVEL_DEBUG, "forwarded \"%s\"", name.text);

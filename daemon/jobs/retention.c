@@ -108,8 +108,22 @@ static bool is_overfull(struct store *store, const struct settings *settings,
               prune_hold_reason(result->hold));
     if (result->hold == HOLD_BACKUP)
         return !with_hint(err, "Take a new backup, and delete the oldest. Or raise retain_size.");
-    error_set_hint(err, result->hold == HOLD_CONSUMER ? "\"pmwal slot list\" shows the slots."
-                                                      : "Raise retain_size, or lower retain_time.");
+    error_set_hint(
+        err,
+        result->hold == HOLD_CONSUMER
+            ? "\"pmwal slot list\" shows the slots, and \"pmwal slot drop\" frees the WAL of one."
+            : "Raise retain_size, or lower retain_time.");
+    return true;
+}
+
+static bool is_held_by_its_date(const struct prune_result *result, struct error *err)
+{
+    if (result->hold != HOLD_FUTURE)
+        return false;
+    error_set(err, ERROR_OTHER, "pruning has stopped at \"%s\": %s",
+              wal_name_format(result->held).text, prune_hold_reason(result->hold));
+    error_set_hint(err, "Check the clock. If it is right now, run \"pmwal archive-cleanup --force "
+                        "NAME\" with the oldest segment that you still need.");
     return true;
 }
 
@@ -131,7 +145,7 @@ static int64_t prune(struct job *job)
         .consumed = env->oldest_needed(env->context), .removed = on_removed, .context = job};
     bool within_limits =
         retention_apply(env->store, &settings, env->backups, rules, &result, &err) &&
-        !is_overfull(env->store, &settings, &result, &err);
+        !is_held_by_its_date(&result, &err) && !is_overfull(env->store, &settings, &result, &err);
     job_report(job, TOPIC_RETENTION, within_limits ? NULL : &err);
     return PRUNE_INTERVAL;
 }

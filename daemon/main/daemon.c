@@ -10,6 +10,8 @@
 #include "main/supervisor.h"
 #include "server/server.h"
 #include "server/socket_link.h"
+#include "store/refusal.h"
+#include "walsender/slots.h"
 #include "walsender/walsender.h"
 
 static void on_wal_arrived(void *context)
@@ -72,15 +74,23 @@ static void on_session_ended(void *context, struct session *session)
     walsender_session_ended(((struct daemon *)context)->walsender, session);
 }
 
-/* A store that was made by an earlier release, or copied, may lack the spare files. */
-static void reserve_for_failover(const char *directory)
+static void warn_of_missing_reserve(const char *purpose, struct error *err)
+{
+    error_add_context(err, "%s will need free space", purpose);
+    error_set_hint(err, "Remove the cause, and restart pmwal.");
+    log_report(LEVEL_WARNING, err);
+}
+
+/* A store that was made by an earlier release, or copied, may lack these files. */
+static void reserve_for_full_disk(struct store *store, const char *directory)
 {
     struct error err;
-    if (control_reserve(directory, &err) && redirect_reserve(directory, &err))
-        return;
-    error_add_context(&err, "a failover will need free space");
-    error_set_hint(&err, "Remove the cause, and restart pmwal.");
-    log_report(LEVEL_WARNING, &err);
+    if (!control_reserve(directory, &err) || !redirect_reserve(directory, &err))
+        warn_of_missing_reserve("a failover", &err);
+    if (!slots_reserve(directory, &err))
+        warn_of_missing_reserve("moving or dropping a slot", &err);
+    if (!store_keep_reserve(store, &err))
+        warn_of_missing_reserve("forwarding", &err);
 }
 
 static bool open_store(struct daemon *daemon, const struct settings *settings, bool *interrupted,
@@ -99,7 +109,7 @@ static bool open_store(struct daemon *daemon, const struct settings *settings, b
     if (status.warning)
         log_message(LEVEL_WARNING, "acknowledged WAL does not survive a power cut: %s",
                     status.warning);
-    reserve_for_failover(settings->archive_dir);
+    reserve_for_full_disk(daemon->store, settings->archive_dir);
     return true;
 }
 
@@ -193,7 +203,7 @@ static bool start_parts(struct daemon *daemon, const struct settings *settings,
     return open_store(daemon, settings, interrupted, err) &&
            import_archive(daemon->store, interrupted, err) &&
            redirect_load(&daemon->settings, err) && open_listeners(daemon, settings, err) &&
-           start_jobs(daemon, settings, err) &&
+           refusal_forget(settings->archive_dir, err) && start_jobs(daemon, settings, err) &&
            (!settings->stream || start_receiver(daemon, options, err)) &&
            device_watch_start(&daemon->device_watch, &daemon->jobs, daemon->receiver, err) &&
            start_serving(daemon, started, err);
@@ -234,6 +244,14 @@ static void keep_buffers_off_the_heaps(void)
     mallopt(M_TRIM_THRESHOLD, 2 * MIB);
 }
 
+/* A store that another daemon has, or that is another user's, is not ours to write to. */
+static void record_refusal(const char *directory, const struct error *reason)
+{
+    struct error ignored;
+    if (reason->kind != ERROR_BUSY && owner_check(directory, &ignored))
+        refusal_record(directory, reason, &ignored);
+}
+
 int daemon_run(const struct settings_source *source, const struct settings *settings,
                const struct receiver_options *options)
 {
@@ -251,7 +269,11 @@ int daemon_run(const struct settings_source *source, const struct settings *sett
     } else if (interrupted) {
         code = EXIT_SUCCESS;
     } else {
+        if (!*err.hint)
+            error_set_hint(&err,
+                           "Correct that, or the setting that names it, and start pmwal again.");
         log_report(LEVEL_ERROR, &err);
+        record_refusal(settings->archive_dir, &err);
         supervisor_report_failure(&err);
     }
     stop_parts(&daemon, settings);

@@ -36,6 +36,11 @@ static bool meet_primary(struct round *round, struct gap *gap, struct error *err
         !query_identity(&gap->primary, &gap->server, err) ||
         !store_history(round->store, followed, &ours, err))
         return false;
+    /* As the receiver does, which has compared the WAL. */
+    if (timeline == followed && gap->server.history_flaw) {
+        wal_history_free(&gap->server.history);
+        return store_history(round->store, followed, &gap->server.history, err);
+    }
     return (timeline == followed &&
             wal_history_switchpoint(&ours, &gap->server.history) == UINT64_MAX) ||
            fail(err, "%s is not on the store's timeline %u", gap->server.name, followed);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#define LISTEN_HINT "Set listen_addresses to addresses of this machine, and port to a free one."
 #define SOCKET_MODE 0660
 #define SOCKET_FLAGS (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 
@@ -97,9 +98,10 @@ static bool listen_on_host(const char *host, int port, struct listeners *listene
     size_t before = listeners->count;
     int code = getaddrinfo(strcmp(host, "*") == 0 ? NULL : host, path_format("%d", port).text,
                            &hints, &addresses);
-    if (code != 0)
-        return fail(err, "could not resolve \"%s\" in listen_addresses: %s", host,
-                    gai_strerror(code));
+    if (code != 0) {
+        fail(err, "could not resolve \"%s\" in listen_addresses: %s", host, gai_strerror(code));
+        return with_hint(err, LISTEN_HINT);
+    }
     for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
         if (!has_room(listeners, err))
             return false;
@@ -109,6 +111,7 @@ static bool listen_on_host(const char *host, int port, struct listeners *listene
             continue;
         }
         fail_errno(err, "could not listen on \"%s\", port %d", host, port);
+        error_set_hint(err, LISTEN_HINT);
         /* A name may have an IPv6 address on a host without IPv6. */
         if (errno != EAFNOSUPPORT && errno != EADDRNOTAVAIL)
             return false;

@@ -30,13 +30,19 @@ static int select_protocol(SSL *tls, const unsigned char **chosen, unsigned char
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
+static bool refuse_file(const char *what, const char *path, struct error *err)
+{
+    fail(err, "could not load %s \"%s\": %s", what, path, tls_last_error());
+    return with_hint(err, "It must be a PEM file that pmwal's user can read. The key must be the "
+                          "certificate's, and have no passphrase.");
+}
+
 static bool load_identity(SSL_CTX *context, const struct settings *settings, struct error *err)
 {
     const char *key = *settings->ssl_key_file ? settings->ssl_key_file : settings->ssl_cert_file;
     struct stat status;
     if (SSL_CTX_use_certificate_chain_file(context, settings->ssl_cert_file) != 1)
-        return fail(err, "could not load certificate \"%s\": %s", settings->ssl_cert_file,
-                    tls_last_error());
+        return refuse_file("certificate", settings->ssl_cert_file, err);
     if (stat(key, &status) == 0 && status.st_mode & S_IRWXO) {
         fail(err, "private key \"%s\" is open to all users", key);
         return with_hint(err, "Run chmod o= on it.");
@@ -45,15 +51,14 @@ static bool load_identity(SSL_CTX *context, const struct settings *settings, str
     SSL_CTX_set_default_passwd_cb_userdata(context, "");
     if (SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) != 1 ||
         SSL_CTX_check_private_key(context) != 1)
-        return fail(err, "could not load private key \"%s\": %s", key, tls_last_error());
+        return refuse_file("private key", key, err);
     return true;
 }
 
 static bool require_client_certificates(SSL_CTX *context, const char *path, struct error *err)
 {
     if (SSL_CTX_load_verify_file(context, path) != 1)
-        return fail(err, "could not load certificate authorities \"%s\": %s", path,
-                    tls_last_error());
+        return refuse_file("certificate authorities", path, err);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     return true;
 }
@@ -63,7 +68,8 @@ bool tls_load(const struct settings *settings, SSL_CTX **context, struct error *
     *context = NULL;
     if (!*settings->ssl_cert_file)
         return (!*settings->ssl_key_file && !*settings->ssl_ca_file) ||
-               fail(err, "ssl_key_file and ssl_ca_file need ssl_cert_file");
+               fail(err, "ssl_key_file and ssl_ca_file need ssl_cert_file") ||
+               with_hint(err, "Set that too, or unset them.");
 
     CLEANUP(free_context) SSL_CTX *fresh = SSL_CTX_new(TLS_server_method());
     if (!fresh)

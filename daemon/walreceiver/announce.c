@@ -102,6 +102,21 @@ static void publish_state(struct receiver *receiver)
     receiver->env.set_source(receiver->env.context, &source);
 }
 
+static void warn_of_lent_history(struct receiver *receiver)
+{
+    const struct server_facts *server = &receiver->facts.server;
+    struct wal_name_text file =
+        wal_name_format(wal_history_name(wal_history_last(&server->history)->timeline));
+    struct error warning;
+    if (!server->history_flaw)
+        return;
+    error_set(&warning, ERROR_OTHER, "\"%s\" on %s %s, so pmwal uses the store's copy", file.text,
+              server->name, server->history_flaw);
+    error_set_hint(&warning, "Standbys and base backups need it too. " PUT_BACK_HISTORY_HINT,
+                   file.text, file.text);
+    log_report(LEVEL_WARNING, &warning);
+}
+
 static void announce_streaming(struct receiver *receiver)
 {
     const struct handshake *handshake = &receiver->fsm.handshake;
@@ -111,6 +126,7 @@ static void announce_streaming(struct receiver *receiver)
     if (handshake->unchecked)
         log_message(LEVEL_WARNING, "the last stored WAL could not be compared with the server's; "
                                    "a weaker check applies, that the next record links to it");
+    warn_of_lent_history(receiver);
     problem_clear(receiver->env.problems, TOPIC_STREAM);
     publish_state(receiver);
 }

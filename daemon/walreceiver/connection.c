@@ -5,6 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "receiver/status.h"
+
 void connection_close(struct connection *conn)
 {
     PQfinish(TAKE(conn->pg));
@@ -117,6 +119,13 @@ static void skip_results(struct connection *conn)
     }
 }
 
+/* Unlike the message, the function's name is not translated. */
+static bool comes_from(const PGresult *result, const char *function)
+{
+    const char *source = PQresultErrorField(result, PG_DIAG_SOURCE_FUNCTION);
+    return source && strcmp(source, function) == 0;
+}
+
 bool connection_result(struct connection *conn, PGresult **taken_result, struct error *err)
 {
     AUTO_RESULT PGresult *result = NULL;
@@ -132,10 +141,18 @@ bool connection_result(struct connection *conn, PGresult **taken_result, struct 
     const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
     if (!sqlstate || !message)
         return connection_lost(conn, err);
+    /* For a removed segment that was copied back, the code comes from whatever errno then was. */
+    if (comes_from(result, "CheckXLogRemoved"))
+        sqlstate = SQLSTATE_WAL_REMOVED;
     snprintf(conn->sqlstate, sizeof(conn->sqlstate), "%s", sqlstate);
     fail_libpq(err, path_format("%s says", conn->server).text, message);
     if (connection_failed_with(conn, SQLSTATE_IN_USE))
         hint = "pmwal waits for the slot. If another receiver owns it, give each its own slot.";
+    else if (comes_from(result, "WALReadRaiseError"))
+        hint = DAMAGED_SEGMENT_HINT;
+    else if (comes_from(result, "tliSwitchPoint"))
+        hint = "The history file of the server's timeline is missing or wrong. Put a good copy in "
+               "its pg_wal.";
     if (hint)
         error_set_hint(err, "%s", hint);
     skip_results(conn);

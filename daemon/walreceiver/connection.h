@@ -7,6 +7,7 @@
 #include "config/conninfo.h"
 #include "config/settings.h"
 
+#define SQLSTATE_UNSUPPORTED "0A000"
 #define SQLSTATE_DUPLICATE "42710"
 #define SQLSTATE_UNDEFINED "42704"
 #define SQLSTATE_IN_USE "55006"

@@ -39,10 +39,29 @@ bool query_history(struct connection *conn, uint32_t timeline, char **text, size
     return true;
 }
 
+/* A server runs, and streams its own timeline, whatever has become of this file. */
+static bool read_own_history(struct connection *conn, uint32_t timeline, struct server_facts *facts,
+                             struct error *err)
+{
+    size_t size;
+    if (!query_history(conn, timeline, &facts->history_text, &size, err)) {
+        facts->history_flaw = "is missing";
+        return connection_failed_with(conn, SQLSTATE_WAL_REMOVED);
+    }
+    if (!wal_history_parse(timeline, facts->history_text, size, &facts->history, err)) {
+        facts->history_flaw = "is malformed";
+        return err->kind == ERROR_DAMAGE;
+    }
+    if (facts->history.count < 2)
+        facts->history_flaw = "names no parent timeline";
+    else if (!facts->standby && wal_history_last(&facts->history)->begin > facts->end)
+        facts->history_flaw = "has a switchpoint after the end of WAL";
+    return true;
+}
+
 static bool identify(struct connection *conn, struct server_facts *facts, struct error *err)
 {
     AUTO_RESULT PGresult *identity = NULL;
-    size_t size = 0;
     server_facts_free(facts);
     facts->name = conn->server;
     facts->version = (uint32_t)PQserverVersion(conn->pg);
@@ -63,10 +82,13 @@ static bool identify(struct connection *conn, struct server_facts *facts, struct
     if (!lsn_parse(PQgetvalue(identity, 0, 2), &facts->end, NULL) || timeline == 0 ||
         timeline >= UINT32_MAX || !cluster_identity_is_valid(&facts->cluster))
         return fail(err, "%s gave an invalid description of its WAL", conn->server);
-    return (timeline == 1 ||
-            query_history(conn, (uint32_t)timeline, &facts->history_text, &size, err)) &&
-           wal_history_parse((uint32_t)timeline, size ? facts->history_text : "", size,
-                             &facts->history, err);
+    if (timeline > 1 && !read_own_history(conn, (uint32_t)timeline, facts, err))
+        return false;
+    if (timeline > 1 && !facts->history_flaw)
+        return true;
+    wal_history_free(&facts->history);
+    free(TAKE(facts->history_text));
+    return wal_history_parse((uint32_t)timeline, "", 0, &facts->history, err);
 }
 
 /* A standby that is promoted meanwhile may already name its new timeline. That one does not end, so

@@ -15,13 +15,19 @@ static bool create_slot(struct connection *conn, const char *slot, bool replace,
     return true;
 }
 
+static bool refuse_logical(const char *slot, struct error *err)
+{
+    error_add_context(err, "could not use slot \"%s\"", slot);
+    return with_hint(err, "pmwal needs a physical slot. Set slot to another name, and reload.");
+}
+
 /* PostgreSQL 15 and later. */
 static bool read_slot(struct connection *conn, const char *slot, lsn_t *kept, struct error *err)
 {
     for (bool created = false;; created = true) {
         AUTO_RESULT PGresult *result = NULL;
         if (!connection_run(conn, &result, err, "READ_REPLICATION_SLOT \"%s\"", slot))
-            return false;
+            return connection_failed_with(conn, SQLSTATE_UNSUPPORTED) && refuse_logical(slot, err);
         if (PQntuples(result) != 1 || PQnfields(result) < 2)
             return fail(err, "%s gave an unexpected answer about the slot", conn->server);
         if (lsn_parse(PQgetvalue(result, 0, 1), kept, NULL) || created)
@@ -50,6 +56,8 @@ bool slot_start_copy(struct connection *conn, struct copy_request request, struc
     /* The same code refuses a logical slot. Only from 15 on has read_slot ruled that out. */
     bool invalidated =
         connection_failed_with(conn, SQLSTATE_INVALIDATED) && PQserverVersion(conn->pg) >= 150000;
+    if (!invalidated && connection_failed_with(conn, SQLSTATE_INVALIDATED))
+        return refuse_logical(request.slot, err);
     return (invalidated || connection_failed_with(conn, SQLSTATE_UNDEFINED)) &&
            create_slot(conn, request.slot, invalidated, err) &&
            query_start_copy(conn, request, err);

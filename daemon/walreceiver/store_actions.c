@@ -62,6 +62,21 @@ static bool has_history(struct store *store, uint32_t timeline)
     return store_get(store, wal_history_name(timeline), &file, &ignored);
 }
 
+static bool lend_history(struct store *store, uint32_t timeline, struct server_facts *server,
+                         struct error *err)
+{
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    if (!store_get(store, wal_history_name(timeline), &file, err))
+        return false;
+    size_t size = store_file_info(file).size;
+    free(server->history_text);
+    if (!(server->history_text = calloc(size + 1, 1)))
+        return fail_memory(err);
+    wal_history_free(&server->history);
+    return store_file_read(file, server->history_text, size, err) &&
+           wal_history_parse(timeline, server->history_text, size, &server->history, err);
+}
+
 static bool record_diverged(struct store *store, const char *evidence, struct error *err)
 {
     struct store_facts record = {0};
@@ -225,6 +240,8 @@ static bool perform(struct store *store, struct backlog *backlog, const struct a
     case ACTION_REPAIR_HISTORY:
         return store_repair_history(store, timeline, action->data, action->size, err) &&
                read_history(store, timeline, facts);
+    case ACTION_LEND_HISTORY:
+        return lend_history(store, timeline, &facts->server, err);
     case ACTION_SET_ASIDE_FOREIGN:
         return store_set_aside_foreign(store, timeline, &facts->set_aside, err);
 

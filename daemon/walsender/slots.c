@@ -17,7 +17,13 @@ static const struct table_format format = {
     .row_size = sizeof(struct slot_record),
     .rows_max = SLOTS_MAX,
     .mode = FILE_MODE,
+    .swapped = true, /* pruning waits for a slot's move or drop to be saved */
 };
+
+bool slots_reserve(const char *directory, struct error *err)
+{
+    return table_reserve(directory, &format, err);
+}
 
 bool slots_open(const char *directory, struct slots **slots, struct error *err)
 {
@@ -63,9 +69,14 @@ static bool write_out(struct slots *slots, struct slot *slot, const struct slot 
 {
     struct slot_record records[SLOTS_MAX];
     size_t count;
-    if (!take_changes(slots, records, &count) ||
-        table_write(slots->directory.text, &format, records, count, err))
+    if (!take_changes(slots, records, &count))
         return true;
+    if (table_write(slots->directory.text, &format, records, count, err)) {
+        /* The table may have outgrown its spare. If this fails, so may a later write. */
+        if (slot)
+            slots_reserve(slots->directory.text, &(struct error){0});
+        return true;
+    }
     HOLD(&slots->mutex);
     slots->changed = true;
     if (slot)

@@ -28,6 +28,8 @@ struct slots;
 #define AUTO_SLOTS CLEANUP(slots_close)
 
 bool slots_open(const char *directory, struct slots **slots, struct error *err);
+/* Makes sure that saving the slots will need no new space. */
+bool slots_reserve(const char *directory, struct error *err);
 void slots_close(struct slots **slots);
 /* Does nothing unless a slot has changed. */
 bool slots_save(struct slots *slots, struct error *err);

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "archive/internal.h"
+#include "archive/reserve.h"
 
 struct path catalog_path(const char *directory)
 {
@@ -27,7 +28,8 @@ bool archive_open(const char *directory, bool writable, void (*notice)(const str
         return fail_memory(err);
     *archive = (struct archive){.directory = path_format("%s", directory),
                                 .notice = notice,
-                                .lock = PTHREAD_MUTEX_INITIALIZER};
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .reserve.mutex = PTHREAD_MUTEX_INITIALIZER};
     if ((writable &&
          (!directory_create(temporary.text, err) || !directory_clear(temporary.text, err))) ||
         !catalog_open(catalog_path(directory).text, &archive->catalog, err))
@@ -168,6 +170,25 @@ bool archive_record_gap(struct archive *archive, struct wal_name first, uint32_t
     return catalog_put(archive->catalog, &entry, 1, err);
 }
 
+struct catalog_change {
+    struct catalog *catalog;
+    const struct catalog_entry *entries;
+    size_t count;
+};
+
+static bool put_change(void *context, struct error *err)
+{
+    const struct catalog_change *change = context;
+    return catalog_put(change->catalog, change->entries, change->count, err);
+}
+
+bool put_with_reserve(struct archive *archive, const struct catalog_entry *entries, size_t count,
+                      struct error *err)
+{
+    struct catalog_change change = {archive->catalog, entries, count};
+    return archive_with_reserve(archive, put_change, &change, err);
+}
+
 bool archive_mark_forwarded(struct archive *archive, const struct catalog_entry *entry,
                             struct error *err)
 {
@@ -177,7 +198,7 @@ bool archive_mark_forwarded(struct archive *archive, const struct catalog_entry 
         now.content_digest != entry->content_digest)
         return true;
     now.flags |= ENTRY_FORWARDED;
-    return catalog_put(archive->catalog, &now, 1, err);
+    return put_with_reserve(archive, &now, 1, err);
 }
 
 /* Named for its content, so that an archiver's retries do not fill the disk. */

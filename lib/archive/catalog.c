@@ -269,7 +269,7 @@ bool catalog_put(struct catalog *catalog, const struct catalog_entry *entries, s
     if (fd < 0 || !file_write(fd, path, slot * ENTRY_SIZE, changes, count * ENTRY_SIZE, err) ||
         !file_sync(fd, path, err) || !apply(catalog, changes, count, err)) {
         catalog->unsure = true;
-        err->kind = ERROR_OTHER;
+        err->kind = err->kind == ERROR_FULL ? ERROR_FULL : ERROR_OTHER;
         return false;
     }
     catalog->recorded = slot - 1 + count;

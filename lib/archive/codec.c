@@ -39,6 +39,29 @@ const struct codec_method *codec_method(enum codec codec)
     return formats[codec].method;
 }
 
+bool check_not_compressed(const void *start, size_t size, struct error *err)
+{
+    static const char *const magics[][2] = {
+        {"zstd", "\x28\xB5\x2F\xFD"},
+        {"lz4", "\x04\x22\x4D\x18"},
+        {"gzip", "\x1F\x8B\x08"},
+        {"xz", "\3757zXZ"},
+        {"bzip2", "BZh"},
+        {"lzop", "\x89LZO"},
+    };
+    for (size_t i = 0; i < COUNT_OF(magics); i++) {
+        size_t length = strlen(magics[i][1]);
+        if (size < length || memcmp(start, magics[i][1], length) != 0)
+            continue;
+        fail_as(err, ERROR_DAMAGE, "it is not plain WAL, but compressed with %s", magics[i][0]);
+        return with_hint(err,
+                         "Decompress it, as with \"%s -dc\", into a file of PostgreSQL's name "
+                         "for it.",
+                         magics[i][0]);
+    }
+    return true;
+}
+
 static bool parse_level(const char *text, enum codec codec, int *level, struct error *err)
 {
     const struct format *format = &formats[codec];

@@ -22,6 +22,8 @@ struct compression {
 bool compression_parse(const char *text, struct compression *compression, struct error *err);
 const char *codec_name(enum codec codec);
 const char *codec_suffix(enum codec codec);
+/* Fails with ERROR_DAMAGE, and names the format, if the bytes start like a compressed file. */
+bool check_not_compressed(const void *start, size_t size, struct error *err);
 
 /* Writes a file from its start. The descriptor and the path must outlive it. */
 struct compressor;

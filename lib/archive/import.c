@@ -4,6 +4,8 @@
 
 #include "archive/internal.h"
 
+#define BAD_FILE_HINT "Move the file out of the directory, or put a good copy there."
+
 struct found_file {
     struct wal_name name;
     enum codec codec;
@@ -96,7 +98,8 @@ static bool read_cluster(const struct archive *archive, const struct found_file 
         return false;
     if (file->cut_off && (padded.ended || all_zero(header, sizeof(header))))
         return true;
-    return wal_read_identity(header, cluster, err) ||
+    return (check_not_compressed(header, sizeof(header), err) &&
+            wal_read_identity(header, cluster, err)) ||
            with_context(err, "could not use \"%s\"", padded.path.text);
 }
 
@@ -112,7 +115,7 @@ static bool learn_cluster(struct archive *archive, const struct found_files *fil
         else if (cluster->segment_size != 0)
             return true;
     }
-    return sound;
+    return sound || (!*err->hint && with_hint(err, BAD_FILE_HINT));
 }
 
 static bool stage_padded(struct archive *archive, const struct cluster_identity *cluster,
@@ -178,10 +181,11 @@ static bool twins_agree(const struct archive *archive, const struct unlisted_fil
     for (size_t i = 1; i < files->count; i++) {
         struct catalog_entry a = files->items[i - 1].entry;
         struct catalog_entry b = files->items[i].entry;
-        if (wal_name_compare(&a.name, &b.name) == 0 && a.content_digest != b.content_digest)
-            return fail_as(err, ERROR_CONFLICT, "\"%s\" and \"%s\" differ",
-                           archive_listed(archive, a).path.text,
-                           archive_listed(archive, b).path.text);
+        if (wal_name_compare(&a.name, &b.name) != 0 || a.content_digest == b.content_digest)
+            continue;
+        fail_as(err, ERROR_CONFLICT, "\"%s\" and \"%s\" differ",
+                archive_listed(archive, a).path.text, archive_listed(archive, b).path.text);
+        return with_hint(err, "Move the one that is not the primary's out of the directory.");
     }
     return true;
 }
@@ -201,7 +205,7 @@ bool archive_check_import(struct archive *archive, const struct progress *progre
         return true;
     FOR_EACH (file, &found) {
         if (file->cut_off && !complete(archive, cluster, file, err))
-            return false;
+            return (!*err->hint || err->kind == ERROR_CONFLICT) && with_hint(err, BAD_FILE_HINT);
     }
     if (!archive_unlisted(archive, files, err) ||
         !examine_files(archive, cluster, files, 0, files->count, progress, &result, err))
@@ -211,5 +215,5 @@ bool archive_check_import(struct archive *archive, const struct progress *progre
     *err = result.cause;
     if (result.rejected > 1)
         error_add_context(err, "%" PRIu64 " files fail their check, such as", result.rejected);
-    return with_hint(err, "Move the file out of the directory, or put a good copy there.");
+    return with_hint(err, BAD_FILE_HINT);
 }

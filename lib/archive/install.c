@@ -114,7 +114,8 @@ static bool refuse(struct archive *archive, struct archive_file *staged, struct 
     fail_as(err, ERROR_CONFLICT, "\"%s\" differs from the one that is stored",
             wal_name_format(staged->entry.name).text);
     return with_hint(err,
-                     "Two servers may be writing the same timeline. This copy is kept as \"%s\".",
+                     "Two servers may be writing the same timeline: set archive_mode = off on the "
+                     "one that is not the primary. This copy is kept as \"%s\".",
                      staged->path.text);
 }
 

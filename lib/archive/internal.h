@@ -4,6 +4,14 @@
 #include "archive/catalog.h"
 #include "archive/rescan.h"
 
+/* See reserve.h. */
+struct reserve {
+    atomic_bool kept;
+    pthread_mutex_t mutex; /* held across I/O; it comes after the archive's lock */
+    uint32_t segment_size; /* 0 until there is one to keep */
+    uint64_t largest;      /* that the file has been */
+};
+
 struct archive {
     struct path directory;
     struct catalog *catalog;
@@ -11,6 +19,7 @@ struct archive {
     pthread_mutex_t lock; /* held, across I/O, by whoever names, lists or removes files */
     _Atomic uint64_t temporaries;
     _Atomic uint64_t set_aside;
+    struct reserve reserve;
 };
 
 /* archive.c, for the holder of the lock. */
@@ -19,6 +28,9 @@ struct archive {
  * That write also unlists the file that it outdates under another name, which may be NULL. */
 bool place_file(struct archive *archive, struct archive_file *file,
                 const struct archive_file *outdated, struct error *err);
+/* catalog_put, for changes that lead to free space. */
+bool put_with_reserve(struct archive *archive, const struct catalog_entry *entries, size_t count,
+                      struct error *err);
 /* Moves a file to pmwal/set-aside, and sets its path. With listed, it is unlisted first. */
 bool move_aside(struct archive *archive, struct archive_file *file, struct error *err);
 

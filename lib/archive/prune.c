@@ -4,6 +4,8 @@
 
 /* Files go in batches of about this many: one catalog sync each, and a short wait for the drain. */
 #define BATCH_FILES 32
+/* In seconds. A clock that was ahead by less only delays pruning. */
+#define CLOCK_ERROR_MAX 3600
 
 struct pruner {
     struct archive *archive;
@@ -11,6 +13,7 @@ struct pruner {
     struct prune_result *result;
     struct cluster_identity cluster;
     struct prune_needs needs;
+    int64_t now;
     int64_t expiry; /* files stored up to then are older than retain_time */
     uint64_t bytes; /* that the archive holds without what has been chosen */
     lsn_t next;
@@ -22,6 +25,7 @@ const char *prune_hold_reason(enum prune_hold hold)
     static const char *const reasons[] = {
         [HOLD_NONE] = "",
         [HOLD_RETAIN_TIME] = "it is younger than retain_time",
+        [HOLD_FUTURE] = "it is dated in the future, so retain_time cannot tell its age",
         [HOLD_FORWARD] = "it has not been forwarded",
         [HOLD_CONSUMER] = "a slot or a streaming consumer needs it",
         [HOLD_ABANDONED] = "abandoned WAL starts there, and has not been accepted with skip-gap",
@@ -71,6 +75,11 @@ static bool is_young(const struct pruner *pruner, const struct catalog_entry *en
     return pruner->rules->retain_time != 0 && entry->time > pruner->expiry;
 }
 
+static bool is_dated_ahead(const struct pruner *pruner, const struct catalog_entry *entry)
+{
+    return is_young(pruner, entry) && entry->time > pruner->now + CLOCK_ERROR_MAX;
+}
+
 static bool is_unwanted(const struct pruner *pruner, const struct catalog_entry *entry)
 {
     const struct prune_rules *rules = pruner->rules;
@@ -78,6 +87,9 @@ static bool is_unwanted(const struct pruner *pruner, const struct catalog_entry 
         return position_of(pruner, entry) < segment_start(&pruner->cluster, rules->before);
     if (rules->has_backups && rules->follow_backups &&
         position_of(pruner, entry) < segment_start(&pruner->cluster, rules->backups))
+        return true;
+    /* So that its hold is reported. Its date alone never has it removed: our clock may be wrong. */
+    if (is_dated_ahead(pruner, entry) && !rules->force)
         return true;
     return (rules->retain_time != 0 && !is_young(pruner, entry)) ||
            (rules->retain_size != 0 && pruner->bytes > rules->retain_size);
@@ -92,8 +104,8 @@ static enum prune_hold hold_on(const struct pruner *pruner, const struct catalog
         return HOLD_ABANDONED;
     if (pruner->rules->has_backups && end > pruner->rules->backups)
         return HOLD_BACKUP;
-    if (is_young(pruner, entry))
-        return HOLD_RETAIN_TIME;
+    if (is_young(pruner, entry) && !pruner->rules->force)
+        return is_dated_ahead(pruner, entry) ? HOLD_FUTURE : HOLD_RETAIN_TIME;
     if (pruner->rules->forwarding && entry->name.kind != WAL_SKIPPED &&
         !(entry->flags & ENTRY_FORWARDED))
         return HOLD_FORWARD;
@@ -147,9 +159,9 @@ static bool remove_batch(struct pruner *pruner, bool *more, struct error *err)
         return true;
     FOR_EACH (entry, &pruner->batch)
         entry->flags |= ENTRY_REMOVED;
-    /* On a full disk the catalog may have no room until the files are gone. */
-    bool unlisted = catalog_put(archive->catalog, pruner->batch.items, pruner->batch.count, err);
-    if (!unlisted && errno != ENOSPC && errno != EDQUOT)
+    /* Without a reserve, the catalog may have no room until the files are gone. */
+    bool unlisted = put_with_reserve(archive, pruner->batch.items, pruner->batch.count, err);
+    if (!unlisted && err->kind != ERROR_FULL)
         return false;
     FOR_EACH (entry, &pruner->batch) {
         if (entry->name.kind != WAL_SKIPPED &&
@@ -189,6 +201,7 @@ bool archive_prune(struct archive *archive, const struct cluster_identity *clust
                             .result = result,
                             .cluster = *cluster,
                             .needs = needs,
+                            .now = time(NULL),
                             .expiry =
                                 time(NULL) - 1 - (rules->retain_time + NS_PER_S - 1) / NS_PER_S,
                             .bytes = totals.bytes};

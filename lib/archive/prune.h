@@ -13,6 +13,7 @@ struct prune_rules {
     bool has_backups;
     lsn_t backups;       /* with that, base backups need the WAL from here on */
     bool follow_backups; /* and the WAL before it is unwanted, as if by age */
+    bool force;          /* files that are wanted gone go even if they are young */
     bool dry_run;
     /* Told of each file that is gone, or would be. A failure ends the pruning. May be NULL. */
     bool (*removed)(void *context, const struct archive_file *file, struct error *err);
@@ -23,6 +24,7 @@ struct prune_rules {
 enum prune_hold {
     HOLD_NONE,
     HOLD_RETAIN_TIME,
+    HOLD_FUTURE, /* the same, but by a date that has not come yet */
     HOLD_FORWARD,
     HOLD_CONSUMER,
     HOLD_ABANDONED,

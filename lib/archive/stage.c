@@ -2,9 +2,11 @@
 #include <fcntl.h>
 
 #include "archive/internal.h"
+#include "archive/reserve.h"
 #include "util/digest.h"
 
 struct archive_writer {
+    struct archive *archive;
     struct archive_file staged;
     int fd;
     struct compressor *compressor;
@@ -25,6 +27,13 @@ void archive_writer_close(struct archive_writer **writer)
     free(TAKE(*writer));
 }
 
+/* Asked again at the end, since the file may have got its room from a reserve that was released. */
+static bool spares_reserve(const struct archive_writer *writer, struct error *err)
+{
+    return !writer->scan ||
+           archive_fill_reserve(writer->archive, writer->scan->checker.cluster.segment_size, err);
+}
+
 bool archive_writer_open(struct archive *archive, struct wal_name name,
                          struct compression compression, struct wal_scan *scan,
                          struct archive_writer **opened, struct error *err)
@@ -33,6 +42,7 @@ bool archive_writer_open(struct archive *archive, struct wal_name name,
     if (!writer)
         return fail_memory(err);
     *writer = (struct archive_writer){
+        .archive = archive,
         .staged = {.entry = {.name = name, .codec = compression.codec, .time = time(NULL)},
                    .path = path_format("%s/pmwal/tmp/%" PRIu64, archive->directory.text,
                                        ++archive->temporaries),
@@ -42,6 +52,8 @@ bool archive_writer_open(struct archive *archive, struct wal_name name,
         .chunk = aligned_alloc(64 * KIB, CHUNK_SIZE)};
     if (!writer->chunk)
         return fail_memory(err);
+    if (!spares_reserve(writer, err))
+        return false;
     const char *path = writer->staged.path.text;
     writer->fd = file_open(path, O_WRONLY | O_CREAT | O_TRUNC, err);
     if (writer->fd < 0 || !compressor_open(compression, writer->fd, path, &writer->compressor, err))
@@ -91,7 +103,8 @@ bool archive_writer_finish(struct archive_writer *writer, struct archive_file *s
     entry->stored_digest = scan ? scan->digest : entry->content_digest;
     if (scan)
         entry->content_digest = wal_scan_digest(scan);
-    if (!compressor_finish(writer->compressor, &stored_size, &entry->stored_digest, err))
+    if (!compressor_finish(writer->compressor, &stored_size, &entry->stored_digest, err) ||
+        !spares_reserve(writer, err))
         return false;
     entry->stored_size = (uint32_t)stored_size;
     *staged = writer->staged;

@@ -17,6 +17,7 @@ enum action_type {
     ACTION_PUT_HISTORY,      /* of timeline, from data */
     ACTION_FILL_HISTORY,     /* the same for a stand-in, unless the store has a file */
     ACTION_REPAIR_HISTORY,   /* the same for a damaged file -> history */
+    ACTION_LEND_HISTORY,     /* of timeline, in place of the server's -> server */
     ACTION_RECORD_DIVERGED,  /* data is the evidence */
     ACTION_CLEAR_DIVERGED,
     ACTION_RECORD_ABANDONED,  /* timeline, from lsn to end */

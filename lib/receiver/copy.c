@@ -81,8 +81,16 @@ static struct action reject(struct receiver_fsm *fsm)
         error_set_hint(&fsm->err, UNLINKED_HINT);
         return fsm_block(fsm, RECEIVER_REFUSED);
     }
-    error_set_hint(&fsm->err, "pmwal asks for it again. If that does not help, check the server's "
-                              "pg_wal with pg_waldump.");
+    struct wal_name segment = wal_name_at(&fsm->facts->server.cluster, fsm->handshake.plan.timeline,
+                                          fsm->facts->ring.position, WAL_SEGMENT);
+    error_set_hint(
+        &fsm->err,
+        "pmwal asks for it again. If that does not help, %sthe server's \"%s\" "
+        "is damaged, as pg_waldump will show. " DAMAGED_SEGMENT_HINT,
+        segment.timeline == server_timeline(fsm)
+            ? ""
+            : "correct the switchpoint in a history file that was written by hand. Otherwise ",
+        wal_name_format(segment).text);
     return fsm_block(fsm, RECEIVER_STALLED);
 }
 
@@ -171,7 +179,7 @@ static struct action when_idle(struct receiver_fsm *fsm)
     }
     if (!fsm->handshake.announced && is_streaming(fsm)) {
         fsm->handshake.announced = true;
-        fsm->met_gap = false;
+        fsm->met_gap = fsm->first_wal_missing = false;
         fsm->shown = RECEIVER_STREAMING;
         return ACT(ANNOUNCE);
     }

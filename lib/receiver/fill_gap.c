@@ -30,6 +30,12 @@ static struct action fetch_to_switchpoint(struct receiver_fsm *fsm, lsn_t start)
 struct action step_in_fill_gap(struct receiver_fsm *fsm, enum event event)
 {
     const struct cluster_identity *cluster = &fsm->facts->server.cluster;
+    /* An empty store has no gap. It starts over, after the segments that are missing. Those may be
+     * files that never existed, if the server's history was written by hand. */
+    if (fsm->facts->end.timeline == 0 && !fsm->first_wal_missing) {
+        fsm->first_wal_missing = true;
+        return fsm_identify_again(fsm);
+    }
     if (fsm->action.type == ACTION_NONE || event == EVENT_WAL_REMOVED)
         return ACT(SKIP_ARCHIVED);
     if (event_is_failure(event))

@@ -2,10 +2,6 @@
  * nothing is acknowledged until it has shown that its history is the store's. */
 #include "receiver/internal.h"
 
-#define DIVERGED_HINT                                                                              \
-    "If that server was rolled back by mistake, recover it from this store. To accept its "        \
-    "history, close this store with \"pmwal retire\" and start a new one."
-
 /* Enough for the header of the next record, wherever it begins. */
 #define NEXT_HEADER_SIZE (WAL_LONG_HEADER_SIZE + WAL_RECORD_HEADER_SIZE)
 
@@ -27,6 +23,19 @@ struct action refuse_differing(struct receiver_fsm *fsm, lsn_t lsn)
     return refuse_diverged(fsm);
 }
 
+struct action refuse_other_history(struct receiver_fsm *fsm, uint32_t timeline)
+{
+    struct wal_name_text file = wal_name_format(wal_history_name(timeline));
+    error_add_context(&fsm->err, "its \"%s\" differs from the store's", file.text);
+    error_set_hint(
+        &fsm->err,
+        "Point primary_conninfo at the current primary. To follow this server "
+        "instead, close this store with \"pmwal retire\" and start a new one. But if one of "
+        "the two files was written by hand, the store's must replace it. " PUT_BACK_HISTORY_HINT,
+        file.text, file.text);
+    return fsm_refuse(fsm);
+}
+
 size_t count_same(const struct facts *facts)
 {
     size_t same = 0;
@@ -38,6 +47,8 @@ size_t count_same(const struct facts *facts)
 static struct action wait_for_standby(struct receiver_fsm *fsm)
 {
     error_add_context(&fsm->err, "waiting for standby %s", fsm->facts->server.name);
+    if (!*fsm->err.hint)
+        error_set_hint(&fsm->err, "Let it catch up, or point primary_conninfo at the primary.");
     return fsm_block(fsm, RECEIVER_CONNECTING);
 }
 
@@ -51,6 +62,25 @@ static struct action wait_with_tail(struct receiver_fsm *fsm)
     return wait_for_standby(fsm);
 }
 
+/* A copy that was only pushed may be another server's, so the store lends none but that of the
+ * timeline that it is on. The WAL is then compared as usual. */
+static struct action replace_flawed_history(struct receiver_fsm *fsm)
+{
+    const struct facts *facts = fsm->facts;
+    uint32_t timeline = server_timeline(fsm);
+    struct wal_name_text file = wal_name_format(wal_history_name(timeline));
+    if (facts->end.timeline == timeline && facts->history.count > 1)
+        return ACT(LEND_HISTORY, .timeline = timeline);
+    fail(&fsm->err, "\"%s\" on %s %s", file.text, facts->server.name, facts->server.history_flaw);
+    error_set_hint(&fsm->err,
+                   "Put a good copy in its pg_wal, from a standby, an archive or a base backup. "
+                   "Without one, write the parent timeline and the switchpoint in it, as in \"%u "
+                   "0/5000000\". For a new store, "
+                   "the server's current position will do.",
+                   timeline - 1);
+    return fsm_block(fsm, RECEIVER_CONNECTING);
+}
+
 static struct action make_plan(struct receiver_fsm *fsm)
 {
     const struct facts *facts = fsm->facts;
@@ -61,6 +91,9 @@ static struct action make_plan(struct receiver_fsm *fsm)
         error_set_hint(err, "Promote a standby, or lift the fence with \"pmwal unfence\".");
         return fsm_block(fsm, RECEIVER_FENCED);
     }
+    if (facts->server.history_flaw && !facts->server.history_text &&
+        server_timeline(fsm) >= facts->end.timeline)
+        return replace_flawed_history(fsm);
     if (facts->end.timeline == 0)
         return fsm_enter(fsm, STATE_PREPARE);
 
@@ -75,6 +108,8 @@ static struct action make_plan(struct receiver_fsm *fsm)
         return wait_for_standby(fsm);
     if (verdict == PLAN_BEHIND)
         return refuse_diverged(fsm);
+    if (server_timeline(fsm) == facts->end.timeline)
+        return refuse_other_history(fsm, facts->end.timeline);
     error_set_hint(err, "Point primary_conninfo at the current primary. To follow this server "
                         "instead, close this store with \"pmwal retire\" and start a new one.");
     return fsm_refuse(fsm);

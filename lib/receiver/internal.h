@@ -5,7 +5,11 @@
 
 #define ACT(name, ...) ((struct action){.type = ACTION_##name, __VA_ARGS__})
 
-#define UNLINKED_HINT "Its WAL does not link to the last stored record, so it may have diverged."
+#define DIVERGED_HINT                                                                              \
+    "If that server was rolled back by mistake, recover it from this store. To accept its "        \
+    "history, close this store with \"pmwal retire\" and start a new one."
+#define UNLINKED_HINT                                                                              \
+    "Its WAL does not link to the last stored record, so it may have diverged. " DIVERGED_HINT
 
 /* One for each state. fsm->action has ended in the event, or is ACTION_NONE on entry. */
 typedef struct action state_step(struct receiver_fsm *fsm, enum event event);
@@ -29,6 +33,8 @@ bool fsm_at_end_position(const struct receiver_fsm *fsm);
 /* handshake.c: these refuse a server for good, because of fsm->err or of a byte that differs. */
 struct action refuse_diverged(struct receiver_fsm *fsm);
 struct action refuse_differing(struct receiver_fsm *fsm, lsn_t lsn);
+/* Refuses a server whose history file of this timeline is not the store's, as fsm->err says. */
+struct action refuse_other_history(struct receiver_fsm *fsm, uint32_t timeline);
 /* How many leading bytes of facts->stored the server has repeated. */
 size_t count_same(const struct facts *facts);
 

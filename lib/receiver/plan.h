@@ -11,9 +11,12 @@ struct server_facts {
     struct wal_history history;
     lsn_t end;          /* of its flushed WAL */
     lsn_t run;          /* 0 unless it is a primary that offers direct commit */
-    char *history_text; /* NULL on timeline 1 */
+    char *history_text; /* NULL on timeline 1, or with a flaw */
     const char *name;   /* host and port, for messages */
     uint32_t version;   /* as server_version_num */
+    /* What is wrong with its timeline's history file, as in "is missing"; else NULL. The history is
+     * then the timeline alone, until the store's copy takes its place. */
+    const char *history_flaw;
     bool standby;
 };
 
@@ -21,6 +24,7 @@ static inline void server_facts_free(struct server_facts *server)
 {
     wal_history_free(&server->history);
     free(TAKE(server->history_text));
+    server->history_flaw = NULL;
 }
 
 struct plan {

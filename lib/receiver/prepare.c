@@ -31,26 +31,35 @@ static struct action fill_history(const char *newest, uint32_t timeline)
 
 static struct action place_ring(struct receiver_fsm *fsm)
 {
+    const struct plan *plan = &fsm->handshake.plan;
+    return ACT(PLACE_RING, .timeline = plan->timeline, .lsn = plan->start, .end = plan->lost_end);
+}
+
+static struct action begin_empty_store(struct receiver_fsm *fsm)
+{
     const struct facts *facts = fsm->facts;
     struct plan *plan = &fsm->handshake.plan;
-    if (facts->end.timeline == 0)
-        *plan = plan_first(&facts->server, min_u64(facts->lsn, facts->server.end));
-    return ACT(PLACE_RING, .timeline = plan->timeline, .lsn = plan->start, .end = plan->lost_end);
+    *plan = plan_first(&facts->server, min_u64(facts->lsn, facts->server.end));
+    return fsm->first_wal_missing ? ACT(FIND_HOLE, .lsn = plan->start) : place_ring(fsm);
 }
 
 static struct action after_histories(struct receiver_fsm *fsm)
 {
     if (fsm->command == EVENT_DONE)
-        return place_ring(fsm);
+        return fsm->facts->end.timeline == 0 ? begin_empty_store(fsm) : place_ring(fsm);
     fsm_set_state(fsm, STATE_PAUSED);
     return ACT(FIND_OLDEST);
 }
 
 static struct action store_histories_after(struct receiver_fsm *fsm, uint32_t timeline)
 {
+    const struct server_facts *server = &fsm->facts->server;
     uint32_t newest = server_timeline(fsm);
     while (fsm->command != EVENT_FIND_GAP && timeline++ < newest) {
-        if (wal_history_find(&fsm->facts->server.history, timeline))
+        if (timeline == newest && server->history_flaw)
+            return ACT(PUT_HISTORY, .timeline = timeline, .data = server->history_text,
+                       .size = strlen(server->history_text));
+        if (wal_history_find(&server->history, timeline))
             return ACT(FETCH_HISTORY, .timeline = timeline);
         if (newest - timeline <= UNRELATED_TIMELINES_MAX)
             return ACT(FIND_HISTORY, .timeline = timeline);
@@ -81,8 +90,9 @@ static struct action prepare_failed(struct receiver_fsm *fsm, enum event event)
 {
     const struct facts *facts = fsm->facts;
     enum action_type action = fsm->action.type;
-    if (action == ACTION_FETCH_HISTORY && event == EVENT_WAL_REMOVED &&
-        fsm->action.timeline != server_timeline(fsm))
+    bool unusable = (action == ACTION_FETCH_HISTORY && event == EVENT_WAL_REMOVED) ||
+                    (action == ACTION_PUT_HISTORY && facts->err.kind == ERROR_DAMAGE);
+    if (unusable && fsm->action.timeline != server_timeline(fsm))
         return fill_history(facts->server.history_text, fsm->action.timeline);
     if (facts->err.kind != ERROR_CONFLICT ||
         (action != ACTION_SET_ASIDE_FOREIGN && action != ACTION_PUT_HISTORY &&
@@ -90,7 +100,8 @@ static struct action prepare_failed(struct receiver_fsm *fsm, enum event event)
         return fsm_failed(fsm, event);
     /* The store has followed another server onto that timeline. */
     fsm->err = facts->err;
-    return fsm_refuse(fsm);
+    return action == ACTION_PUT_HISTORY ? refuse_other_history(fsm, fsm->action.timeline)
+                                        : fsm_refuse(fsm);
 }
 
 struct action step_in_prepare(struct receiver_fsm *fsm, enum event event)
@@ -118,6 +129,10 @@ struct action step_in_prepare(struct receiver_fsm *fsm, enum event event)
                    .size = facts->fetched.size);
     case ACTION_RECORD_ABANDONED:
         return after_histories(fsm);
+    case ACTION_FIND_HOLE:
+        if (facts->lsn != 0)
+            fsm->handshake.plan = plan_first(&facts->server, facts->lsn);
+        return place_ring(fsm);
     case ACTION_PLACE_RING:
         return finish_handshake(fsm);
     default:

@@ -18,6 +18,16 @@ enum receiver_state {
 /* Indexed by enum receiver_state. */
 extern const char *const receiver_state_names[];
 
+#define DAMAGED_SEGMENT_HINT                                                                       \
+    "Put a good copy of that segment in the server's pg_wal. Without one, run pg_switch_wal() "    \
+    "and "                                                                                         \
+    "CHECKPOINT there, and move the file away. That leaves a gap, which \"pmwal skip-gap\" "       \
+    "passes."
+
+/* It takes the file's name twice. */
+#define PUT_BACK_HISTORY_HINT                                                                      \
+    "In the server's data directory, run \"pmwal archive-get %s pg_wal/%s\"."
+
 struct fence {
     uint32_t requested_timeline; /* 0 for the newest that the store has followed */
     struct promise promise;      /* to make with it, unless its timeline is 0 */

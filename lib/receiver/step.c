@@ -91,7 +91,7 @@ bool fsm_turns_server_down(const struct receiver_fsm *fsm)
 struct action fsm_ring_is_full(struct receiver_fsm *fsm)
 {
     fail(&fsm->err, "the ring is full, so commits are waiting");
-    error_set_hint(&fsm->err, "pmwal goes on by itself once it can archive again.");
+    error_set_hint(&fsm->err, "Fix what keeps pmwal from archiving, and it goes on by itself.");
     return fsm_block(fsm, RECEIVER_STALLED);
 }
 
@@ -150,6 +150,13 @@ static struct action report(struct receiver_fsm *fsm, bool knows_status)
         fsm->retry_delay = (int64_t)min_u64(
             fsm->retry_delay, max_u64((fsm->facts->now - fsm->followed_at) / 8, RETRY_MIN));
     fsm->shown = fsm->reason;
+    /* What only an operator can end has a hint of its own. */
+    if (!*fsm->err.hint)
+        error_set_hint(
+            &fsm->err, "pmwal keeps trying. If this lasts, %s.",
+            fsm->reason == RECEIVER_CONNECTING
+                ? "see that the server runs, and read its log"
+                : "run \"pmwal verify\", and look for device errors in the kernel's log");
     /* Damage matters more than whatever keeps it from being repaired, so it comes first. */
     if (knows_status && store->lost_end != 0)
         error_add_context(&fsm->err,

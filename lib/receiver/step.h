@@ -76,9 +76,10 @@ struct receiver_fsm {
     enum receiver_state shown;
     enum receiver_state reason; /* for being blocked */
     int64_t retry_delay;
-    int64_t followed_at; /* when it was last told of a new primary; 0 for never */
-    bool met_gap;        /* since it last streamed */
-    bool backlog_failed; /* the last one archived nothing, so the next goes through the ring */
+    int64_t followed_at;    /* when it was last told of a new primary; 0 for never */
+    bool met_gap;           /* since it last streamed */
+    bool first_wal_missing; /* since then, an empty store has asked in vain for its first WAL */
+    bool backlog_failed;    /* the last one archived nothing, so the next goes through the ring */
     bool exiting;
 
     enum event command; /* the one to answer, or EVENT_DONE */

@@ -125,7 +125,10 @@ static bool check_owner(const struct ring_identity *identity, const struct ring_
     if (memcmp(&identity->owner, owner, sizeof(*owner)) != 0) {
         fail_as(err, ERROR_CONFLICT, "ring \"%s\" is generation %" PRIu64 ", not %" PRIu64, path,
                 identity->owner.generation, owner->generation);
-        return with_hint(err, "The ring and the store were copied at different times.");
+        return with_hint(
+            err,
+            "The ring and the store were copied at different times. Put back two that were copied "
+            "together. Or move the ring away, and give its WAL up with \"pmwal skip-gap\".");
     }
     return true;
 }

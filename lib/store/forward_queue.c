@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "archive/reserve.h"
 #include "store/internal.h"
 
 /* A .partial file is finished once nothing will go on from it. */
@@ -59,20 +60,42 @@ static struct path export_directory(const struct store *store)
 bool store_clear_export(struct store *store, struct error *err)
 {
     struct path directory = export_directory(store);
-    return path_is_missing(directory.text) || directory_clear(directory.text, err);
+    struct error ignored;
+    if (!path_is_missing(directory.text) && !directory_clear(directory.text, err))
+        return false;
+    /* At once, before another program takes the space that the copy had. */
+    archive_fill_reserve(store->archive, store_cluster(store).segment_size, &ignored);
+    return true;
 }
 
-static bool write_copy(struct archive_reader *reader, uint64_t size, const char *path,
-                       struct error *err)
+struct export
 {
+    struct store *store;
+    struct archive_file file;
+    const char *path;
+};
+
+static bool write_copy(void *context, struct error *err)
+{
+    const struct export *export = context;
+    const struct catalog_entry *entry = &export->file.entry;
+    struct path directory = export_directory(export->store);
+    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
     AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
+    uint64_t size =
+        wal_name_holds_wal(entry->name) ? store_cluster(export->store).segment_size : entry->length;
     if (!chunk)
         return fail_memory(err);
-    AUTO_CLOSE int fd = file_open(path, O_WRONLY | O_CREAT | O_EXCL, err);
+    if ((access(directory.text, F_OK) != 0 && !directory_create(directory.text, err)) ||
+        !directory_clear(directory.text, err))
+        return false;
+    if (!archive_reader_open(&export->file, &reader, err))
+        return store_blame_file(export->store, &export->file, err);
+    AUTO_CLOSE int fd = file_open(export->path, O_WRONLY | O_CREAT | O_EXCL, err);
     for (uint64_t done = 0; fd >= 0 && done < size; done += CHUNK_SIZE) {
         size_t n = min_u64(CHUNK_SIZE, size - done);
         if (!archive_reader_read(reader, chunk, n, err) ||
-            !file_write(fd, path, done, chunk, n, err))
+            !file_write(fd, export->path, done, chunk, n, err))
             return false;
     }
     return fd >= 0;
@@ -81,22 +104,13 @@ static bool write_copy(struct archive_reader *reader, uint64_t size, const char 
 bool store_export(struct store *store, const struct catalog_entry *entry, struct path *path,
                   struct error *err)
 {
-    AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
-    struct archive_file file = archive_listed(store->archive, *entry);
-    struct path directory = export_directory(store);
-    uint64_t size =
-        wal_name_holds_wal(entry->name) ? store_cluster(store).segment_size : entry->length;
-    *path = path_format("%s/%s", directory.text, wal_name_format(entry->name).text);
-    if ((access(directory.text, F_OK) != 0 && !directory_create(directory.text, err)) ||
-        !store_clear_export(store, err))
-        return false;
-    if (!archive_reader_open(&file, &reader, err))
-        return store_blame_file(store, &file, err);
+    struct export export = {store, archive_listed(store->archive, *entry), path->text};
+    *path = path_format("%s/%s", export_directory(store).text, wal_name_format(entry->name).text);
     /* A copy keeps the command away from the archive's own file. But pruning waits for forwarding,
-     * so on a full disk a link must do. */
-    return write_copy(reader, size, path->text, err) ||
-           (errno == ENOSPC && entry->codec == CODEC_NONE && file_remove(path->text, err) &&
-            link(file.path.text, path->text) == 0);
+     * so where even the reserve is gone, a link must do. */
+    return archive_with_reserve(store->archive, write_copy, &export, err) ||
+           (err->kind == ERROR_FULL && entry->codec == CODEC_NONE && file_remove(path->text, err) &&
+            link(export.file.path.text, path->text) == 0);
 }
 
 bool store_mark_forwarded(struct store *store, const struct catalog_entry *entry, struct error *err)

@@ -19,6 +19,13 @@ bool read_history(struct store *store, const struct stored_copy *copy, struct wa
            wal_history_parse(copy->name.timeline, text, size, history, err);
 }
 
+bool check_history_text(uint32_t timeline, const char *text, size_t size, struct error *err)
+{
+    AUTO_HISTORY struct wal_history history = {0};
+    return wal_history_parse(timeline, text, size, &history, err) &&
+           (history.count > 1 || fail_as(err, ERROR_DAMAGE, "it names no parent timeline"));
+}
+
 bool snapshot_history(struct snapshot *snapshot, uint32_t timeline, struct wal_history *history,
                       struct error *err)
 {
@@ -50,7 +57,9 @@ bool store_put_history(struct store *store, uint32_t timeline, const char *text,
     struct archive_file file;
     if (store_find_listed(store, wal_history_name(timeline), &file)) {
         if (file.entry.content_digest != digest_add(0, text, size)) {
-            if (!store_set_aside_namesake(store, timeline, err))
+            /* A malformed file is not another history. */
+            if (!check_history_text(timeline, text, size, err) ||
+                !store_set_aside_namesake(store, timeline, err))
                 return false;
         } else if ((file.entry.flags & ENTRY_STREAMED) &&
                    archive_reader_open(&file, &reader, err)) {

@@ -119,6 +119,9 @@ bool store_check_file(struct store *store, struct store_file *file, uint32_t tim
 bool store_decoder_before(struct store *store, const struct wal_history *history, lsn_t start,
                           struct decoder_state *decoder, struct error *err);
 
+/* history.c: ERROR_DAMAGE unless the text is fit to be stored as this timeline's file. */
+bool check_history_text(uint32_t timeline, const char *text, size_t size, struct error *err);
+
 /* push.c: checks and stages a history file or a backup history file. */
 bool store_stage_text(struct store *store, struct wal_name name, const char *text, size_t size,
                       struct archive_file *staged, struct error *err);

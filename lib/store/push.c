@@ -21,42 +21,71 @@ static bool read_peeked(void *context, void *data, size_t size, struct error *er
     return source_read(peeked->source, (char *)data + known, size - known, err);
 }
 
+static bool is_backup_label(const char *text, size_t size)
+{
+    size_t length = strlen(BACKUP_LABEL_START);
+    return size >= length && memcmp(text, BACKUP_LABEL_START, length) == 0;
+}
+
 bool store_stage_text(struct store *store, struct wal_name name, const char *text, size_t size,
                       struct archive_file *staged, struct error *err)
 {
-    AUTO_HISTORY struct wal_history history = {0};
     struct byte_span span = {text};
     struct byte_source source = {span_read, &span, size};
-    if (name.kind == WAL_HISTORY) {
-        if (!wal_history_parse(name.timeline, text, size, &history, err))
-            return false;
-        if (history.count < 2)
-            return fail_as(err, ERROR_DAMAGE, "it names no parent timeline");
-    } else if (!memmem(text, min_u64(size, strlen(BACKUP_LABEL_START)), BACKUP_LABEL_START,
-                       strlen(BACKUP_LABEL_START))) {
+    if (name.kind == WAL_HISTORY && !check_history_text(name.timeline, text, size, err))
+        return false;
+    if (name.kind != WAL_HISTORY && !is_backup_label(text, size))
         return fail_as(err, ERROR_DAMAGE, "it is not a backup history file");
-    }
     /* PostgreSQL's tools and people read the small text files in place. */
     return archive_stage(store->archive, name, (struct compression){0}, &source, NULL, staged, err);
 }
 
+/* For a malformed file that no restore can miss. A refusal would only stop the archiver. */
+static bool pass_over(struct store *store, struct wal_name name, const char *bytes, size_t size,
+                      const char *flaw, struct error *err)
+{
+    AUTO_STAGED struct archive_file staged = {0};
+    struct byte_source source = {span_read, &(struct byte_span){bytes}, size};
+    if (!archive_stage(store->archive, name, (struct compression){0}, &source, NULL, &staged,
+                       err) ||
+        !archive_set_aside(store->archive, &staged, err))
+        return false;
+    error_set(err, ERROR_DAMAGE, "\"%s\" is %s, and is set aside", wal_name_format(name).text,
+              flaw);
+    error_set_hint(err, "No restore needs it, so archiving goes on.");
+    store_notify(store, err);
+    return true;
+}
+
+/* An empty file stands for WAL or a history that is missing, unless the store has that. A restore
+ * never asks for a .partial file. */
+static bool is_empty_and_unneeded(struct store *store, struct wal_name name, uint64_t size)
+{
+    return size == 0 && (name.kind == WAL_PARTIAL || store_has_finished(store, name));
+}
+
 static bool stage_text(struct store *store, struct wal_name name, const struct byte_source *source,
-                       struct archive_file *staged, struct error *err)
+                       struct archive_file *staged, bool *left_over, struct error *err)
 {
     if (source->size > WAL_TEXT_FILE_MAX)
-        return fail(err, "it is %" PRIu64 " bytes, too large for a file of its kind", source->size);
+        return fail_as(err, ERROR_DAMAGE,
+                       "it is %" PRIu64 " bytes, too large for a file of its kind", source->size);
     AUTO_FREE char *text = malloc(source->size + 1);
     if (!text)
         return fail_memory(err);
-    return source_read(source, text, source->size, err) &&
-           store_stage_text(store, name, text, source->size, staged, err);
+    if (!source_read(source, text, source->size, err))
+        return false;
+    *left_over = name.kind == WAL_BACKUP && !is_backup_label(text, source->size);
+    return *left_over ? pass_over(store, name, text, source->size, "not a backup history file", err)
+                      : store_stage_text(store, name, text, source->size, staged, err);
 }
 
 static bool peek_header(struct peeked *peeked, struct error *err)
 {
     uint64_t size = peeked->source->size;
     if (size < sizeof(peeked->header))
-        return fail(err, "it is truncated: %" PRIu64 " bytes are not a WAL segment", size);
+        return fail_as(err, ERROR_DAMAGE,
+                       "it is truncated: %" PRIu64 " bytes are not a WAL segment", size);
     return source_read(peeked->source, peeked->header, sizeof(peeked->header), err);
 }
 
@@ -65,15 +94,16 @@ static bool check_header(struct store *store, struct wal_name name, const struct
 {
     struct cluster_identity ours = store_cluster(store);
     uint64_t size = peeked->source->size;
-    if (!wal_read_identity(peeked->header, cluster, err) ||
+    if (!check_not_compressed(peeked->header, sizeof(peeked->header), err) ||
+        !wal_read_identity(peeked->header, cluster, err) ||
         (ours.segment_size != 0 && !wal_same_cluster(&ours, cluster, err)))
         return false;
     if (size != cluster->segment_size)
-        return fail(err, "it is %s: its size is %" PRIu64 " bytes, but a segment's is %u",
-                    size < cluster->segment_size ? "truncated" : "oversized", size,
-                    cluster->segment_size);
+        return fail_as(
+            err, ERROR_DAMAGE, "it is %s: its size is %" PRIu64 " bytes, but a segment's is %u",
+            size < cluster->segment_size ? "truncated" : "oversized", size, cluster->segment_size);
     return wal_name_fits(cluster, name) ||
-           fail(err, "it is misnamed: segments of this size have no such name");
+           fail_as(err, ERROR_DAMAGE, "it is misnamed: segments of this size have no such name");
 }
 
 /* The record that the previous segment left open is checked too, and so is the link to it. */
@@ -235,10 +265,11 @@ bool store_push(struct store *store, struct wal_name name, const struct byte_sou
     AUTO_STAGED struct archive_file staged = {0};
     struct wal_scan scan;
     bool wal = wal_name_holds_wal(name);
-    bool left_over = false;
+    bool left_over = is_empty_and_unneeded(store, name, source->size);
     if (!store_is_open_to_wal(store, err) ||
-        !(wal ? stage_wal(store, name, source, &scan, &staged, &left_over, err)
-              : stage_text(store, name, source, &staged, err)))
+        !(left_over ? pass_over(store, name, "", 0, "empty", err)
+          : wal     ? stage_wal(store, name, source, &scan, &staged, &left_over, err)
+                    : stage_text(store, name, source, &staged, &left_over, err)))
         return with_context(err, "could not archive \"%s\"", wal_name_format(name).text);
     if (left_over)
         return true;

@@ -152,6 +152,13 @@ bool store_get(struct store *store, struct wal_name name, struct store_file **fi
     return ON_SNAPSHOT(store, snapshot, get(snapshot, name, file, err), err);
 }
 
+bool store_has_finished(struct store *store, struct wal_name name)
+{
+    AUTO_STORE_FILE struct store_file *file = NULL;
+    struct error ignored;
+    return store_get_flushed(store, name, &file, &ignored) && store_file_info(file).finished;
+}
+
 bool store_get_flushed(struct store *store, struct wal_name name, struct store_file **file,
                        struct error *err)
 {

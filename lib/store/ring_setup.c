@@ -177,7 +177,7 @@ static bool give_up_or_refuse(struct store *store, struct error *err)
 {
     if (err->kind == ERROR_DAMAGE && store->options.salvage)
         return abandon_ring(store, err);
-    return err->kind == ERROR_DAMAGE && store->options.mode != STORE_READ_ONLY &&
+    return err->kind == ERROR_DAMAGE &&
            with_hint(err, "Restore it from a copy. If it is lost for good, \"pmwal "
                           "skip-gap\" gives it up; then move the file away.");
 }
@@ -214,9 +214,13 @@ bool store_create_ring(struct store *store, struct error *err)
     if (!record_paths(store, &(struct ring_paths){0}, owner.generation, err))
         return false;
     owner.generation++;
-    return ring_capacity_for(paths, &owner.cluster, store->options.ring_size, &capacity, err) &&
-           ring_create(paths, &owner, capacity, store->options.persist, err) &&
-           record_paths(store, paths, owner.generation, err) && open_copies(store, paths, err);
+    if (!ring_capacity_for(paths, &owner.cluster, store->options.ring_size, &capacity, err))
+        return false;
+    if (!ring_create(paths, &owner, capacity, store->options.persist, err))
+        return err->kind == ERROR_FULL &&
+               with_hint(err, "Free some space on that file system. Or lower ring_size, or set "
+                              "ring_path to another place, and restart pmwal.");
+    return record_paths(store, paths, owner.generation, err) && open_copies(store, paths, err);
 }
 
 static bool is_as_wanted(struct store *store, bool *as_wanted, struct error *err)
@@ -300,6 +304,18 @@ static bool must_keep_ring(struct store *store, struct error *why)
     return ring_has_tail(&view);
 }
 
+/* Only a daemon that runs can forward and prune, and so make the room. */
+static bool keep_ring_for_lack_of_space(struct store *store, struct error *err)
+{
+    if (err->kind != ERROR_FULL || store_ring_phase(store) != RING_ACTIVE)
+        return false;
+    error_add_context(err, "the ring keeps its size and place");
+    error_set_hint(err, "Restart pmwal once there is room. Or stop it, and move the ring's file to "
+                        "the new ring_path by hand, which needs none here.");
+    store_notify(store, err);
+    return true;
+}
+
 bool store_prepare_ring(struct store *store, struct error *err)
 {
     bool as_wanted = true;
@@ -317,7 +333,7 @@ bool store_prepare_ring(struct store *store, struct error *err)
         return true;
     }
     if (!as_wanted && (!store_check_ring_paths(store, err) || !discard_ring(store, err)))
-        return false;
+        return keep_ring_for_lack_of_space(store, err);
     if (store->ring)
         return true;
     return store_check_ring_paths(store, err) &&

@@ -1,6 +1,7 @@
 /* Opens a store, and keeps its control file. */
 #include <fcntl.h>
 
+#include "archive/reserve.h"
 #include "store/internal.h"
 
 void store_notify(struct store *store, const struct error *what)
@@ -31,6 +32,11 @@ void store_set_compression(struct store *store, struct compression compression)
 {
     HOLD(&store->mutex);
     store->compression = compression;
+}
+
+bool store_keep_reserve(struct store *store, struct error *err)
+{
+    return archive_keep_reserve(store->archive, store_cluster(store).segment_size, err);
 }
 
 bool store_replace_control(struct store *store, struct control *control, struct error *err)
@@ -149,9 +155,12 @@ static bool choose_ring_paths(struct store *store, const struct store_options *o
         return false;
     if (!options->mirror_path || !options->mirror_path[0])
         return true;
-    return path_absolute(options->mirror_path, &paths->copy[paths->count++], err) &&
-           (strcmp(resolved(paths->copy[0].text).text, resolved(paths->copy[1].text).text) != 0 ||
-            fail(err, "the ring and its mirror are both \"%s\"", paths->copy[0].text));
+    if (!path_absolute(options->mirror_path, &paths->copy[paths->count++], err))
+        return false;
+    if (strcmp(resolved(paths->copy[0].text).text, resolved(paths->copy[1].text).text) != 0)
+        return true;
+    fail(err, "the ring and its mirror are both \"%s\"", paths->copy[0].text);
+    return with_hint(err, "Put mirror_ring_path on another device, or unset it.");
 }
 
 bool store_open(const struct store_options *options, struct store **opened, struct error *err)

@@ -68,6 +68,8 @@ void store_close(struct store **store);
 bool store_status(struct store *store, struct store_status *status, struct error *err);
 /* The segment size is 0 until the first WAL arrives. */
 struct cluster_identity store_cluster(struct store *store);
+/* See archive/reserve.h. After a failure it is tried again for each new file. */
+bool store_keep_reserve(struct store *store, struct error *err);
 void store_set_compression(struct store *store, struct compression compression);
 /* Durably sets a field of the control file from a variable of the same type. */
 #define store_record(store, field, variable, err)                                                  \
@@ -118,7 +120,8 @@ struct store_copy {
 bool store_find_copy(struct store *store, struct wal_name name, struct store_copy *copy,
                      struct error *err);
 /* Succeeds once the file is checked and durable, or is found to be what a standby has left over of
- * a switchpoint's segment. It may fail before it has read the source.
+ * a switchpoint's segment, or is malformed where nothing is at stake and has been set aside. Any
+ * other malformed file is ERROR_DAMAGE. It may fail before it has read the source.
  * live_timeline is that of a primary that is streaming now, else 0: files of later timelines then
  * are foreign, and are set aside with ERROR_CONFLICT. */
 bool store_push(struct store *store, struct wal_name name, const struct byte_source *source,
@@ -149,6 +152,8 @@ bool store_get(struct store *store, struct wal_name name, struct store_file **fi
 /* The same without the unflushed tail. An unfinished segment may then end inside a record. */
 bool store_get_flushed(struct store *store, struct wal_name name, struct store_file **file,
                        struct error *err);
+/* Whether the store can give the whole file, and the primary has flushed all of it. */
+bool store_has_finished(struct store *store, struct wal_name name);
 struct store_file_info store_file_info(const struct store_file *file);
 /* When it was archived, in seconds since 1970, or 0 if it is in the ring. */
 int64_t store_file_time(const struct store_file *file);

@@ -18,7 +18,7 @@ struct table_format {
     size_t row_size;
     size_t rows_max;
     mode_t mode;
-    bool swapped; /* by util/swap.h: it has FILE_MODE, and only its writer reads it */
+    bool swapped; /* by util/swap.h: it has FILE_MODE, and a reader beside its writer may fail */
 };
 
 /* The rows have room for rows_max, and the caller frees them. A missing file has none. */

@@ -43,12 +43,12 @@ void error_set_errno(struct error *err, const char *format, ...)
     int code = errno;
     char text[128];
     FORMAT_INTO(err->message, format);
-    err->kind = ERROR_OTHER;
+    err->kind = code == ENOSPC || code == EDQUOT ? ERROR_FULL : ERROR_OTHER;
     err->hint[0] = '\0';
     append_cause(err, strerror_r(code, text, sizeof(text)));
     if (code == EACCES || code == EPERM)
         hint_at_permissions(err);
-    else if (code == ENOSPC || code == EDQUOT)
+    else if (err->kind == ERROR_FULL)
         error_set_hint(err, "Free some space on that file system.");
     else if (code == EROFS)
         error_set_hint(err, "Mount the file system for writing, or choose another path.");

@@ -14,6 +14,7 @@ enum error_kind {
     ERROR_MOVED,    /* the bytes moved during a read; look them up again */
     ERROR_UNREACHABLE,
     ERROR_BUSY, /* another process has the store's lock */
+    ERROR_FULL, /* a file system, or a quota */
 };
 
 struct error {

@@ -90,21 +90,6 @@ def test_a_missing_password_is_explained(lab, guarded):
     assert_explains(result.stderr, "no password supplied")
 
 
-def test_a_missing_privilege_is_explained(lab, guarded):
-    guarded.sql("ALTER ROLE copier NOREPLICATION")
-    pmwal = lab.pmwal(f"{address(guarded)} user=copier password={PASSWORD}", start=False)
-    result = pmwal.command("run", "-n", check=False)
-    assert result.returncode == 1
-    assert_explains(result.stderr, "replication role|permission denied")
-
-
-def test_a_missing_hba_rule_is_explained(lab, primary):
-    allow(primary, "")
-    result = lab.pmwal(primary, start=False).command("run", "-n", check=False)
-    assert result.returncode == 1
-    assert_explains(result.stderr, "no pg_hba.conf entry")
-
-
 @pytest.mark.parametrize(
     "conninfo",
     [

@@ -279,3 +279,13 @@ def test_a_resized_store_ends_where_its_stream_did_and_not_at_a_pushed_file(lab)
     assert parse_lsn(pushed["from_lsn"]) > end
     assert f"{format_lsn(end)}, on timeline 1" in pmwal.command("fence").stdout
     assert f"{format_lsn(end)}, on timeline 1" in pmwal.start().command("fence").stdout
+
+
+def test_the_reason_for_a_failed_start_is_still_read(lab):
+    pmwal = lab.pmwal()
+    pmwal.stop()
+    fixture = system.REPOSITORY / "test/fixtures/refusal-v1"
+    system.write_file(pmwal.directory / "pmwal" / "refusal", fixture.read_bytes())
+    (problem,) = pmwal.status()["problem_details"]
+    assert problem["message"].endswith("ssl_key_file and ssl_ca_file need ssl_cert_file")
+    assert problem["hint"] == "Set that too, or unset them."

@@ -75,6 +75,18 @@ def test_retain_size_never_passes_retain_time_and_says_so(lab, primary):
     assert stored(archive) == names[1:]
 
 
+def test_a_file_from_the_future_is_reported_and_passed_only_by_name(lab, primary):
+    archive, names = aged_archive(lab, primary, [5, -365 * 24, 4, 1, 0], retain_time="2h")
+    assert "--force NAME" in archive.wait_for_problem(f"{names[1]}.*dated in the future")
+    assert "dated in the future" in archive.command("archive-cleanup", names[2]).stdout
+    archive.command("archive-cleanup", "--force")
+    assert stored(archive) == names[1:]
+
+    archive.command("archive-cleanup", "--force", names[2])
+    archive.wait_for_status(lambda status: not status["problems"], "no problem")
+    wait_until(lambda: stored(archive) == names[3:], "pruning by age")
+
+
 def test_retain_size_keeps_the_newest_that_fit(lab, primary):
     pmwal = lab.synchronous_pmwal(primary, retain_size="3MB")
     names = [finish_segment(pmwal, primary) for _ in range(6)]
@@ -124,7 +136,7 @@ def test_an_unforwarded_file_stays_until_it_is_forwarded(lab, primary):
     gate = lab.root / "gate"
     settings = {"retain_size": "1MB", "forward_command": f"test -e {gate}"}
     archive, names = aged_archive(lab, primary, [3, 2, 1], **settings)
-    assert "not been forwarded" in archive.command("archive-cleanup", names[-1]).stdout
+    assert "not been forwarded" in archive.command("archive-cleanup", "--force", names[-1]).stdout
     assert stored(archive) == names
     gate.touch()
     wait_until(lambda: stored(archive) == names[-1:], "pruning")

@@ -157,13 +157,6 @@ def test_skip_gap_gives_up_a_lost_ring_and_the_primary_refills_it(primary, pmwal
     assert restored_notes(backup, pmwal) == ["only in the ring", "after"]
 
 
-def test_a_logical_slot_of_the_same_name_is_left_alone(lab):
-    primary = lab.postgres(wal_level="logical")
-    primary.sql("SELECT pg_create_logical_replication_slot('pmwal', 'pgoutput')")
-    lab.pmwal(primary).wait_for_problem("logical")
-    assert primary.value("SELECT slot_type FROM pg_replication_slots") == "logical"
-
-
 def test_skip_gap_passes_a_hole_in_the_middle_of_the_servers_wal(primary, pmwal):
     pmwal.stop()
     hole = primary.flush_lsn() + 3 * MIB

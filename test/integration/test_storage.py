@@ -189,7 +189,7 @@ def test_when_the_archive_disk_fills_commits_go_on_then_wait_then_resume(lab, pr
 
 @needs_mount
 def test_a_push_to_a_full_disk_fails_and_succeeds_later(lab, primary):
-    volume = lab.small_volume("volume", 4)
+    volume = lab.small_volume("volume", 5)
     pmwal = lab.pmwal(archive_dir=volume / "store")
     pmwal.push(primary.wal_file(primary.switch_wal()))
     segment = primary.wal_file(primary.switch_wal())
@@ -200,9 +200,11 @@ def test_a_push_to_a_full_disk_fails_and_succeeds_later(lab, primary):
     assert result.returncode == 1
     assert_explains(result.stderr, "No space left on device")
     assert pmwal.fingerprint() == before
+    pmwal.wait_for_problem("archive-push failed.*No space left")
 
     ballast.unlink()
     pmwal.push(segment)
+    assert pmwal.status()["problems"] == []
     pmwal.command("verify")
 
 

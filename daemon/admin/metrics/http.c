@@ -105,8 +105,10 @@ static bool open_listener(const char *text, int *listener, struct error *err)
     int code =
         getaddrinfo(address.host[0] ? address.host : NULL, address.port,
                     &(struct addrinfo){.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM}, &found);
-    if (code != 0)
-        return fail(err, "could not resolve metrics_listen \"%s\": %s", text, gai_strerror(code));
+    if (code != 0) {
+        fail(err, "could not resolve metrics_listen \"%s\": %s", text, gai_strerror(code));
+        return with_hint(err, "Set it to an address of this machine, as in localhost:9480.");
+    }
     int preferred = address.host[0] ? AF_INET : AF_INET6;
     errno = 0;
     for (int pass = 0; pass < 2; pass++)

@@ -222,8 +222,13 @@ static bool check_source(const struct rejoin *rejoin, struct error *err)
     AUTO_CONNECTION struct connection conn = CONNECTION_INIT;
     CLEANUP(server_facts_free) struct server_facts facts = {0};
     if (connect_to(rejoin, rejoin_source(rejoin), NULL, &conn, err) &&
-        query_identity(&conn, &facts, err))
+        query_identity(&conn, &facts, err) && !facts.history_flaw)
         return check_cluster(rejoin, conn.server, format_number(facts.cluster.system_id).text, err);
+    if (facts.history_flaw && facts.history.count > 0) {
+        fail(err, "the standby would be unable to stream: the history file of %s %s", conn.server,
+             facts.history_flaw);
+        return with_hint(err, "Put the store's copy in its pg_wal, with \"pmwal archive-get\".");
+    }
     error_add_context(err, "the standby would be unable to stream");
     return with_hint(err, "Allow replication from this host in pg_hba.conf, or give --source.");
 }

@@ -5,7 +5,7 @@
 #include "cli/ask.h"
 #include "cli/message_json.h"
 #include "client/status.h"
-#include "quorum/agreement.h"
+#include "quorum/fence.h"
 
 #define DEFAULT_TIMEOUT_S 60
 
@@ -67,12 +67,6 @@ static bool describe_lone_daemon(const struct invocation *call, struct client *c
     return false;
 }
 
-static bool explain_held_tail(struct error *err)
-{
-    error_add_context(err, "the fence holds, but standbys cannot reach the final position");
-    return with_hint(err, "Run this again.");
-}
-
 /* Only the rest of a quorum could show that the tail is not stale. */
 static bool finish_lone_fence(const struct invocation *call, const Pmwal__Fence *fence,
                               struct error *err)
@@ -114,25 +108,6 @@ static int fence_one(const struct invocation *call, Pmwal__FenceOrder *order)
 
 /* ---- A quorum ---- */
 
-static bool is_fenced(const struct holder *holder)
-{
-    return holder->status && holder->member->answered;
-}
-
-/* Returns the newest timeline that a fenced daemon has met. */
-static uint32_t fence_all(struct agreement *agreement, Pmwal__FenceOrder *order)
-{
-    uint32_t newest = 0;
-    FOR_EACH_HOLDER (holder, agreement)
-        holder->member->left_out = !holder->status;
-    group_ask(&agreement->group, REQUEST(FENCE, fence, order), PMWAL__REPLY__KIND_FENCE,
-              agreement_has_enough, agreement);
-    FOR_EACH_HOLDER (holder, agreement)
-        if (is_fenced(holder))
-            newest = max_u64(newest, holder->member->reply->fence->joined_timeline);
-    return newest;
-}
-
 static json_t *describe_daemon(const struct holder *holder, bool fenced)
 {
     json_t *object = fenced ? message_to_json(&holder->member->reply->fence->base) : json_object();
@@ -143,26 +118,19 @@ static json_t *describe_daemon(const struct holder *holder, bool fenced)
     return object;
 }
 
-/* Takes the final positions, and reports each daemon. */
-static void take_fences(const struct invocation *call, struct agreement *agreement, json_t *daemons)
+struct fence_report {
+    bool quiet;
+    json_t *daemons;
+};
+
+static void report_daemon(void *context, const struct holder *holder, bool fenced)
 {
-    FOR_EACH_HOLDER (holder, agreement) {
-        const struct member *member = holder->member;
-        bool fenced = is_fenced(holder);
-        json_array_append_new(daemons, describe_daemon(holder, fenced));
-        if (!fenced) {
-            holder_leave_out(holder, holder->status ? &member->error : &holder->reason);
-            log_message(LEVEL_WARNING, "%s (%s) is not fenced: %s", holder->label,
-                        member->label.text, holder->reason.message);
-            continue;
-        }
-        holder_take_fence(holder, member->reply->fence);
-        holder->member->left_out = !holder->holding->counts;
-        if (!call->json)
-            say("Fenced timeline %u on %s, which ends at " LSN_FORMAT " on timeline %u.",
-                member->reply->fence->fenced_timeline, holder->label,
-                LSN_ARGS(holder->holding->end), holder->holding->timeline);
-    }
+    const struct fence_report *report = context;
+    json_array_append_new(report->daemons, describe_daemon(holder, fenced));
+    if (fenced && !report->quiet)
+        say("Fenced timeline %u on %s, which ends at " LSN_FORMAT " on timeline %u.",
+            holder->member->reply->fence->fenced_timeline, holder->label,
+            LSN_ARGS(holder->holding->end), holder->holding->timeline);
 }
 
 static bool fence_quorum(const struct invocation *call, Pmwal__FenceOrder *order, int timeout,
@@ -170,7 +138,6 @@ static bool fence_quorum(const struct invocation *call, Pmwal__FenceOrder *order
 {
     AUTO_AGREEMENT struct agreement agreement = {.rule = option_value(call, "quorum")};
     json_auto_t *daemons = json_array();
-    bool chosen = order->timeline != 0;
     agreement_init(&agreement, &call->daemons, &call->settings, timeout * NS_PER_S);
     if (!agreement_reach(&agreement, NULL, err)) {
         struct error cause = *err;
@@ -180,23 +147,10 @@ static bool fence_quorum(const struct invocation *call, Pmwal__FenceOrder *order
                          "--timeline.",
                          cause.hint);
     }
-    FOR_EACH_HOLDER (holder, &agreement)
-        order->timeline = max_u64(order->timeline, chosen ? 0 : holder_newest_timeline(holder));
-    /* One may have met a later timeline since it gave its status. */
-    for (uint32_t newest; (newest = fence_all(&agreement, order)) > order->timeline && !chosen;)
-        order->timeline = newest;
-    take_fences(call, &agreement, daemons);
-    agreement_compare(&agreement);
-    if (!agreement_choose(&agreement, err))
-        return with_context(err,
-                            "the primary may not be fenced, and the final position is unknown");
-
+    if (!agreement_fence(&agreement, order, report_daemon,
+                         &(struct fence_report){call->json, daemons}, err))
+        return false;
     const struct holder *source = agreement.source;
-    FOR_EACH_HOLDER (holder, &agreement)
-        if (holder_backs_source(&agreement, holder))
-            agreement_tell_end(&agreement, order->timeline, holder->member);
-    if (source->holding->timeline <= order->timeline && !agreement_release_tail(&agreement, err))
-        return explain_held_tail(err);
     if (call->json) {
         json_t *result = describe_daemon(source, true);
         json_object_set(result, "daemons", daemons);

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "cli/postgres_text.h"
 #include "cli/rejoin/rejoin.h"
 
 #define AUTO_CONF "postgresql.auto.conf"
@@ -32,20 +33,6 @@ static bool is_changed(const struct changes *changes, const char *line)
             strncasecmp(line, changes->names[i], length) == 0)
             return true;
     return false;
-}
-
-static void print_setting(FILE *out, const char *name, const char *value)
-{
-    fprintf(out, "%s = '", name);
-    for (; *value; value++) {
-        if (*value == '\'' || *value == '\\')
-            fputc(*value, out);
-        if (*value == '\n')
-            fputs("\\n", out);
-        else
-            fputc(*value, out);
-    }
-    fputs("'\n", out);
 }
 
 /* With the mode that PostgreSQL gives its files, which follows the directory's. */

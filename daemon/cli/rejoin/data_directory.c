@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 
+#include "cli/postgres_text.h"
 #include "quorum/marker.h"
 
 #define MARKER "pg_wal/" MARKER_NAME
@@ -112,27 +113,6 @@ bool data_directory_inspect(struct data_directory *data, const char *own_files, 
            data_directory_refresh(data, err);
 }
 
-/* What follows a label in pg_controldata's output. */
-static const char *field(const char *output, const char *label)
-{
-    const char *value = strstr(output, path_format("\n%s:", label).text);
-    if (!value)
-        return "";
-    value += strlen(label) + strlen("\n:");
-    return value + strspn(value, " ");
-}
-
-static uint64_t number_field(const char *output, const char *label)
-{
-    return strtoull(field(output, label), NULL, 10);
-}
-
-static bool field_is(const char *output, const char *label, const char *value)
-{
-    const char *text = field(output, label);
-    return strcspn(text, "\n") == strlen(value) && strncmp(text, value, strlen(value)) == 0;
-}
-
 bool data_directory_refresh(struct data_directory *data, struct error *err)
 {
     const char *state = "Database cluster state";
@@ -141,21 +121,21 @@ bool data_directory_refresh(struct data_directory *data, struct error *err)
     if (!programs_run(&data->programs, WORDS("pg_controldata", "-D", "."), &output, err))
         return false;
     data->cluster = (struct cluster_identity){
-        .system_id = number_field(output, "Database system identifier"),
-        .segment_size = (uint32_t)number_field(output, "Bytes per WAL segment"),
-        .page_size = (uint32_t)number_field(output, "WAL block size")};
-    data->state = field_is(output, state, "shut down")               ? STATE_SHUT_DOWN
-                  : field_is(output, state, "shut down in recovery") ? STATE_SHUT_DOWN_IN_RECOVERY
-                  : field_is(output, state, "in archive recovery")   ? STATE_IN_RECOVERY
+        .system_id = control_number(output, "Database system identifier"),
+        .segment_size = (uint32_t)control_number(output, "Bytes per WAL segment"),
+        .page_size = (uint32_t)control_number(output, "WAL block size")};
+    data->state = control_is(output, state, "shut down")               ? STATE_SHUT_DOWN
+                  : control_is(output, state, "shut down in recovery") ? STATE_SHUT_DOWN_IN_RECOVERY
+                  : control_is(output, state, "in archive recovery")   ? STATE_IN_RECOVERY
                                                                      : STATE_CRASHED;
     /* Until its first checkpoint, a promoted server has its new timeline only in the second. */
-    data->timeline = (uint32_t)max_u64(number_field(output, "Latest checkpoint's TimeLineID"),
-                                       number_field(output, "Min recovery ending loc's timeline"));
-    data->logs_hints = field_is(output, "wal_log_hints setting", "on");
-    data->has_checksums = number_field(output, "Data page checksum version") != 0;
+    data->timeline = (uint32_t)max_u64(control_number(output, "Latest checkpoint's TimeLineID"),
+                                       control_number(output, "Min recovery ending loc's timeline"));
+    data->logs_hints = control_is(output, "wal_log_hints setting", "on");
+    data->has_checksums = control_number(output, "Data page checksum version") != 0;
     if (!strstr(output, "WARNING") && cluster_identity_is_valid(&data->cluster) &&
-        lsn_parse(field(output, "Latest checkpoint location"), &data->checkpoint, &rest) &&
-        lsn_parse(field(output, "Minimum recovery ending location"), &data->min_recovery_point,
+        lsn_parse(control_field(output, "Latest checkpoint location"), &data->checkpoint, &rest) &&
+        lsn_parse(control_field(output, "Minimum recovery ending location"), &data->min_recovery_point,
                   &rest))
         return true;
     fail(err, "the control file of \"%s\" is damaged", data->path.text);

@@ -17,6 +17,10 @@ endfunction()
 
 install_located(systemd/pmwal.service "${prefix}/lib/systemd/system/pmwal.service")
 install_located(systemd/pmwal@.service "${prefix}/lib/systemd/system/pmwal@.service")
+foreach(unit pmwal-rehearse.service pmwal-rehearse@.service pmwal-rehearse.timer
+             pmwal-rehearse@.timer)
+  install_located(systemd/${unit} "${prefix}/lib/systemd/system/${unit}")
+endforeach()
 install_located(systemd/pmwal.tmpfiles "${prefix}/lib/tmpfiles.d/pmwal.conf")
 
 # An operator's file is never replaced, and a private prefix leaves /etc alone.

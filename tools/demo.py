@@ -39,11 +39,13 @@ def show_counters(server: Postgres, counters: Counters) -> int:
 def show_restore(lab: Lab) -> int:
     heading("Starting a throw-away primary, with pmwal on ordinary disk as its standby")
     primary = lab.postgres(segment_mb=16, shared_buffers="64MB")
-    pmwal = lab.synchronous_pmwal(primary, ring_size=None)
+    pmwal = lab.synchronous_pmwal(primary, ring_size=None, backup_bindir=primary.bindir)
     primary.tool("pgbench", "-i", "-q", primary.conninfo)
-    backup = primary.base_backup()
-    print(f"PostgreSQL {primary.version} is up, and a base backup is taken.")
+    print(f"PostgreSQL {primary.version} is up.")
     print("It runs with fsync = off, so pmwal holds the only durable copy of its WAL.")
+
+    heading("pmwal backup create")
+    print(pmwal.command("backup create").stdout, end="")
 
     heading(f"Running pgbench with {CLIENTS} clients for 5 seconds")
     rate = commit_rate(primary, "-b", "simple-update", "-c", CLIENTS, "-T", 5)
@@ -59,9 +61,14 @@ def show_restore(lab: Lab) -> int:
     shutil.rmtree(primary.data)
     print(f"Killed with SIGKILL and deleted, after {counters.commits:,} acknowledged commits.")
 
-    heading("Restoring the base backup from pmwal")
-    print("restore_command = 'pmwal archive-get -c pmwal.conf %f %p'", flush=True)
-    return show_counters(backup.restore(pmwal.restore_command()), counters)
+    heading("pmwal restore --to DIR")
+    restored = lab.empty_postgres("restored", primary)
+    print(
+        pmwal.command("restore", "--to", restored.data, "--bindir", primary.bindir).stdout, end=""
+    )
+
+    heading("Starting the restored server")
+    return show_counters(restored.start(), counters)
 
 
 def start_patched_primary(lab: Lab) -> Postgres:

@@ -32,7 +32,8 @@ static int report_failure(const struct invocation *call, const struct error *err
     print_line("error", err->message);
     if (err->hint[0])
         print_line("hint", err->hint);
-    return call && call->command->failure_code ? call->command->failure_code(call) : code;
+    int own = call && call->command->failure_code ? call->command->failure_code(call) : EXIT_OK;
+    return own != EXIT_OK ? own : code;
 }
 
 int command_fail(const struct invocation *call, const struct error *err)

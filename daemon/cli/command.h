@@ -62,7 +62,7 @@ struct command {
     /* Returns the exit code. */
     int (*run)(const struct invocation *call);
     /* If set, gives the exit code of every failure: of usage, of the settings, and command_fail.
-     * It sees all the options that could be parsed. */
+     * It sees all the options that could be parsed. EXIT_OK leaves the usual code. */
     int (*failure_code)(const struct invocation *call);
 };
 

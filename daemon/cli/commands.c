@@ -17,6 +17,7 @@
     ROW(backup_add)                                                                                \
     ROW(backup_list)                                                                               \
     ROW(backup_delete)                                                                             \
+    ROW(restore)                                                                                   \
     ROW(fence)                                                                                     \
     ROW(unfence)                                                                                   \
     ROW(promote)                                                                                   \

@@ -17,8 +17,8 @@
 
 static bool apply_setup(const struct program_setup *setup)
 {
-    return (!setup->user ||
-            (setgroups(0, NULL) == 0 && setgid(setup->group) == 0 && setuid(setup->user) == 0)) &&
+    return (!setup->user || ((setup->keeps_groups || setgroups(0, NULL) == 0) &&
+                             setgid(setup->group) == 0 && setuid(setup->user) == 0)) &&
            (!setup->directory || chdir(setup->directory) == 0) &&
            (!setup->zone || setenv("TZ", setup->zone, true) == 0);
 }
@@ -150,6 +150,12 @@ bool programs_find(int version, const char *given, const char *likely, struct pr
     }
     return found ||
            with_hint(err, "Give --bindir the directory with PostgreSQL %d's server.", version);
+}
+
+bool take_groups_of(uid_t user, gid_t group)
+{
+    const struct passwd *account = getpwuid(user);
+    return (account ? initgroups(account->pw_name, group) : setgroups(0, NULL)) == 0;
 }
 
 bool become_owner_of(const char *directory, struct error *err)

@@ -32,11 +32,14 @@ struct program_setup {
     const char *zone; /* its TZ */
     uid_t user;       /* only root may name one */
     gid_t group;
+    bool keeps_groups; /* this process's supplementary ones */
 };
 
 bool program_run_with(const struct program_setup *setup, const char *const *words, char **output,
                       struct error *err);
 
+/* Root takes on a user's supplementary groups. A failure sets errno. */
+bool take_groups_of(uid_t user, gid_t group);
 /* PostgreSQL's programs refuse root. So root becomes the directory's owner, for good. Anybody else
  * must be the owner already. */
 bool become_owner_of(const char *directory, struct error *err);

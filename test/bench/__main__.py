@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import Lab, system
 from harness.installation import find_installation
 
-from . import archive, catchup, commits, failover, features, footprint, healing
+from . import archive, catchup, commits, failover, features, footprint, healing, restore
 from .measure import CORES, Options
 from .rig import DISK, TMPFS
 
@@ -31,6 +31,7 @@ BENCHMARKS: dict[str, Callable[[Lab, Options], None]] = {
     "growth": catchup.growth,
     "archive": archive.beside_pgbackrest,
     "fetch": archive.successive,
+    "restore": restore.beside_pgbackrest,
     "large": archive.large_archive,
     "restart": archive.restart,
     "promote": failover.promotion,
@@ -54,6 +55,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--rounds", type=int, default=7, help="default: 7")
+    parser.add_argument(
+        "--megabytes", type=int, default=2048, help="restore's database, and its WAL; default: 2048"
+    )
     parser.add_argument("--output", type=Path, default=Path(), help="where the chart goes")
     parser.add_argument(
         "--baseline",
@@ -64,8 +68,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {', '.join(unknown)}; --help lists them")
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if arguments.rounds < 1 or arguments.megabytes < 1:
+        parser.error("--rounds and --megabytes must be at least 1")
     return arguments
 
 
@@ -84,7 +88,7 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{describe_machine()}. tmpfs stands in for persistent memory.")
     arguments.output.mkdir(parents=True, exist_ok=True)
-    options = Options(arguments.rounds, arguments.output, arguments.baseline)
+    options = Options(arguments.rounds, arguments.output, arguments.baseline, arguments.megabytes)
     for name in arguments.names or BENCHMARKS:
         with Lab() as lab:
             BENCHMARKS[name](lab, options)

@@ -29,6 +29,7 @@ class Options:
     rounds: int
     output: Path  # for charts
     baseline: Path | None = None  # another build of pmwal
+    megabytes: int = 2048  # of a database to restore, and of its WAL
 
     def with_baseline(
         self, makers: Mapping[str, Callable[[Path | None], Contender]]

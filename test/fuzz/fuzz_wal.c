@@ -4,6 +4,7 @@
 #include "fuzz/harness.h"
 #include "unit/wal_writer.h"
 #include "util/digest.h"
+#include "wal/records.h"
 #include "wal/scan.h"
 
 #define SEGMENT (7 * MIB)
@@ -85,6 +86,30 @@ static void check_in_any_pieces(const struct options *options, const uint8_t *wa
     assert(!valid || (rest_valid && resumed.decoder.last.end == last.end));
 }
 
+static bool visit_record(void *context, const struct decoded_record *record, struct error *err)
+{
+    const struct record_walk *walk = context;
+    struct wal_edit edits[TABLESPACE_EDITS];
+    (void)err;
+    assert(record->previous_end <= record->start && record->start < walk->checker.decoder.last.end);
+    assert(record->kind == RECORD_OTHER || strlen(record->text) <= walk->kept);
+    if (record->kind != RECORD_CREATE_TABLESPACE || !*record->text)
+        return true;
+    record_walk_empty_location(walk, record, edits);
+    for (size_t i = 0; i < TABLESPACE_EDITS; i++)
+        assert(edits[i].lsn > record->start && edits[i].lsn < walk->checker.decoder.last.end);
+    return true;
+}
+
+static void walk_records(const struct options *options, const uint8_t *wal, size_t size)
+{
+    struct wal_checker checker = first_checker(options);
+    AUTO_RECORD_WALK struct record_walk walk = {checker, visit_record, &walk};
+    struct error err;
+    assert(record_walk_add(&walk, wal, size, &err) == wal_check(&checker, wal, size, &err));
+    assert(walk.checker.decoder.last.end == checker.decoder.last.end);
+}
+
 static void scan_segment(const struct options *options, const uint8_t *wal, size_t size)
 {
     static uint8_t segment[MIB];
@@ -114,6 +139,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int i = 0; i < options.repairs % 32 && repair(&options, wal, size);)
         i++;
     check_in_any_pieces(&options, wal, size);
+    walk_records(&options, wal, size);
     if (options.near_end % 2 == 0)
         scan_segment(&options, wal, size);
     return 0;

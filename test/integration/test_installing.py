@@ -32,6 +32,8 @@ def test_the_units_follow_the_prefix_and_systemd_accepts_them(tmp_path):
         single.read_text()
     )
     run("systemd-analyze", "verify", "--man=no", single, units / "pmwal@sales.service")
+    timers = ["pmwal-rehearse.timer", "pmwal-rehearse@sales.timer"]
+    run("systemd-analyze", "verify", "--man=no", *(units / name for name in timers))
     run("systemd-analyze", "security", "--offline=true", "--threshold=20", single)
 
 

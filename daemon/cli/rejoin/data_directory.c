@@ -127,16 +127,17 @@ bool data_directory_refresh(struct data_directory *data, struct error *err)
     data->state = control_is(output, state, "shut down")               ? STATE_SHUT_DOWN
                   : control_is(output, state, "shut down in recovery") ? STATE_SHUT_DOWN_IN_RECOVERY
                   : control_is(output, state, "in archive recovery")   ? STATE_IN_RECOVERY
-                                                                     : STATE_CRASHED;
+                                                                       : STATE_CRASHED;
     /* Until its first checkpoint, a promoted server has its new timeline only in the second. */
-    data->timeline = (uint32_t)max_u64(control_number(output, "Latest checkpoint's TimeLineID"),
-                                       control_number(output, "Min recovery ending loc's timeline"));
+    data->timeline =
+        (uint32_t)max_u64(control_number(output, "Latest checkpoint's TimeLineID"),
+                          control_number(output, "Min recovery ending loc's timeline"));
     data->logs_hints = control_is(output, "wal_log_hints setting", "on");
     data->has_checksums = control_number(output, "Data page checksum version") != 0;
     if (!strstr(output, "WARNING") && cluster_identity_is_valid(&data->cluster) &&
         lsn_parse(control_field(output, "Latest checkpoint location"), &data->checkpoint, &rest) &&
-        lsn_parse(control_field(output, "Minimum recovery ending location"), &data->min_recovery_point,
-                  &rest))
+        lsn_parse(control_field(output, "Minimum recovery ending location"),
+                  &data->min_recovery_point, &rest))
         return true;
     fail(err, "the control file of \"%s\" is damaged", data->path.text);
     return with_hint(err, "Make the standby from a new base backup.");

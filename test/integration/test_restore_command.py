@@ -1,0 +1,347 @@
+"""pmwal restore, from a store's backups to a directory that starts."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import MIB, format_lsn, free_port, system, wait_until
+from harness.backups import create_backup, store_with_backups
+from harness.failover import servers, start_quorum
+
+
+@pytest.fixture
+def pmwal(primary):
+    return store_with_backups(primary)
+
+
+def restore(pmwal, like, *flags, **options):
+    """The server, not yet started, and what the command said."""
+    server = pmwal.lab.empty_postgres("restored", like)
+    words = ["--to", server.data, "--bindir", like.bindir, *flags]
+    return server, pmwal.command("restore", *words, **options)
+
+
+def refusal(pmwal, like, *flags):
+    server, result = restore(pmwal, like, *flags, check=False)
+    assert result.returncode == 1 and not server.data.exists(), result.stdout + result.stderr
+    return result.stderr
+
+
+def notes_of(server):
+    notes = server.start().notes()
+    server.stop("immediate")
+    return notes
+
+
+def now(server):
+    return server.value("SELECT to_char(clock_timestamp(), 'YYYY-MM-DD HH24:MI:SS.USOF')")
+
+
+def start_as_it_is(server):
+    """With the configuration that the restore left, which Postgres.start would replace."""
+    command = [server.bindir / "postgres", "-D", server.data, "-p", server.port]
+    server.process = system.spawn(command, server.log_path, server.env)
+    return server
+
+
+def wait_until_up(server):
+    wait_until(server._accepts_connections, f"{server.name} to start")
+    return server
+
+
+def follow(pmwal, server, timeline):
+    pmwal.configure(primary_conninfo=server.conninfo).process.send_signal(signal.SIGHUP)
+    pmwal.wait_for_streaming(timeline)
+
+
+def files_in(directory):
+    return {path: path.stat().st_mtime_ns for path in [directory, *directory.rglob("*")]}
+
+
+@pytest.mark.smoke
+@pytest.mark.versions
+def test_a_lost_primary_comes_back_whole_and_protected(lab, primary, pmwal):
+    primary.commit("before")
+    assert "knows no backup" in refusal(pmwal, primary, "--copy")
+    primary.sql("ALTER SYSTEM SET recovery_target_time = '2001-01-01 00:00+00'")
+    primary.configure(recovery_end_command="false", data_directory=primary.data)
+    create_backup(pmwal)
+    primary.write_wal(3 * MIB)
+    primary.commit("last")
+    assert "--fence" in refusal(pmwal, primary)
+    result = pmwal.command("restore", "--to", primary.data, "--fence", check=False)
+    assert result.returncode == 1 and "is not empty" in result.stderr
+    assert pmwal.status()["fenced_timeline"] == 0
+
+    primary.kill()
+    pmwal.stop()
+    server, result = restore(pmwal, primary)
+    assert "reached the last acknowledged commit" in result.stdout
+    assert pmwal.status()["fenced_timeline"] == 1
+    assert re.search(r"state: +shut down\n", server.tool("pg_controldata", server.data).stdout)
+    for name in ("postgresql.conf", "postgresql.auto.conf"):
+        assert not re.search("^(recovery|restore|data_d)", (server.data / name).read_text(), re.M)
+    assert not [*server.data.glob("*.signal"), *server.data.glob("pmwal*")]
+    assert server.wal_file("archive_status/00000002.history.ready").exists()
+
+    assert wait_until_up(start_as_it_is(server)).notes() == ["before", "last"]
+    pmwal.configure(primary_conninfo=server.conninfo).start().wait_for_streaming(2)
+    server.commit("protected")
+    assert pmwal.status()["losses"] == []
+
+
+@pytest.mark.versions
+def test_each_kind_of_target_stops_where_it_says(lab, primary, pmwal):
+    primary.configure(max_prepared_transactions=2).restart()
+    pmwal.wait_for_streaming()
+    primary.commit("a")
+    primary.sql("CREATE TABLE doomed (id int PRIMARY KEY)")
+    too_early = now(primary)
+    first = create_backup(pmwal)["id"]
+    primary.commit("b")
+    primary.sql("SELECT pg_create_restore_point('it''s here')")
+    with primary.session() as session:
+        session.sql("BEGIN; SAVEPOINT s; INSERT INTO notes (note) VALUES ('c'); DROP TABLE doomed")
+        xid = session.value("SELECT txid_current()")
+        session.sql("PREPARE TRANSACTION 'p'")
+    primary.commit("d")
+    primary.sql("COMMIT PREPARED 'p'")
+    moment = now(primary)
+    primary.commit("e")
+    create_backup(pmwal)
+    primary.commit("f")
+    lsn = format_lsn(primary.flush_lsn() - 1)
+    primary.commit("g")
+
+    for flags, notes in [
+        (["--name", "it's here"], "ab"),
+        (["--before-xid", xid], "abd"),
+        (["--time", moment], "abcd"),
+        (["--lsn", lsn], "abcdef"),
+    ]:
+        server, result = restore(pmwal, primary, "--copy", "--json", *flags)
+        assert (json.loads(result.stdout)["backup"] == first) == (flags[0] != "--lsn")
+        assert notes_of(server.configure(max_prepared_transactions=2)) == list(notes)
+
+    for flags, reason in [
+        (["--time", too_early], "before the first backup"),
+        (["--time", now(primary)], "after the last commit"),
+        (["--lsn", "0/10"], "before the end of backup"),
+        (["--lsn", "FF/0"], "after the last commit"),
+        (["--name", "nowhere"], "no restore point"),
+        (["--before-xid", 99999], "does not end"),
+        (["--backup", "nothing"], "no backup"),
+        (["--timeline", 7], "no WAL of timeline 7"),
+        (["--bindir", "/usr/bin"], "--bindir"),
+    ]:
+        assert reason in refusal(pmwal, primary, "--fence", *flags)
+    for flags in (["--lsn", "1/1", "--name", "n"], ["--copy", "--fence"], ["--before-xid", "x"]):
+        assert restore(pmwal, primary, *flags, check=False)[1].returncode == 2
+    primary.commit("nothing was fenced")
+
+
+def test_a_second_recovery_can_go_further_than_the_first(lab, primary, pmwal):
+    create_backup(pmwal)
+    primary.commit("a")
+    earlier = now(primary)
+    primary.commit("b")
+    later = now(primary)
+    first, _ = restore(pmwal, primary, "--fence", "--time", earlier)
+    primary.kill()
+    follow(pmwal, first.start(), 2)
+    first.make_synchronous()
+    first.commit("x")
+    on_second = now(first)
+    first.commit("y")
+    first.kill()
+
+    copy, result = restore(pmwal, primary, "--copy", "--time", on_second)
+    assert "Picked timeline 2" in result.stdout and notes_of(copy) == ["a", "x"]
+    second, result = restore(pmwal, primary, "--time", later)
+    assert "Picked timeline 1" in result.stdout and second.start().notes() == ["a", "b"]
+    follow(pmwal, second, 3)
+
+
+def test_missing_or_damaged_files_never_give_a_short_restore(lab, primary, pmwal):
+    older = create_backup(pmwal)
+    newer = create_backup(pmwal)
+    primary.commit("early")
+    primary.switch_wal()
+    primary.commit("late")
+    name = primary.switch_wal()
+    primary.commit("last")
+    segment = pmwal.wait_for_archived(name)
+
+    tar = next(Path(newer["path"]).glob("base.tar*"))
+    with tar.open("r+b") as file:
+        file.seek(tar.stat().st_size // 2)
+        file.write(b"damage")
+    assert "is damaged" in refusal(pmwal, primary, "--copy")
+    flags = ["--copy", "--backup", older["id"]]
+
+    with segment.open("r+b") as file:
+        file.seek(50)
+        file.write(b"damage")
+    assert name in refusal(pmwal, primary, *flags)
+    result = pmwal.command("restore", "--rehearse", "--backup", older["id"], check=False)
+    assert result.returncode == 2 and result.stdout.startswith("CRITICAL")
+    assert not pmwal.status()["backups"]["last_rehearsal"]["succeeded"]
+
+    segment.unlink(missing_ok=True)
+    server, result = restore(pmwal, primary, *flags, check=False)
+    assert "gap in the store" in result.stderr and "Unpacking" not in result.stdout
+    way_on = re.search(r"--lsn (\w+/\w+)", result.stderr)[1]
+    server, _ = restore(pmwal, primary, *flags, "--lsn", way_on)
+    assert notes_of(server) == ["early"]
+
+
+@pytest.mark.versions
+def test_a_copy_leaves_the_originals_tablespaces_and_store_alone(lab, primary, pmwal):
+    primary.configure(archive_mode=True, archive_command=pmwal.archive_command())
+    if primary.version >= 17:
+        primary.configure(summarize_wal=True)
+    primary.restart().wait_for_synchronous()
+    spaces = lab.directory("spaces")
+    old, new, gone = (system.make_directory(spaces / name) for name in ("old", "n=w", "gone"))
+
+    def add_tablespace(name, location):
+        primary.sql(f"CREATE TABLESPACE {name} LOCATION '{location}'")
+        primary.sql(f"CREATE TABLE {name} TABLESPACE {name} AS SELECT 1 AS n")
+
+    add_tablespace("early", old)
+    create_backup(pmwal)
+    primary.sql("INSERT INTO early VALUES (2)")
+    if primary.version >= 17:
+        create_backup(pmwal, "--incremental")
+    add_tablespace("brief", gone)
+    primary.sql("DROP TABLE brief")
+    primary.sql("DROP TABLESPACE brief")
+    gone.rmdir()
+    add_tablespace("late", new)
+    primary.sql("INSERT INTO late VALUES (3)")
+    primary.stop()
+    before = files_in(spaces)
+
+    copy, _ = restore(pmwal, primary, "--copy")
+    wait_until_up(start_as_it_is(copy)).commit("no standby is waited for")
+    total = "SELECT (SELECT sum(n) FROM early) + (SELECT sum(n) FROM late)"
+    assert copy.value(total) == 7 and copy.value("SHOW archive_mode") == "off"
+    copy.stop("immediate")
+    assert "--tablespace-mapping" in refusal(pmwal, primary)
+    assert pmwal.status()["fenced_timeline"] == 0
+
+    moved = lab.root / "moved"
+    mappings = {old: moved / "old", new: moved / "n=w", gone: moved / "gone"}
+    escaped = [[str(path).replace("=", "\\=") for path in pair] for pair in mappings.items()]
+    server, _ = restore(pmwal, primary, *(f"-T{'='.join(pair)}" for pair in escaped))
+    assert server.start().value(total) == 7 and files_in(spaces) == before
+    assert [path.name[:3] for path in (moved / "old").iterdir()] == ["PG_"]
+    follow(pmwal, server, 2)
+
+
+def test_an_interrupted_restore_does_not_start_and_can_be_run_again(lab, primary, pmwal):
+    location = lab.directory("space")
+    primary.sql(f"CREATE TABLESPACE space LOCATION '{location}'")
+    create_backup(pmwal)
+    primary.commit("kept")
+    primary.kill()
+    shutil.rmtree(next(location.iterdir()))
+
+    # Its last step but one never ends.
+    bindir = lab.directory("bin")
+    for name in ("postgres", "pg_controldata"):
+        (bindir / name).symlink_to(primary.bindir / name)
+    system.write_file(bindir / "initdb", f"#!/bin/sh\n: >{lab.root}/held\nexec sleep 600\n", 0o700)
+    server = lab.empty_postgres("restored", primary)
+    words = ["restore", "-c", pmwal.config_path, "--to", server.data, "--bindir"]
+    process = lab.spawn("restore", pmwal.program, *words, bindir)
+    wait_until(lambda: (lab.root / "held").exists() or process.poll(), "the last step")
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    assert start_as_it_is(server).process.wait(system.DEADLINE) != 0
+
+    assert "interrupted" in pmwal.run(*words, primary.bindir).stdout
+    assert server.start().notes() == ["kept"]
+
+
+@pytest.mark.versions
+def test_a_rehearsal_checks_records_and_leaves_nothing(lab, primary, pmwal):
+    primary.commit("a")
+    primary.sql("CREATE INDEX ON notes (id)")
+    create_backup(pmwal)
+    scratch = lab.directory("tmp")
+    env = pmwal.env | {"TMPDIR": str(scratch), "PGPORT": "1"}
+    flags = ["--rehearse", "--bindir", primary.bindir]
+    result = pmwal.command("restore", *flags, env=env)
+    assert result.stdout.startswith("OK: ") and list(scratch.iterdir()) == []
+    assert ("found nothing wrong" in result.stdout) == (primary.version >= 14)
+    rehearsal = pmwal.status()["backups"]["last_rehearsal"]
+    assert rehearsal["succeeded"] and rehearsal["duration_ms"] > 0
+    nowhere = f"host=127.0.0.1 port={free_port()}"
+    assert pmwal.run("restore", *flags, "--server", nowhere, check=False).returncode == 3
+    if primary.version < 14:
+        return
+
+    index = primary.data / primary.value("SELECT pg_relation_filepath('notes_id_idx')")
+    primary.sql("CHECKPOINT")
+    with index.open("r+b") as file:
+        file.write(bytes(8192))
+    create_backup(pmwal)
+    result = pmwal.command("restore", *flags, "--json", env=env, check=False)
+    assert result.returncode == 2 and "notes_id_idx" in json.loads(result.stdout)["message"]
+
+
+def test_a_quorum_restores_from_the_daemon_that_has_every_commit(lab, primary):
+    a, b, c = start_quorum(lab, primary)
+    create_backup(a, "--bindir", primary.bindir)
+    for daemon in (a, b):
+        daemon.restart().wait_for_status(lambda s: s["synchronous_standby_names"], "the rule")
+    a.stop()
+    primary.commit("not on a")
+    primary.kill()
+    a.start()
+    c.stop()
+    assert "alone may lack" in refusal(a, primary)
+    server = lab.empty_postgres("restored", primary)
+    words = ["--to", server.data, "--bindir", primary.bindir, *servers([a, b, c])]
+    assert 'on daemon "b"' in a.run("restore", *words).stdout
+    assert server.start().notes() == ["not on a"]
+    assert [daemon.status()["fenced_timeline"] for daemon in (a, b)] == [1, 1]
+
+
+def test_another_tools_plain_backup_starts_without_its_configuration(lab, primary, pmwal):
+    backup = lab.root / "plain"
+    primary.tool("pg_basebackup", "-d", primary.conninfo, "-D", backup, "-c", "fast", "--no-sync")
+    pmwal.command("backup add", backup)
+    for name in ("postgresql.conf", "pg_hba.conf", "pg_ident.conf"):
+        (backup / name).unlink()
+    primary.commit("kept")
+
+    # Root gives the files to the server's user.
+    server = lab.empty_postgres("restored", primary)
+    words = ["-c", pmwal.config_path, "--copy", "--to", server.data, "--bindir", primary.bindir]
+    subprocess.run([pmwal.program, "restore", *words], check=True, env=pmwal.env)
+    owner = primary.data.stat().st_uid
+    assert {os.lstat(path).st_uid for path in files_in(server.data)} == {owner}
+    assert server.tool("postgres", "-D", server.data, "-C", "max_connections").stdout == "40\n"
+    system.write_file(server.data / "pg_hba.conf", "host all all 127.0.0.1/32 trust\n")
+    assert notes_of(server) == ["kept"]
+
+    (backup / "global" / "pg_filenode.map").write_bytes(bytes(512))
+    assert "is damaged" in refusal(pmwal, primary, "--copy")
+
+
+@pytest.mark.skipif(not system.can_mount(), reason="needs the right to mount")
+def test_too_little_space_is_refused_before_the_fence(lab, primary, pmwal):
+    create_backup(pmwal)
+    volume = lab.small_volume("small", 4)
+    flags = ["--fence", "--to", volume, "--bindir", primary.bindir]
+    result = pmwal.command("restore", *flags, check=False)
+    assert result.returncode == 1 and "too little space" in result.stderr
+    assert list(volume.iterdir()) == [] and pmwal.status()["fenced_timeline"] == 0

@@ -136,15 +136,16 @@ static void any_changed_bit_in_the_slots_file_is_damage(void **state)
 static void a_change_of_slots_that_cannot_be_saved_is_undone(void **state)
 {
     AUTO_SLOTS struct slots *slots = NULL;
-    struct path obstacle = path_format("%s/pmwal/slots.new", (char *)*state);
+    struct path obstacle = path_format("%s/pmwal/slots.spare", (char *)*state);
     struct slot slot;
     struct error err;
     assert_succeeds(directory_create(path_parent(obstacle.text).text, &err));
     assert_succeeds(slots_open(*state, &slots, &err));
     assert_succeeds(slots_create(slots, "old", NULL, MIB, &err));
+    assert_succeeds(file_remove(obstacle.text, &err));
     assert_succeeds(directory_create(obstacle.text, &err));
-    assert_fails(slots_create(slots, "new", NULL, MIB, &err), ERROR_OTHER, "slots.new");
-    assert_fails(slots_drop(slots, "old", NULL, &err), ERROR_OTHER, "slots.new");
+    assert_fails(slots_create(slots, "new", NULL, MIB, &err), ERROR_OTHER, "slots.spare");
+    assert_fails(slots_drop(slots, "old", NULL, &err), ERROR_OTHER, "slots.spare");
     assert_true(slots_find(slots, "old", &slot));
     assert_false(slots_find(slots, "new", &slot));
 }

@@ -18,6 +18,7 @@
 #include "store/seen_rule.h"
 #include "store/wal_reader.h"
 #include "store/writer.h"
+#include "wal/origin.h"
 
 struct described_loss {
     Pmwal__Loss message;
@@ -279,6 +280,8 @@ static void describe_troubles(const struct admin_env *daemon, struct report *rep
                   report->store.warning);
         add_warning(&report->notes, "medium", &note);
     }
+    if (wal_version_is_untested(report->store.control.server_version, &note))
+        add_warning(&report->notes, "version", &note);
     if (daemon && live_settings_await_restart(daemon->settings, &note))
         add_warning(&report->notes, "settings", &note);
     if (daemon && redirect_is_active(daemon->settings, &note))

@@ -41,6 +41,9 @@ bool verify_backups(const struct call *call, Pmwal__Totals *totals, struct error
 /* handle_skip_gap.c */
 bool handle_skip_gap(const struct call *call, struct error *err);
 
+/* handle_set_aside.c */
+bool handle_set_aside(const struct call *call, struct error *err);
+
 /* handle_stream.c */
 bool handle_retire(const struct call *call, struct error *err);
 bool handle_fence(const struct call *call, struct error *err);

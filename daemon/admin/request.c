@@ -21,6 +21,7 @@ static const struct request_type types[] = {
     {KIND(REHEARSED), ROLE_READ, OFFLINE_MODIFY, handle_rehearsed},
     {KIND(SKIP_GAP), ROLE_ADMIN, OFFLINE_SALVAGE, handle_skip_gap},
     {KIND(SKIP_GAP_DRY_RUN), ROLE_ADMIN, OFFLINE_TRY_SALVAGE, handle_skip_gap},
+    {KIND(SET_ASIDE), ROLE_ADMIN, OFFLINE_MODIFY, handle_set_aside},
     {KIND(RETIRE), ROLE_ADMIN, OFFLINE_MODIFY, handle_retire},
     {KIND(FENCE), ROLE_ADMIN, OFFLINE_MODIFY, handle_fence},
     {KIND(RELEASE_TAIL), ROLE_ADMIN, OFFLINE_MODIFY, handle_release_tail},

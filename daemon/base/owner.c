@@ -38,3 +38,10 @@ bool owner_check(const char *archive_dir, struct error *err)
          archive_dir, (unsigned)store.st_uid);
     return with_hint(err, "Start the service, or run pmwal as that user.");
 }
+
+mode_t owner_admit_group(void)
+{
+    mode_t before = umask(S_IWGRP | S_IRWXO);
+    umask(before & (S_IWGRP | S_IRWXO));
+    return before;
+}

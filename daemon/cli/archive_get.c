@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "cli/ask.h"
+#include "cli/calling_server.h"
 #include "cli/fetch.h"
 #include "cli/fetch_ahead.h"
 #include "client/status.h"
@@ -107,6 +108,17 @@ static bool serves_recovery(const char *path)
     return strcmp(basename(path), "RECOVERYXLOG") == 0;
 }
 
+static void mention_prefetch(const char *name, struct error *err)
+{
+    struct error cause = *err;
+    if ((err->kind == ERROR_GAP || err->kind == ERROR_DAMAGE) && !strchr(name, '.') &&
+        server_may_prefetch())
+        error_set_hint(err,
+                       "%s%sIf the recovery target lies before this segment, PostgreSQL has only "
+                       "read ahead: set recovery_prefetch = off.",
+                       cause.hint, *cause.hint ? " " : "");
+}
+
 static int run_get(const struct invocation *call)
 {
     const char *choice = option_value(call, "on-error");
@@ -124,6 +136,7 @@ static int run_get(const struct invocation *call)
         return EXIT_OK;
     if (err.kind != ERROR_ABSENT && !misses_on_error(call) && ends_recovery(call->operands[0]))
         explain_stopped_promotion(&err);
+    mention_prefetch(call->operands[0], &err);
     if (err.kind != ERROR_ABSENT)
         return command_fail(call, &err);
     /* Recovery probes for absent files all the time, so the server's log is spared. */

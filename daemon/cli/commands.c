@@ -23,6 +23,7 @@
     ROW(promote)                                                                                   \
     ROW(rejoin)                                                                                    \
     ROW(skip_gap)                                                                                  \
+    ROW(set_aside)                                                                                 \
     ROW(retire)                                                                                    \
     ROW(slot_list)                                                                                 \
     ROW(slot_drop)                                                                                 \

@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/log.h"
 #include "base/text.h"
+#include "cli/calling_server.h"
 #include "cli/fetch_ahead.h"
 #include "client/status.h"
 #include "wal/scan.h"
@@ -173,6 +175,22 @@ static bool improves_on_own_copy(struct client *client, const struct download *d
     return !for_standby || spares_standbys_wal(client, download, &own, err);
 }
 
+/* The other archive would take the padded segment for the whole one, and then refuse that. Archive
+ * recovery gets it all the same, since it would otherwise end without those commits. */
+static bool may_reach_standby(const struct download *download, struct error *err)
+{
+    if (download->file.finished || !server_archives_elsewhere())
+        return true;
+    fail_as(err, ERROR_ABSENT,
+            "withholding the unfinished segment \"%s\": with archive_mode = always, this standby "
+            "would archive it as complete",
+            download->name);
+    error_set_hint(err, "Promote it only with \"pmwal promote\", which supplies the rest. Add "
+                        "--no-partial to restore_command to end this warning.");
+    log_report(LEVEL_WARNING, err);
+    return false;
+}
+
 /* Always fails: with the gap, or as absent if the server can bridge it. */
 static bool explain_gap(struct client *client, const struct download *download,
                         struct wal_name name, struct error *err)
@@ -239,7 +257,8 @@ bool fetch_file(struct client *client, struct wanted_file wanted, struct error *
         return err->kind == ERROR_GAP && explain_gap(client, &download, parsed, err);
     if (download.fd < 0 || download.received != download.file.length)
         return fail(err, "pmwal sent an incomplete \"%s\"", name);
-    if (!improves_on_own_copy(client, &download, parsed, wanted.flushed_only, err))
+    if (!improves_on_own_copy(client, &download, parsed, wanted.flushed_only, err) ||
+        (wanted.flushed_only && !may_reach_standby(&download, err)))
         return false;
     /* PostgreSQL syncs a restored file before it relies on it. */
     if (rename(download.draft.text, path) != 0)

@@ -1,6 +1,7 @@
 /* pmwal run, which takes pg_receivewal's command line. */
 #include <fcntl.h>
 
+#include "base/log.h"
 #include "cli/command.h"
 #include "cli/password.h"
 #include "main/daemon.h"
@@ -10,8 +11,6 @@ static bool check_flags(const struct invocation *call, struct receiver_options *
 {
     const char *end = option_value(call, "endpos");
     const char *port = options->overrides.port;
-    if (option_given(call, "no-sync"))
-        return fail(err, "--no-sync is refused: pmwal acknowledges only what is durable");
     if (option_given(call, "create-slot") && option_given(call, "drop-slot"))
         return fail(err, "--create-slot cannot be given with --drop-slot");
     if (option_given(call, "drop-slot") && !option_given(call, "slot"))
@@ -84,6 +83,8 @@ static int run(const struct invocation *call)
     options.overrides.password = password;
     if (slot_only)
         return change_slot(call, &options.overrides, &err) ? EXIT_OK : command_fail(call, &err);
+    if (option_given(call, "no-sync"))
+        log_message(LEVEL_WARNING, "--no-sync changes nothing: pmwal syncs all that it stores");
     return daemon_run(&call->source, &call->settings, &options);
 }
 
@@ -121,7 +122,7 @@ const struct command run_command = {
             {"if-not-exists", 0, NULL, "With `--create-slot`, accept a slot that exists."},
             {"drop-slot", 0, NULL, "Drop the slot that `--slot` names, and exit."},
             {"synchronous", 0, NULL, "Changes nothing: pmwal is always synchronous."},
-            {"no-sync", 0, NULL, "Refused: pmwal acknowledges only what is durable."},
+            {"no-sync", 0, NULL, "Changes nothing: pmwal syncs all that it stores, and logs that."},
             {"version", 'V', NULL, "Show the version."},
             {0},
         },

@@ -63,7 +63,9 @@ static bool call_offline(const struct request_type *type, struct call call, stru
 {
     if (only_reads(type))
         return open_and_call(type, call, err);
+    mode_t mask = owner_admit_group();
     bool handled = owner_assume(call.settings->archive_dir, err) && open_and_call(type, call, err);
+    umask(mask);
     return owner_leave(err) && handled;
 }
 

@@ -259,6 +259,7 @@ int daemon_run(const struct settings_source *source, const struct settings *sett
     struct error err;
     int code = EXIT_FAILURE;
     keep_buffers_off_the_heaps();
+    owner_admit_group();
     live_settings_init(&daemon.settings, settings, &options->overrides);
     log_set_level(settings->log_level);
     bool interrupted = false;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "store/abandoned.h"
 #include "store/losses.h"
+#include "wal/origin.h"
 #include "walreceiver/internal.h"
 
 static void observe(struct latencies *latencies, int64_t elapsed)
@@ -120,6 +121,9 @@ static void warn_of_lent_history(struct receiver *receiver)
 static void announce_streaming(struct receiver *receiver)
 {
     const struct handshake *handshake = &receiver->fsm.handshake;
+    struct error note;
+    if (wal_version_is_untested(receiver->facts.server.version, &note))
+        log_report(LEVEL_WARNING, &note);
     log_message(LEVEL_INFO, "streaming timeline %u from %s, and durable up to " LSN_FORMAT,
                 handshake->plan.timeline, receiver->conn.server,
                 LSN_ARGS(receiver->facts.ring.last.end));

@@ -53,9 +53,12 @@ struct device_health medium_examine(const struct medium *medium, uint64_t size)
         return health;
     health.nvdimm = true;
     health.numa_node = node < 0 ? HEALTH_UNKNOWN : node;
-    if (pmem2_source_device_id(device.source, health.id, &id_size) != 0)
+    bool identified = pmem2_source_device_id(device.source, health.id, &id_size) == 0;
+    /* libpmem2 adds up the DIMMs' counts, so a region with none, as from memmap=, would have 0. */
+    bool has_no_dimms = identified && health.id[0] == '\0';
+    if (!identified)
         health.id[0] = '\0';
-    if (pmem2_source_device_usc(device.source, &shutdowns) == 0)
+    if (!has_no_dimms && pmem2_source_device_usc(device.source, &shutdowns) == 0)
         health.unsafe_shutdowns = (int64_t)shutdowns;
     if (open_list(&device, medium)) {
         for (health.bad_blocks = 0; next_listed(&device, size, &block);)

@@ -7,6 +7,7 @@
 #include <sys/sysmacros.h>
 
 #include "medium/backends.h"
+#include "util/mount.h"
 
 const char *const persist_names[] = {"auto", "pmem", "direct", "fdatasync", "emulate", NULL};
 
@@ -56,7 +57,7 @@ static struct medium *open_for_writing(const struct medium *base, struct error *
         fail(err, "device \"%s\" can only be used with persist = pmem", path);
         return NULL;
     }
-    if (automatic && base->warning) {
+    if (automatic && path_is_volatile(path)) {
         fail(err, "\"%s\" is on a file system in RAM, which does not survive a power cut",
              path_parent(path).text);
         with_hint(err, "Put the ring on a disk or on persistent memory. For tests, set "
@@ -87,6 +88,15 @@ static struct medium *open_for_reading(const struct medium *base, struct error *
     return medium || err->kind != ERROR_ABSENT ? medium : buffered_open(base, err);
 }
 
+static const char *warning_for(const char *path)
+{
+    static const char *const overlays[] = {
+        [OVERLAY_VOLATILE] = "it is on a volatile overlayfs, which ignores syncs",
+        [OVERLAY_NOT_ON_DISK] = "it is on overlayfs, whose upper layer shows no disk under it",
+    };
+    return path_is_volatile(path) ? "its file system is in RAM" : overlays[file_overlay(path)];
+}
+
 static bool open_medium(const char *path, enum persist persist, bool writable,
                         struct medium **medium, struct error *err)
 {
@@ -100,8 +110,8 @@ static bool open_medium(const char *path, enum persist persist, bool writable,
         return false;
     if (base.size < MEDIUM_BLOCK_MAX)
         return fail_as(err, ERROR_DAMAGE, "\"%s\" is too short to be a ring", path);
-    if (!device && path_is_volatile(path))
-        base.warning = "its file system is in RAM";
+    if (!device)
+        base.warning = warning_for(path);
 
     *medium = writable ? open_for_writing(&base, err) : open_for_reading(&base, err);
     if (*medium)

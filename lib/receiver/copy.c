@@ -78,7 +78,9 @@ static struct action reject(struct receiver_fsm *fsm)
         return fsm_block(fsm, RECEIVER_STALLED);
     error_add_context(&fsm->err, "refusing what %s sent", fsm->facts->server.name);
     if (!is_linked(fsm)) {
-        error_set_hint(&fsm->err, UNLINKED_HINT);
+        /* WAL of another cluster or platform has a hint of its own. */
+        if (fsm->err.kind != ERROR_CONFLICT)
+            error_set_hint(&fsm->err, UNLINKED_HINT);
         return fsm_block(fsm, RECEIVER_REFUSED);
     }
     struct wal_name segment = wal_name_at(&fsm->facts->server.cluster, fsm->handshake.plan.timeline,

@@ -13,6 +13,7 @@
 
 enum stop {
     STOP_INVALID, /* the bytes are not the next WAL */
+    STOP_LAPPED,  /* they, or some soon after, are WAL that the state has no room for */
     STOP_LOST,    /* they are poisoned, or were given up */
     STOP_IO_ERROR,
 };
@@ -53,6 +54,21 @@ static bool replace_padding(struct scanner *s, size_t source, const struct decod
     return ring_write(s->ring, decoder->position, s->good, size, err) && ring_barrier(s->ring, err);
 }
 
+/* Whether the bytes in s->good have a page of a later lap. The state is recorded before any such
+ * page is written, so this state was read earlier than the WAL, as by a slow copy. */
+static bool has_later_lap(const struct scanner *s, lsn_t lsn, size_t size)
+{
+    uint64_t capacity = ring_capacity(s->ring);
+    uint32_t page_size = s->ring->identity.owner.cluster.page_size;
+    for (lsn_t page = align_up(lsn, page_size); page + WAL_LONG_HEADER_SIZE <= lsn + size;
+         page += page_size) {
+        lsn_t address = wal_page_address(s->good + (page - lsn));
+        if (address > page && (address - page) % capacity == 0)
+            return true;
+    }
+    return false;
+}
+
 /* Follows valid WAL in one source. Why it ends goes to scan->cause. */
 static struct last_record scan_source(struct scanner *s, size_t source, struct decoder_state from)
 {
@@ -73,8 +89,11 @@ static struct last_record scan_source(struct scanner *s, size_t source, struct d
         size_t size = min_u64(step - lsn % step, bound - lsn);
         if (read_source(s, source, lsn, size, &err) ||
             (step == PAGE && replace_padding(s, source, &checker.decoder, size, &err))) {
-            if (!wal_check(&checker, s->good, size, &s->scan->cause))
-                break;
+            if (wal_check(&checker, s->good, size, &s->scan->cause))
+                continue;
+            if (source != OVERLAY && has_later_lap(s, lsn, size))
+                s->stop[source] = STOP_LAPPED;
+            break;
         } else if (step > PAGE) {
             step = PAGE;
         } else {
@@ -226,6 +245,15 @@ static void find_damage(const struct scanner *s)
     /* A disk records its end late, so acknowledged WAL may follow a sector beyond that. */
     scan->damaged =
         below || (!ring->mapped && ring->copy[0]->salvaging && copies_stopped_by(s, STOP_LOST) > 0);
+    size_t lapped = copies_stopped_by(s, STOP_LAPPED);
+    if (lapped > 0)
+        scan->erase_to = s->state.base.position + ring_capacity(ring);
+    /* Whatever was acknowledged when the state was read lies below its limit. */
+    if (lapped == ring->copies && scan->last.end < s->state.limit) {
+        scan->damaged = true;
+        scan->lost_end = s->state.limit;
+        fail(&scan->cause, "later WAL has overwritten it, as in a slow copy of a running store");
+    }
     scan->cause.kind = ERROR_DAMAGE;
     error_add_context(
         &scan->cause, "ring \"%s\" is damaged after " LSN_FORMAT ", %s end " LSN_FORMAT,
@@ -237,7 +265,7 @@ static struct ring_state scanned_state(struct ring *ring, const struct ring_scan
 {
     struct ring_state state = ring_current_state(ring);
     if (scan->damaged)
-        state.lost_end = max_u64(state.lost_end, state.last.end);
+        state.lost_end = max_u64(state.lost_end, max_u64(state.last.end, scan->lost_end));
     state.last = scan->last;
     lsn_t reach = max_u64(state.last.end, scan->erase_to);
     state.limit = max_u64(state.limit, align_up(reach, MEDIUM_BLOCK_MAX));

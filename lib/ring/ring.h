@@ -172,9 +172,10 @@ bool ring_cut(struct ring *ring, struct last_record last, lsn_t lost_end, struct
 
 struct ring_scan {
     struct last_record last; /* where valid WAL ends */
-    bool damaged;            /* that is below the recorded end, or at a sector that was given up */
+    bool damaged; /* that is below the recorded end, at a sector that was given up, or lapped */
     struct error cause;
-    lsn_t erase_to;    /* the end of a sector that was given up, or 0 */
+    lsn_t lost_end;    /* if it was lapped, how far acknowledged WAL may have reached; else 0 */
+    lsn_t erase_to;    /* the end of a sector that was given up, or of a lapped ring; else 0 */
     uint64_t repaired; /* bytes that one copy took from the other */
 };
 

@@ -6,7 +6,9 @@
  *     a timeline whose history differs from the primary's.
  *   - With no primary, a later timeline may be pushed, history file first. One that was set aside
  *     before may come back only if it leaves out none of the stored WAL.
- *   - Standbys are not led onto a pushed timeline that leaves out streamed WAL. */
+ *   - Standbys are not led onto a pushed timeline that leaves out streamed WAL.
+ *
+ * store/rivals.h has the policy for stream = off. */
 #include "store/internal.h"
 #include "store/writer.h"
 
@@ -205,10 +207,12 @@ bool admit_timeline(struct snapshot *snapshot, struct archive_file *staged, uint
     }
     if (!snapshot_know_end(snapshot, err))
         return false;
+    if (!snapshot->store->options.stream)
+        return admit_without_stream(snapshot, staged, err);
     struct store_wal_end end = {ring->timeline, max_u64(ring->end, ring->lost_end)};
     if (ring->timeline == 0 && !snapshot_wal_end(snapshot, &end, err))
         return false;
-    if (!snapshot->store->options.stream || end.timeline == 0 || name.timeline <= end.timeline ||
+    if (end.timeline == 0 || name.timeline <= end.timeline ||
         listing_find(snapshot->listing, wal_history_name(name.timeline)))
         return true;
     if (name.kind == WAL_HISTORY)

@@ -11,8 +11,8 @@ struct store {
     struct store_options options; /* its strings are not kept */
     int lock_fd;
     struct archive *archive;
-    bool archive_is_volatile;
-    atomic_bool rescanned; /* since the store was opened */
+    const char *archive_warning; /* why it does not survive a power cut, or NULL */
+    atomic_bool rescanned;       /* since the store was opened */
 
     struct ring *_Atomic ring; /* set once, when the cluster becomes known */
     struct ring_paths wanted_paths;
@@ -133,6 +133,13 @@ bool admit_timeline(struct snapshot *snapshot, struct archive_file *staged, uint
 /* Sets aside a pushed timeline that has the number of the primary's, and another history. */
 bool store_set_aside_namesake(struct store *store, uint32_t timeline, struct error *err);
 bool snapshot_wal_end(struct snapshot *snapshot, struct store_wal_end *end, struct error *err);
+
+/* rivals.c */
+/* Records the WAL that a pushed file shows to be abandoned. Fails if its timeline was set aside. */
+bool admit_without_stream(struct snapshot *snapshot, const struct archive_file *staged,
+                          struct error *err);
+/* The first timeline after this one, unless pmwal has streamed the newest; else 0. */
+uint32_t rival_after(const struct listing *listing, uint32_t timeline);
 
 /* drain.c: the caller is the ring's writer, and holds draining. */
 /* Moves the segments that are finished and flushed to the archive. */

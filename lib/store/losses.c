@@ -26,6 +26,20 @@ static void explain_gap(const struct loss *gap, const struct cluster_identity *c
                          "and remove the WAL before it with \"pmwal archive-cleanup\".");
 }
 
+static void explain_rival(const struct loss *loss, struct error *text)
+{
+    error_set(text, ERROR_CONFLICT,
+              "timeline %u has a rival: restores follow timeline %u, and leave out its WAL "
+              "from " LSN_FORMAT " to " LSN_FORMAT,
+              loss->timeline, loss->rival, LSN_ARGS(loss->from), LSN_ARGS(loss->to));
+    error_set_hint(
+        text,
+        "If timeline %u is a promoted copy's, turn its archiving off and run \"pmwal "
+        "set-aside %u\". If it is the primary's, a restore with recovery_target_timeline "
+        "= %u reads the abandoned commits; then accept the loss with \"pmwal skip-gap\".",
+        loss->rival, loss->rival, loss->timeline);
+}
+
 void loss_explain(const struct loss *loss, const struct cluster_identity *cluster,
                   struct error *text)
 {
@@ -67,6 +81,10 @@ void loss_explain(const struct loss *loss, const struct cluster_identity *cluste
         error_set_hint(text, "Start pmwal, which lists the archive's files again.");
         break;
     case LOSS_ABANDONED:
+        if (loss->rival) {
+            explain_rival(loss, text);
+            break;
+        }
         error_set(text, ERROR_CONFLICT,
                   "a promotion at " LSN_FORMAT " abandoned the WAL of timeline %u up to " LSN_FORMAT
                   ", which may hold acknowledged commits",
@@ -202,8 +220,11 @@ bool find_recorded_losses(struct snapshot *snapshot, struct inventory *inventory
     }
     for (size_t i = 0; i < ABANDONED_TAILS_MAX; i++) {
         const struct abandoned_tail *tail = &snapshot->control.abandoned[i];
-        struct loss loss = {
-            .kind = LOSS_ABANDONED, .timeline = tail->timeline, .from = tail->from, .to = tail->to};
+        struct loss loss = {.kind = LOSS_ABANDONED,
+                            .timeline = tail->timeline,
+                            .from = tail->from,
+                            .to = tail->to,
+                            .rival = rival_after(snapshot->listing, tail->timeline)};
         if (tail_is_a_loss(tail) && !array_add(&inventory->losses, loss, err))
             return false;
     }

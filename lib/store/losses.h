@@ -23,10 +23,11 @@ struct loss {
     enum loss_kind kind;
     uint32_t timeline;
     lsn_t from;
-    lsn_t to;      /* UINT64_MAX if it is unknown */
-    bool accepted; /* a gap, by skip-gap */
-    bool in_ring;  /* the ring is what records it, so the primary may send it again */
-    bool filled;   /* a lost range that other files cover, or that pruning has passed */
+    lsn_t to;       /* UINT64_MAX if it is unknown */
+    bool accepted;  /* a gap, by skip-gap */
+    bool in_ring;   /* the ring is what records it, so the primary may send it again */
+    uint32_t rival; /* the timeline that abandoned it, if that was only pushed; else 0 */
+    bool filled;    /* a lost range that other files cover, or that pruning has passed */
 };
 
 /* Whether an operator should be told of it. */

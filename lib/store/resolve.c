@@ -28,7 +28,7 @@ static void explain_gap(struct wal_name name, const struct stored_copy *copy,
         error_set_hint(
             reason,
             "Use a base backup from after the gap. The WAL before it is \"%s.partial\": see "
-            "\"Restoring only up to a gap\" in the manual's recovery.md.",
+            "\"Restoring only up to a gap\" in the manual's recovery-by-hand.md.",
             text.text);
         return;
     }
@@ -60,6 +60,51 @@ static bool cuts_short(const struct loss *loss, const struct wal_history *histor
     return branch && max_u64(held, loss->from) < min_u64(min_u64(end, branch->end), loss->to);
 }
 
+/* Pruning goes by position on all timelines. So below the first WAL of any timeline whose beginning
+ * is not stored, every other one may have lost WAL too. */
+static lsn_t pruning_horizon(const struct inventory *inventory)
+{
+    lsn_t horizon = 0;
+    FOR_EACH (timeline, &inventory->timelines) {
+        lsn_t first = UINT64_MAX;
+        FOR_EACH (range, &inventory->ranges) {
+            if (range->timeline == timeline->timeline)
+                first = min_u64(first, range->from);
+        }
+        if (first != UINT64_MAX && first > timeline->switchpoint)
+            horizon = max_u64(horizon, first);
+    }
+    return horizon;
+}
+
+/* No WAL descends from the end of a timeline that was left, so no gap shows that it has gone. */
+static bool end_may_be_pruned(const struct snapshot *snapshot, const struct inventory *inventory,
+                              uint32_t timeline, lsn_t start)
+{
+    uint32_t newest = 0;
+    lsn_t end = 0;
+    FOR_EACH (range, &inventory->ranges) {
+        newest = range->timeline;
+        end = range->timeline == timeline ? range->to : end;
+    }
+    bool known = timeline < newest || listing_find(snapshot->listing, wal_history_name(timeline));
+    /* The WAL that the store goes on from is never pruned, and a partial file is a true end. */
+    bool whole = timeline == newest || timeline == snapshot->ring.timeline ||
+                 end != segment_start(&snapshot->cluster, end);
+    return known && !whole && start < pruning_horizon(inventory);
+}
+
+static void explain_pruned_end(struct wal_name name, struct error *reason)
+{
+    error_set(reason, ERROR_GAP,
+              "gap in the store: \"%s\" is older than the stored WAL, so timeline %u may have gone "
+              "on there",
+              wal_name_format(name).text, name.timeline);
+    error_set_hint(reason, "It was pruned, or never stored. Use a later base backup, or give the "
+                           "rest of that timeline to \"pmwal archive-push\". \"pmwal list\" shows "
+                           "what is stored.");
+}
+
 /* Without its parent's bytes under its own name, a restore of a timeline would go on to the
  * parent's file, and replay what was abandoned there. */
 static bool resolve_unfinished(struct snapshot *snapshot, struct wal_name name,
@@ -81,6 +126,10 @@ static bool resolve_unfinished(struct snapshot *snapshot, struct wal_name name,
         !snapshot_inventory(snapshot, INVENTORY_LISTED, &inventory, err))
         return false;
     resolution->standing = copy->exists ? FILE_PARTIAL : FILE_ABSENT;
+    if (!copy->exists && end_may_be_pruned(snapshot, &inventory, name.timeline, start)) {
+        resolution->standing = FILE_GAP;
+        explain_pruned_end(name, &resolution->reason);
+    }
     FOR_EACH (loss, &inventory.losses) {
         if (!cuts_short(loss, &history, start + copy->info.length, end))
             continue;

@@ -1,6 +1,8 @@
 /* Gives a store its ring: finds it, recovers it, and replaces it when the settings have changed. */
+#include "store/home.h"
 #include "store/internal.h"
 #include "store/writer.h"
+#include "util/mount.h"
 
 static bool includes(const struct ring_paths *paths, const char *path)
 {
@@ -16,11 +18,33 @@ static struct ring_paths recorded_paths(const struct store *store)
     return control_ring_paths(&store->control, store->directory.text);
 }
 
-/* A writer leaves a copy out only once the settings do, and so does skip-gap's dry run. */
+/* skip-gap's dry run must decide as skip-gap would. */
+static bool acts_as_writer(const struct store *store)
+{
+    return store->options.mode != STORE_READ_ONLY || store->options.salvage;
+}
+
+/* A writer leaves a copy out only once the settings do. */
 static bool needs_copy(const struct store *store, const char *path)
 {
-    return (store->options.mode != STORE_READ_ONLY || store->options.salvage) &&
-           includes(&store->wanted_paths, path);
+    return acts_as_writer(store) && includes(&store->wanted_paths, path);
+}
+
+static bool may_use(const struct store *store, const char *path, struct error *err)
+{
+    return !acts_as_writer(store) ||
+           home_may_use_ring(store->directory.text, &store->control, path, err);
+}
+
+/* A full disk must not stop a start or a fence. */
+static void record_home(struct store *store, const struct control *control)
+{
+    struct error err;
+    if (all_zero(control->ring_path, sizeof(control->ring_path)) ||
+        home_record(store->directory.text, &err))
+        return;
+    error_add_context(&err, "a daemon on a copy of this store could take its ring");
+    store_notify(store, &err);
 }
 
 static bool record_paths(struct store *store, const struct ring_paths *paths, uint64_t generation,
@@ -38,7 +62,10 @@ static bool record_paths(struct store *store, const struct ring_paths *paths, ui
         if (strcmp(path, default_ring_path(store->directory.text).text) != 0)
             memcpy(control.ring_path[i], path, strnlen(path, DIRECTORY_MAX - 1));
     }
-    return store_replace_control(store, &control, err);
+    if (!store_replace_control(store, &control, err))
+        return false;
+    record_home(store, &control);
+    return true;
 }
 
 bool store_check_ring_paths(struct store *store, struct error *err)
@@ -50,7 +77,8 @@ bool store_check_ring_paths(struct store *store, struct error *err)
         const char *path = store->wanted_paths.copy[i].text;
         if (includes(&in_use, path))
             continue;
-        if (!ring_path_is_available(path, store->control.owner.store_id, err) ||
+        if (!may_use(store, path, err) ||
+            !ring_path_is_available(path, store->control.owner.store_id, err) ||
             !ring_probe(path, store->options.persist, &persist[i], &warning, err))
             return false;
         if (warning && !store->control.ring_copies)
@@ -70,7 +98,13 @@ static bool refuse_missing_ring(const char *path, bool mirrored, struct error *e
                           "good, \"pmwal skip-gap\" gives it up.");
 }
 
-/* Leaves out a lost copy that is no longer wanted, and finds one that was moved by hand. */
+static bool is_ours(const struct store *store, const char *path, struct error *err)
+{
+    return !path_is_missing(path) && may_use(store, path, err);
+}
+
+/* Leaves out a lost copy that is no longer wanted, and finds one that was moved by hand. To a copy
+ * of a store, the original's ring is as good as lost. */
 static bool find_copies(struct store *store, struct ring_paths *found, struct error *err)
 {
     struct ring_paths recorded = recorded_paths(store);
@@ -79,18 +113,20 @@ static bool find_copies(struct store *store, struct ring_paths *found, struct er
     bool needed = false;
     for (size_t i = 0; i < recorded.count; i++) {
         const char *path = recorded.copy[i].text;
-        if (!path_is_missing(path)) {
+        const char *moved = wanted->copy[i].text;
+        if (is_ours(store, path, err)) {
             found->copy[found->count++] = recorded.copy[i];
-        } else if (i < wanted->count && !includes(&recorded, wanted->copy[i].text) &&
-                   !path_is_missing(wanted->copy[i].text) &&
-                   !medium_is_device(wanted->copy[i].text)) {
+        } else if (i < wanted->count && !includes(&recorded, moved) && is_ours(store, moved, err) &&
+                   !medium_is_device(moved)) {
             found->copy[found->count++] = wanted->copy[i];
         } else {
             missing = path;
             needed |= needs_copy(store, path);
         }
     }
-    return (found->count > 0 && !needed) || refuse_missing_ring(missing, found->count > 0, err);
+    return (found->count > 0 && !needed) ||
+           ((path_is_missing(missing) || may_use(store, missing, err)) &&
+            refuse_missing_ring(missing, found->count > 0, err));
 }
 
 static enum ring_access access_for(const struct store *store, bool writing)
@@ -185,9 +221,11 @@ static bool give_up_or_refuse(struct store *store, struct error *err)
 bool store_open_ring(struct store *store, struct error *err)
 {
     struct ring_paths paths = {0};
-    store->archive_is_volatile = path_is_volatile(store->directory.text);
     if (store->control.ring_copies == 0)
         return true;
+    /* Otherwise a damaged note would make the store's own ring look like another's. */
+    if (acts_as_writer(store) && !home_is_readable(store->directory.text, err))
+        return false;
     if (!find_copies(store, &paths, err))
         return store->options.salvage && paths.count == 0 && abandon_ring(store, err);
     if (!open_copies(store, &paths, err)) {

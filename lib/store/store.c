@@ -3,6 +3,7 @@
 
 #include "archive/reserve.h"
 #include "store/internal.h"
+#include "util/mount.h"
 
 void store_notify(struct store *store, const struct error *what)
 {
@@ -134,16 +135,6 @@ static bool lock_and_load(struct store *store, struct error *err)
     return directory_sync(path_format("%s/pmwal", directory).text, err);
 }
 
-/* Without symbolic links, though the file may not exist yet. */
-static struct path resolved(const char *path)
-{
-    AUTO_FREE char *file = realpath(path, NULL);
-    AUTO_FREE char *directory = realpath(path_parent(path).text, NULL);
-    if (file || !directory)
-        return path_format("%s", file ? file : path);
-    return path_format("%s%s", directory, strrchr(path, '/'));
-}
-
 static bool choose_ring_paths(struct store *store, const struct store_options *options,
                               struct error *err)
 {
@@ -157,10 +148,23 @@ static bool choose_ring_paths(struct store *store, const struct store_options *o
         return true;
     if (!path_absolute(options->mirror_path, &paths->copy[paths->count++], err))
         return false;
-    if (strcmp(resolved(paths->copy[0].text).text, resolved(paths->copy[1].text).text) != 0)
+    if (strcmp(path_resolved(paths->copy[0].text).text, path_resolved(paths->copy[1].text).text) !=
+        0)
         return true;
     fail(err, "the ring and its mirror are both \"%s\"", paths->copy[0].text);
     return with_hint(err, "Put mirror_ring_path on another device, or unset it.");
+}
+
+static const char *archive_warning(const char *directory)
+{
+    static const char *const overlays[] = {
+        [OVERLAY_VOLATILE] = "the archive is on a volatile overlayfs, which ignores syncs",
+        [OVERLAY_NOT_ON_DISK] =
+            "the archive is on overlayfs, whose upper layer shows no disk under it",
+    };
+    if (path_is_volatile(directory))
+        return "the archive's file system is in RAM";
+    return overlays[file_overlay(path_format("%s/pmwal/lock", directory).text)];
 }
 
 bool store_open(const struct store_options *options, struct store **opened, struct error *err)
@@ -186,6 +190,7 @@ bool store_open(const struct store_options *options, struct store **opened, stru
         !archive_open(store->directory.text, writable, options->notice, &store->archive, err) ||
         !(writable ? store_prepare_ring : store_reload_control)(store, err))
         return false;
+    store->archive_warning = archive_warning(store->directory.text);
     *opened = TAKE(store);
     return true;
 }
@@ -227,8 +232,8 @@ static bool describe(struct snapshot *snapshot, struct store_status *status, str
             status->warning = medium->warning;
         status->salvaged |= medium->unreadable;
     }
-    if (!status->warning && store->archive_is_volatile)
-        status->warning = "the archive's file system is in RAM";
+    if (!status->warning)
+        status->warning = store->archive_warning;
     return true;
 }
 

@@ -2,14 +2,13 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include "util/digest.h"
+#include "util/mount.h"
 
 #define DIRECTORY_MODE 0750
 
@@ -29,6 +28,15 @@ struct path path_parent(const char *path)
     if (!slash)
         return path_format(".");
     return path_format("%.*s", slash == path ? 1 : (int)(slash - path), path);
+}
+
+struct path path_resolved(const char *path)
+{
+    AUTO_FREE char *file = realpath(path, NULL);
+    AUTO_FREE char *directory = realpath(path_parent(path).text, NULL);
+    if (file || !directory)
+        return path_format("%s", file ? file : path);
+    return path_format("%s%s", directory, strrchr(path, '/'));
 }
 
 bool path_absolute(const char *path, struct path *absolute, struct error *err)
@@ -139,7 +147,17 @@ bool directory_sync(const char *path, struct error *err)
     AUTO_CLOSE int fd = file_open(path, O_RDONLY | O_DIRECTORY, err);
     if (fd < 0)
         return false;
-    return TEMP_FAILURE_RETRY(fsync(fd)) == 0 || fail_errno(err, "could not sync \"%s\"", path);
+    if (TEMP_FAILURE_RETRY(fsync(fd)) == 0)
+        return true;
+    if (errno != EINVAL && errno != EOPNOTSUPP)
+        return fail_errno(err, "could not sync \"%s\"", path);
+    fail(err, "could not sync \"%s\": its file system, of type %s, cannot sync a directory", path,
+         path_mount_type(path).text);
+    error_set_hint(err,
+                   "A new file could vanish in a power cut. Use a local file system or NFS. To "
+                   "keep a copy of the WAL on this one, set forward_command.");
+    errno = EINVAL;
+    return false;
 }
 
 bool directory_create(const char *path, struct error *err)
@@ -222,14 +240,6 @@ bool file_lock(int fd, const char *what, const char *path, struct error *err)
     error_set_hint(err, "Stop that process, or give this one its own %s.", what);
     errno = EWOULDBLOCK;
     return false;
-}
-
-bool path_is_volatile(const char *path)
-{
-    struct statfs status;
-    return statfs(path, &status) == 0 &&
-           (status.f_type == TMPFS_MAGIC || status.f_type == RAMFS_MAGIC ||
-            status.f_type == HUGETLBFS_MAGIC);
 }
 
 bool path_is_missing(const char *path)

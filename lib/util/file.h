@@ -20,6 +20,8 @@ struct path {
 /* Callers bound their directories by DIRECTORY_MAX, so nothing is cut off. */
 struct path path_format(const char *format, ...) PRINTF_LIKE(1);
 struct path path_parent(const char *path);
+/* An absolute path without its symbolic links, though the file may not exist yet. */
+struct path path_resolved(const char *path);
 bool path_absolute(const char *path, struct path *absolute, struct error *err);
 
 /* Returns a close-on-exec descriptor, or -1. A missing file is ERROR_ABSENT. */
@@ -58,5 +60,3 @@ bool file_remove(const char *path, struct error *err);
 bool file_lock(int fd, const char *what, const char *path, struct error *err);
 /* False if that cannot be told. */
 bool path_is_missing(const char *path);
-/* Whether the path is on a file system that lives in RAM. */
-bool path_is_volatile(const char *path);

@@ -2,18 +2,14 @@
 
 #include <isa-l/crc.h>
 
+#include "wal/origin.h"
+
 #define SHORT_HEADER_SIZE 24
 #define RECORD_ALIGNMENT 8
-/* PostgreSQL 13's magic. Later versions count up from it, and their records are checked alike. */
-#define OLDEST_MAGIC 0xD106
-#define NEWEST_MAGIC 0xDFFF
 
 enum page_flag {
     PAGE_CONTINUES = 1,
     PAGE_LONG_HEADER = 2,
-    PAGE_BACKUP_REMOVABLE = 4,
-    PAGE_OVERWRITES = 8,
-    PAGE_ALL_FLAGS = 15,
 };
 
 struct page_header {
@@ -41,6 +37,12 @@ _Static_assert(sizeof(struct record_header) == WAL_RECORD_HEADER_SIZE, "PostgreS
 #define invalid(err, lsn, format, ...)                                                             \
     fail_as(err, ERROR_DAMAGE, "invalid WAL at " LSN_FORMAT ": " format, LSN_ARGS(lsn),            \
             ##__VA_ARGS__)
+
+/* The highest flag. PostgreSQL 19 dropped the one below it, and gave it that one's value. */
+static uint16_t overwrite_flag(uint16_t magic)
+{
+    return magic >= WAL_MAGIC_19 ? 4 : 8;
+}
 
 struct decoder_state decoder_at_segment(lsn_t start)
 {
@@ -80,8 +82,10 @@ bool wal_read_identity(const void *header, struct cluster_identity *cluster, str
 {
     struct page_header page;
     memcpy(&page, header, sizeof(page));
-    if (page.magic < OLDEST_MAGIC || page.magic > NEWEST_MAGIC ||
-        !(page.flags & PAGE_LONG_HEADER) || !cluster_identity_is_valid(&page.cluster))
+    if (!wal_is_of_this_platform(header, err))
+        return false;
+    if (!wal_magic_is_valid(page.magic) || !(page.flags & PAGE_LONG_HEADER) ||
+        !cluster_identity_is_valid(&page.cluster))
         return fail_as(err, ERROR_DAMAGE,
                        "it does not start like a WAL segment of PostgreSQL 13 or later");
     *cluster = page.cluster;
@@ -116,7 +120,7 @@ static bool check_continuation(struct decoder_state *decoder, const struct page_
         decoder->record_seen = 0;
     }
     /* The primary crashed inside the open record, and recovery wrote a new one from here. */
-    if (decoder->phase == WAL_UNKNOWN || (page->flags & PAGE_OVERWRITES))
+    if (decoder->phase == WAL_UNKNOWN || (page->flags & overwrite_flag(page->magic)))
         decoder->phase = WAL_BETWEEN;
 
     uint32_t remaining =
@@ -134,10 +138,12 @@ static bool check_page(struct wal_checker *checker, lsn_t address, struct error 
     struct page_header page;
     memcpy(&page, checker->page_header, sizeof(page));
 
-    if (page.magic < OLDEST_MAGIC || page.magic > NEWEST_MAGIC ||
+    if (opens_segment && !wal_is_of_this_platform(&page, err))
+        return false;
+    if (!wal_magic_is_valid(page.magic) ||
         (decoder->page_magic != 0 && page.magic != decoder->page_magic))
         return invalid(err, address, "wrong page magic %04X", page.magic);
-    if ((page.flags & ~PAGE_ALL_FLAGS) || page.padding != 0 ||
+    if (page.flags >= 2 * overwrite_flag(page.magic) || page.padding != 0 ||
         opens_segment != ((page.flags & PAGE_LONG_HEADER) != 0))
         return invalid(err, address, "wrong page flags %04X", page.flags);
     if (opens_segment && !wal_same_cluster(&checker->cluster, &page.cluster, err))
@@ -216,10 +222,18 @@ bool wal_opens_like_switch(const void *segment, size_t size)
 
 bool wal_page_may_overwrite(const void *page, size_t size)
 {
-    uint16_t flags = PAGE_OVERWRITES;
-    if (size >= offsetof(struct page_header, timeline))
-        memcpy(&flags, (const uint8_t *)page + offsetof(struct page_header, flags), sizeof(flags));
-    return flags & PAGE_OVERWRITES;
+    struct page_header header;
+    if (size < offsetof(struct page_header, timeline))
+        return true;
+    memcpy(&header, page, offsetof(struct page_header, timeline));
+    return header.flags & overwrite_flag(header.magic);
+}
+
+lsn_t wal_page_address(const void *page)
+{
+    struct page_header header;
+    memcpy(&header, page, SHORT_HEADER_SIZE);
+    return wal_magic_is_valid(header.magic) ? header.address : 0;
 }
 
 /* Advances decoder->last once a record and all its padding are in. */
@@ -278,7 +292,7 @@ static bool take_content(struct decoder_state *decoder, const uint8_t *data, siz
     return !checking || check_crc(decoder, err);
 }
 
-bool wal_check(struct wal_checker *checker, const void *data, size_t size, struct error *err)
+static bool take(struct wal_checker *checker, const void *data, size_t size, struct error *err)
 {
     const struct cluster_identity *cluster = &checker->cluster;
     struct decoder_state *decoder = &checker->decoder;
@@ -308,4 +322,15 @@ bool wal_check(struct wal_checker *checker, const void *data, size_t size, struc
         finish_record(checker);
     }
     return true;
+}
+
+bool wal_check(struct wal_checker *checker, const void *data, size_t size, struct error *err)
+{
+    uint16_t magic = checker->decoder.page_magic;
+    if (take(checker, data, size, err))
+        return true;
+    if (magic == 0)
+        memcpy(&magic, checker->page_header, sizeof(magic));
+    wal_mention_untested(magic, err);
+    return false;
 }

@@ -60,6 +60,8 @@ bool wal_check(struct wal_checker *checker, const void *data, size_t size, struc
 bool wal_opens_like_switch(const void *segment, size_t size);
 /* Whether a page, of which this much is known, may abandon the record before it. */
 bool wal_page_may_overwrite(const void *page, size_t size);
+/* The position that a page's header gives, or 0 if it is no header. */
+lsn_t wal_page_address(const void *page);
 /* Reads the cluster identity from a segment's first WAL_LONG_HEADER_SIZE bytes. */
 bool wal_read_identity(const void *header, struct cluster_identity *cluster, struct error *err);
 /* Fails with ERROR_CONFLICT, naming both, unless they are the same cluster. */

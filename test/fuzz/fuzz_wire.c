@@ -8,6 +8,7 @@
 #include "quorum/rule.h"
 #include "server/accounts.h"
 #include "server/wire.h"
+#include "store/home.h"
 #include "util/digest.h"
 #include "walsender/grammar.h"
 #include "walsender/slots.h"
@@ -129,6 +130,8 @@ static void read_tables(const uint8_t *data, size_t size)
     memcpy(mempcpy(intact, data, size), &digest, sizeof(digest));
     fuzz_write(fuzz_path("pmwal/slots").text, intact, size + sizeof(digest));
     fuzz_write(fuzz_path("pmwal/users").text, intact, size + sizeof(digest));
+    fuzz_write(fuzz_path("pmwal/home").text, intact, size + sizeof(digest));
+    home_is_readable(fuzz_path("").text, &err);
     if (slots_open(fuzz_path("").text, &slots, &err))
         for (size_t i = slots_list(slots, list); i-- > 0;)
             assert(slots_find(slots, list[i].record.name, &(struct slot){0}));

@@ -21,8 +21,8 @@ class PgBackRest:
             "pg1_socket_path": primary.lab.root,
         } | options
         lines = [f"{key.replace('_', '-')}={value}\n" for key, value in settings.items()]
-        config = system.write_file(home / "pgbackrest.conf", "[main]\n" + "".join(lines))
-        self.command = ["pgbackrest", f"--config={config}", "--stanza=main"]
+        self.config = system.write_file(home / "pgbackrest.conf", "[main]\n" + "".join(lines))
+        self.command = ["pgbackrest", f"--config={self.config}", "--stanza=main"]
         self.run("stanza-create")
 
     def run(self, *arguments: Argument) -> subprocess.CompletedProcess[str]:

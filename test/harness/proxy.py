@@ -22,7 +22,7 @@ class Proxy:
         self._sockets: list[socket.socket] = []
         self._allowance: int | None = None
         self._replies_stalled = False
-        self._marker = b""
+        self._marker = self._replacement = b""
         self._trigger = b""
         self._triggers_to_skip = 0
         self._listener = socket.create_server(("127.0.0.1", self.port))
@@ -63,7 +63,11 @@ class Proxy:
 
     def corrupt(self, marker: bytes) -> None:
         """Flips a bit wherever the server sends these bytes. Empty bytes end that."""
-        self._marker = marker
+        self.replace(marker, marker[:-1] + bytes(byte ^ 1 for byte in marker[-1:]))
+
+    def replace(self, marker: bytes, replacement: bytes) -> None:
+        """The same with other bytes of that length. Only those in one read can all be changed."""
+        self._replacement, self._marker = replacement, marker
 
     def drop(self) -> None:
         """Closes every connection. What was stalled is lost."""
@@ -159,4 +163,4 @@ class Proxy:
         sent = previous[max(len(previous) - len(marker) + 1, 0) :]
         both = sent + data
         self.corrupted += both.count(marker)
-        return both.replace(marker, marker[:-1] + bytes([marker[-1] ^ 1]))[len(sent) :]
+        return both.replace(marker, self._replacement)[len(sent) :]

@@ -66,7 +66,6 @@ def test_a_usage_error_says_what_is_wrong(tool):
         "status -D x extra": (2, 'the first is "extra"'),
         "status -D x --server y": (2, "cannot be given with"),
         "archive-push -D x": (2, "takes PATH"),
-        "run -D x --no-sync": (2, "only what is durable"),
         "run -D x -E 12": (2, "invalid end position"),
         "run -D x --drop-slot": (2, "--slot"),
         "run -D x --set ring_size": (1, "KEY=VALUE"),

@@ -109,6 +109,12 @@ def test_what_the_device_does_not_tell_is_unknown_and_no_failure(primary, pmwal,
     assert device_metrics(port) == {"cleared_blocks_total": "0"}
 
 
+def test_a_region_with_no_dimms_has_no_count_of_unsafe_shutdowns(pmwal, nvdimm):
+    nvdimm.set(id="\0", shutdowns=0)
+    (device,) = wait_until_healthy(pmwal.restart())["devices"]
+    assert device["unsafe_shutdowns"] == -1
+
+
 def test_a_ring_on_a_disk_has_no_device_to_show(lab, primary):
     assert lab.pmwal(primary).wait_for_streaming()["devices"] == []
 

@@ -186,12 +186,14 @@ def restore_elsewhere(lab, primary, forward_command, restore_command):
 
 def test_a_backup_restores_from_what_pgbackrest_received(lab):
     primary = lab.postgres(unix_socket_directories=lab.root)
-    repository = PgBackRest(primary)
+    repository = PgBackRest(primary, archive_async="y", spool_path=lab.directory("spool"))
     restore_elsewhere(
         lab,
         primary,
-        repository.shell_command("archive-push", "%p"),
-        lambda copy: repository.shell_command(f"--pg1-path={copy.data}", "archive-get", "%f", "%p"),
+        repository.shell_command("--no-archive-async", "archive-push", "%p"),
+        lambda copy: repository.shell_command(
+            f"--pg1-path={copy.data}", "--no-archive-async", "archive-get", "%f", "%p"
+        ),
     )
 
 

@@ -24,6 +24,11 @@ def test_a_directory_and_a_connection_string_are_enough(primary, idle):
     assert "streaming" in idle.run("status", "-D", idle.directory).stdout
 
 
+def test_no_sync_is_accepted_and_changes_nothing(primary, idle):
+    idle.start("-d", primary.conninfo, "--no-sync").wait_for_log("--no-sync changes nothing")
+    assert idle.wait_for_streaming()["power_safe"]
+
+
 @pytest.mark.parametrize(
     "flags",
     [

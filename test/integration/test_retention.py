@@ -127,6 +127,8 @@ def test_pruning_goes_by_position_across_timelines_and_keeps_history(lab, primar
     for name in ["00000002.history", *new]:
         archive.push(standby.wal_file(name))
 
+    assert "abandoned WAL starts there" in archive.command("archive-cleanup", new[1]).stdout
+    archive.command("skip-gap")
     archive.command("archive-cleanup", new[1])
     assert stored(archive) == sorted([*abandoned[1:], *new[1:], "00000002.history"])
     archive.command("verify")

@@ -251,6 +251,30 @@ static void a_newer_magic_is_accepted_and_an_older_is_not(void **state)
     }
 }
 
+static void the_overwrite_flag_goes_by_the_servers_version(void **state)
+{
+    (void)state;
+    const uint16_t magics[] = {0xD118, 0xD120};
+    for (size_t i = 0; i < COUNT_OF(magics); i++) {
+        AUTO_WRITER struct wal_writer wal = wal_writer_new(START, 1);
+        wal.magic = magics[i];
+        write_abandoned_record(&wal, START + PAGE);
+        write_record(&wal, 42);
+        uint8_t *page = wal_writer_at(&wal, START + PAGE);
+
+        struct wal_checker checker = checker_at(&wal, START);
+        assert_int_equal(page[PAGE_FLAGS_AT], i == 0 ? 8 : 4);
+        assert_succeeds(check_until(&checker, &wal, wal.end));
+        assert_true(wal_page_may_overwrite(page, PAGE));
+
+        page[PAGE_FLAGS_AT] ^= 8 | 4;
+        checker = checker_at(&wal, START);
+        assert_false(wal_page_may_overwrite(page, PAGE));
+        assert_fails(check_until(&checker, &wal, wal.end), ERROR_DAMAGE, "invalid WAL");
+        assert_int_equal(strstr(err.message, "untested version") != NULL, i > 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -265,6 +289,7 @@ int main(void)
         cmocka_unit_test(checking_can_begin_inside_a_record_of_several_segments),
         cmocka_unit_test(timelines_may_rise_to_the_checkers_but_never_fall),
         cmocka_unit_test(a_newer_magic_is_accepted_and_an_older_is_not),
+        cmocka_unit_test(the_overwrite_flag_goes_by_the_servers_version),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -57,7 +57,9 @@ static void open_page_if_due(struct wal_writer *writer, uint32_t remaining)
     if (size == 0)
         return;
     uint8_t *page = wal_writer_at(writer, writer->end + size) - size;
-    uint16_t flags = (remaining ? 1 : 0) | (size == 40 ? 2 : 0) | (writer->overwriting ? 8 : 0);
+    uint16_t overwrite = writer->magic >= 0xD120 ? 4 : 8;
+    uint16_t flags =
+        (remaining ? 1 : 0) | (size == 40 ? 2 : 0) | (writer->overwriting ? overwrite : 0);
     PUT(page + PAGE_MAGIC_AT, uint16_t, writer->magic);
     PUT(page + PAGE_FLAGS_AT, uint16_t, flags);
     PUT(page + PAGE_TIMELINE_AT, uint32_t, writer->timeline);

@@ -38,8 +38,9 @@ static void check_medium(struct findings *findings, const Pmwal__Status *status)
     if (!status->power_safe) {
         found(findings, "medium", SEVERITY_CRITICAL,
               "acknowledged WAL does not survive a power cut, with persist = %s", status->persist);
-        fix_by(findings, "Set persist = auto, keep the ring and the archive off tmpfs, leave "
-                         "PMEM_IS_PMEM_FORCE and PMEM_NO_FLUSH unset, and restart pmwal.");
+        fix_by(findings,
+               "Set persist = auto, keep the ring and the archive off tmpfs and "
+               "overlayfs, leave PMEM_IS_PMEM_FORCE and PMEM_NO_FLUSH unset, and restart pmwal.");
     } else if (status->n_ring_paths > 0 && strcmp(status->state, "stopped") != 0) {
         found(findings, "medium", SEVERITY_OK, "the ring survives a power cut, with persist = %s",
               status->persist);

@@ -34,3 +34,21 @@ need_program() {
     dpkg-deb --fsys-tarfile "$directory/$package"_*.deb | tar -x -C "$directory" "./$path"
     rm "$directory/$package"_*.deb
 }
+
+# Sets PMWAL_WEED to SeaweedFS's program, the S3 server of the tests. Debian does not have it.
+need_seaweedfs() {
+    # Not in the checkout, which the user that runs the servers may be unable to enter.
+    local servers=/var/tmp/pmwal-servers-$UID
+    [[ -z ${PMWAL_WEED:-} ]] || return 0
+    export PMWAL_WEED=$servers/seaweedfs/bin/weed
+    if ! install -d -m 755 "$servers" || [[ -L $servers || ! -O $servers ]]; then
+        echo "$servers must be a directory of your own" >&2
+        return 2
+    elif [[ -x $PMWAL_WEED ]]; then
+        return 0
+    elif ! command -v micromamba >/dev/null; then
+        echo "SeaweedFS is not installed: install micromamba, or set PMWAL_WEED" >&2
+        return 2
+    fi
+    micromamba create -q -y -p "$servers/seaweedfs" -c conda-forge seaweedfs >&2
+}

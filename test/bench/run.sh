@@ -9,9 +9,13 @@ source "$root/tools/packages.sh"
 # shellcheck source=tools/dependencies.sh
 source "$root/tools/dependencies.sh"
 
-need_packages "${HARNESS_PACKAGES[@]}" pgbackrest time strace
+need_packages "${HARNESS_PACKAGES[@]}" pgbackrest rclone openssl time strace
 "$root/dev" build >&2
 export PMWAL=$build/pmwal PYTHONPATH=$root/test
+
+if [[ $# == 0 || " $*" == *" offsite"* ]]; then
+    need_seaweedfs
+fi
 
 case ${1:-} in
 patch | direct)

@@ -19,6 +19,7 @@ LAYERS = [
     ["daemon/admin"],
     ["daemon/walsender"],
     ["daemon/server", "daemon/jobs"],
+    ["daemon/offsite"],
     ["daemon/backup"],
     ["daemon/walreceiver"],
     ["daemon/config"],

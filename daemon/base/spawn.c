@@ -5,14 +5,18 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
-bool spawn_program(const char *path, char *const *arguments, char *const *environment,
-                   int output_fd, pid_t *pid, struct error *err)
+/* An input of -1 is none. */
+static bool spawn(const char *path, char *const *arguments, char *const *environment,
+                  const int fds[3], short flags, pid_t *pid, struct error *err)
 {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
+    if (fds[0] < 0)
+        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    else
+        posix_spawn_file_actions_adddup2(&actions, fds[0], STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, fds[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, fds[2], STDERR_FILENO);
     posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
 
     sigset_t none, all;
@@ -22,14 +26,26 @@ bool spawn_program(const char *path, char *const *arguments, char *const *enviro
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
-                                              POSIX_SPAWN_SETSIGDEF);
+    posix_spawnattr_setflags(&attributes,
+                             (short)(flags | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF));
 
-    int result = posix_spawn(pid, path, &actions, &attributes, arguments, environment);
+    int result = posix_spawnp(pid, path, &actions, &attributes, arguments, environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     errno = result;
     return result == 0 || fail_errno(err, "could not start \"%s\"", path);
+}
+
+bool spawn_program(const char *path, char *const *arguments, char *const *environment,
+                   int output_fd, pid_t *pid, struct error *err)
+{
+    return spawn(path, arguments, environment, (int[]){-1, output_fd, output_fd},
+                 POSIX_SPAWN_SETPGROUP, pid, err);
+}
+
+bool spawn_filter(char *const *arguments, const int fds[3], pid_t *pid, struct error *err)
+{
+    return spawn(arguments[0], arguments, environ, fds, 0, pid, err);
 }
 
 bool check_exit_status(int status, struct error *err)

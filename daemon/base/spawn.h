@@ -8,5 +8,8 @@
  * inherits none of the daemon's signal handling, but the calling thread's priority. */
 bool spawn_program(const char *path, char *const *arguments, char *const *environment,
                    int output_fd, pid_t *pid, struct error *err);
+/* A program from PATH, with these as its input, output and errors. It stays in our process group,
+ * so that a terminal's interrupt ends it too. */
+bool spawn_filter(char *const *arguments, const int fds[3], pid_t *pid, struct error *err);
 /* Fails, in words about "it", unless waitpid's status is that of exit code 0. */
 bool check_exit_status(int status, struct error *err);

@@ -1,6 +1,6 @@
 #include "cli/ask.h"
 
-#include "cli/message_json.h"
+#include "base/message_json.h"
 
 int ask_and_keep(const struct invocation *call, const Pmwal__Request *request,
                  Pmwal__Reply__KindCase kind, void (*show)(const Pmwal__Reply *reply),

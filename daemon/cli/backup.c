@@ -1,9 +1,9 @@
 /* pmwal backup create, add, list and delete. */
 #include "backup/external.h"
 #include "backup/record.h"
+#include "base/message_json.h"
 #include "cli/bar.h"
 #include "cli/each.h"
-#include "cli/message_json.h"
 #include "config/address.h"
 
 static struct short_text size_at(const json_t *backup, const char *key)

@@ -2,8 +2,8 @@
 
 #include <stdarg.h>
 
+#include "base/message_json.h"
 #include "base/text.h"
-#include "cli/message_json.h"
 #include "client/group.h"
 
 struct round {

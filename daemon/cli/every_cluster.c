@@ -1,7 +1,7 @@
 #include "cli/every_cluster.h"
 
+#include "base/message_json.h"
 #include "base/text.h"
-#include "cli/message_json.h"
 #include "cli/overview.h"
 #include "client/status.h"
 #include "server/socket_link.h"

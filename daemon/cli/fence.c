@@ -1,11 +1,11 @@
 /* pmwal fence and unfence. */
 
+#include "quorum/fence.h"
 #include "base/log.h"
+#include "base/message_json.h"
 #include "base/text.h"
 #include "cli/ask.h"
-#include "cli/message_json.h"
 #include "client/status.h"
-#include "quorum/fence.h"
 
 #define DEFAULT_TIMEOUT_S 60
 

@@ -1,7 +1,7 @@
 /* pmwal list. */
+#include "base/message_json.h"
 #include "base/text.h"
 #include "cli/each.h"
-#include "cli/message_json.h"
 
 static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
 {

@@ -1,6 +1,6 @@
 #include "cli/overview.h"
 
-#include "cli/message_json.h"
+#include "base/message_json.h"
 #include "client/status.h"
 
 const Pmwal__Status *member_status(const struct member *member)

@@ -1,10 +1,10 @@
 /* pmwal status. */
 #include <stdarg.h>
 
+#include "base/message_json.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/every_cluster.h"
-#include "cli/message_json.h"
 #include "cli/overview.h"
 #include "client/status.h"
 

@@ -1,10 +1,10 @@
 /* pmwal verify. */
 #include "admin/handlers.h"
 #include "backup/record.h"
+#include "base/message_json.h"
 #include "base/text.h"
 #include "cli/bar.h"
 #include "cli/each.h"
-#include "cli/message_json.h"
 
 #define DAEMON_TIMEOUT (10 * NS_PER_S)
 

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "admin/request.h"
-#include "cli/message_json.h"
+#include "base/message_json.h"
 #include "fuzz/harness.h"
 #include "quorum/rule.h"
 #include "server/accounts.h"

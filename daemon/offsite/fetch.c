@@ -1,0 +1,246 @@
+#include "offsite/fetch.h"
+
+#include <fcntl.h>
+
+#define TEXT_SIZE_MAX (64 * MIB)
+#define HEAD_TRIES 3
+
+void *message_copy(const ProtobufCMessage *message)
+{
+    AUTO_FREE uint8_t *bytes = malloc(protobuf_c_message_get_packed_size(message) + 1);
+    if (!bytes)
+        return NULL;
+    size_t size = protobuf_c_message_pack(message, bytes);
+    return protobuf_c_message_unpack(message->descriptor, NULL, size, bytes);
+}
+
+void head_set_free(struct head_set *set)
+{
+    FOR_EACH (known, set)
+        message_release(&known->head);
+    free(set->items);
+    *set = (struct head_set){0};
+}
+
+/* Which copy of a head has this name, or -1. */
+static int copy_named(const char *name)
+{
+    for (int copy = 0; strspn(name, "0123456789abcdef") == 32 && copy < HEAD_COPIES; copy++)
+        if (strcmp(name, offsite_head_name(name, copy).text) == 0)
+            return copy;
+    return -1;
+}
+
+static bool read_copy(const char *path, const char *store_id, Pmwal__OffsiteHead **head,
+                      struct error *err)
+{
+    AUTO_FREE char *text = NULL;
+    size_t size;
+    if (path_is_missing(path))
+        return fail_as(err, ERROR_DAMAGE, "it could not be downloaded and decrypted");
+    bool read = file_read_text(path, TEXT_SIZE_MAX, &text, &size, err);
+    unlink(path);
+    if (!read || !offsite_head_parse(text, size, head, err))
+        return false;
+    return strcmp((*head)->store_id, store_id) == 0 ||
+           fail_as(err, ERROR_DAMAGE, "it is another store's");
+}
+
+/* The names come in order, so a store's two copies follow each other. */
+static bool add_copy(struct head_set *set, const char *scratch, const char *name, struct error *err)
+{
+    struct known_head fresh = {0};
+    AUTO_MESSAGE Pmwal__OffsiteHead *head = NULL;
+    memcpy(fresh.store_id.text, name, 32);
+    if ((set->count == 0 ||
+         strcmp(set->items[set->count - 1].store_id.text, fresh.store_id.text) != 0) &&
+        !array_add(set, fresh, err))
+        return false;
+    struct known_head *known = &set->items[set->count - 1];
+    if (!read_copy(path_format("%s/%s", scratch, name).text, fresh.store_id.text, &head, err)) {
+        error_add_context(err, "could not read the off-site head \"%s\"", name);
+        known->fault = *err;
+        return err->kind == ERROR_DAMAGE;
+    }
+    known->twice = known->head && known->head->sequence == head->sequence;
+    if (!known->head || known->head->sequence < head->sequence) {
+        message_release(&known->head);
+        known->head = TAKE(head);
+        known->copy = copy_named(name);
+    }
+    return true;
+}
+
+static bool fetch_heads_once(const struct remote *remote, const char *scratch, struct head_set *set,
+                             struct error *err)
+{
+    AUTO_ARRAY struct remote_objects listed = {0}, copies = {0};
+    head_set_free(set);
+    if (!rclone_list(remote, HEADS_DIRECTORY, &listed, err))
+        return false;
+    FOR_EACH (object, &listed) {
+        if (copy_named(object->name) >= 0 && !array_add(&copies, *object, err))
+            return false;
+    }
+    /* One copy that cannot be decrypted must not hide the other. */
+    if (!rclone_download(remote, HEADS_DIRECTORY, &copies, scratch, err) &&
+        err->kind != ERROR_DAMAGE)
+        return false;
+    FOR_EACH (object, &copies) {
+        if (!add_copy(set, scratch, object->name, err))
+            return false;
+    }
+    return true;
+}
+
+/* Where a write is not atomic, a slow reader may meet both copies while they are being written. */
+bool offsite_fetch_heads(const struct remote *remote, const char *scratch, struct head_set *set,
+                         struct error *err)
+{
+    for (int tries = 1;; tries++) {
+        bool whole = fetch_heads_once(remote, scratch, set, err);
+        bool fetched = whole;
+        FOR_EACH (known, set)
+            whole &= known->head != NULL;
+        if (whole || tries == HEAD_TRIES || (!fetched && !strstr(err->message, "rclone failed")))
+            return fetched;
+    }
+}
+
+void file_set_free(struct file_set *set)
+{
+    FOR_EACH (file, set)
+        message_release(file);
+    free(set->items);
+    *set = (struct file_set){0};
+}
+
+static int compare_to(const Pmwal__OffsiteFile *file, struct wal_name name)
+{
+    struct wal_name own = offsite_file_name(file);
+    return wal_name_compare(&own, &name);
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return compare_to(*(Pmwal__OffsiteFile *const *)a,
+                      offsite_file_name(*(Pmwal__OffsiteFile *const *)b));
+}
+
+size_t file_set_from(const struct file_set *set, struct wal_name name)
+{
+    size_t low = 0;
+    for (size_t high = set->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (compare_to(set->items[middle], name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+Pmwal__OffsiteFile *file_set_find(const struct file_set *set, struct wal_name name)
+{
+    size_t at = file_set_from(set, name);
+    return at < set->count && compare_to(set->items[at], name) == 0 ? set->items[at] : NULL;
+}
+
+static bool add_files(struct file_set *set, Pmwal__OffsiteFile *const *files, size_t count,
+                      struct error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        AUTO_MESSAGE Pmwal__OffsiteFile *copy = message_copy(&files[i]->base);
+        if (!copy || !array_add(set, copy, err))
+            return fail_memory(err);
+        copy = NULL;
+    }
+    return true;
+}
+
+static bool add_index(struct file_set *set, const Pmwal__OffsiteHead *head, const char *scratch,
+                      const struct remote_object *object, struct error *err)
+{
+    struct path path = path_format("%s/%s", scratch, object->name);
+    AUTO_MESSAGE Pmwal__OffsiteIndex *index = NULL;
+    AUTO_FREE char *text = NULL;
+    size_t size;
+    bool read = offsite_check_object(scratch, object->name, object->size, err) &&
+                file_read_text(path.text, TEXT_SIZE_MAX, &text, &size, err);
+    unlink(path.text);
+    return read &&
+           (offsite_index_parse(head, text, size, &index, err) ||
+            with_context(err, "could not read the off-site object \"%s\"", object->name)) &&
+           add_files(set, index->files, index->n_files, err);
+}
+
+bool offsite_fetch_files(const struct remote *remote, const Pmwal__OffsiteHead *head,
+                         const char *scratch, struct file_set *set, struct error *err)
+{
+    AUTO_ARRAY struct remote_objects objects = {0};
+    bool whole = true;
+    file_set_free(set);
+    for (size_t i = 0; i < head->n_index; i++)
+        if (!remote_objects_add(&objects, head->index[i]->name, head->index[i]->size, err))
+            return false;
+    if ((!rclone_download(remote, head->store_id, &objects, scratch, err) &&
+         err->kind != ERROR_DAMAGE) ||
+        !add_files(set, head->files, head->n_files, err))
+        return false;
+    FOR_EACH (object, &objects) {
+        if (add_index(set, head, scratch, object, err))
+            continue;
+        if (err->kind != ERROR_DAMAGE)
+            return false;
+        whole = false;
+    }
+    array_sort(set, by_name);
+    return whole;
+}
+
+bool offsite_check_object(const char *directory, const char *name, uint64_t size, struct error *err)
+{
+    struct path path = path_format("%s/%s", directory, name);
+    uint64_t found, digest;
+    if (path_is_missing(path.text))
+        return fail_as(err, ERROR_DAMAGE,
+                       "the off-site object \"%s\" is missing, or cannot be decrypted", name);
+    AUTO_CLOSE int fd = file_open(path.text, O_RDONLY, err);
+    if (fd < 0 || !file_size(fd, path.text, &found, err) ||
+        !file_digest(fd, path.text, found, &digest, err))
+        return false;
+    return (found == size && digest == offsite_object_digest(name)) ||
+           fail_as(err, ERROR_DAMAGE, "the off-site object \"%s\" has been changed", name);
+}
+
+bool offsite_read_file(const char *directory, const Pmwal__OffsiteFile *file,
+                       bool (*take)(void *context, const void *data, size_t size,
+                                    struct error *err),
+                       void *context, struct error *err)
+{
+    AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
+    if (!chunk)
+        return fail_memory(err);
+    for (size_t i = 0; i < file->n_parts; i++)
+        if (!offsite_check_object(directory, file->parts[i]->name, file->parts[i]->size, err))
+            return false;
+    for (size_t i = 0; i < file->n_parts; i++) {
+        const Pmwal__OffsiteObject *part = file->parts[i];
+        struct path path = path_format("%s/%s", directory, part->name);
+        AUTO_CLOSE int fd = file_open(path.text, O_RDONLY, err);
+        AUTO_DECOMPRESSOR struct decompressor *input = NULL;
+        if (fd < 0 ||
+            !decompressor_open(offsite_object_codec(part->name), fd, path.text, &input, err))
+            return false;
+        for (size_t left = part->length, got; left > 0; left -= got) {
+            if (!decompressor_read(input, chunk, min_u64(left, CHUNK_SIZE), &got, err))
+                return false;
+            if (got == 0)
+                return fail_as(err, ERROR_DAMAGE, "the off-site object \"%s\" is too short",
+                               part->name);
+            if (!take(context, chunk, got, err))
+                return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,54 @@
+/* Reads a remote's heads, lists and objects, and checks them. Downloads go to a scratch directory
+ * that the caller owns. */
+#pragma once
+
+#include "offsite/format.h"
+
+struct known_head {
+    struct short_text store_id;
+    Pmwal__OffsiteHead *head; /* the newer of its sound copies; NULL if neither is */
+    int copy;                 /* which that is */
+    bool twice;               /* the other is the same */
+    struct error fault;       /* why a copy is unsound; else its message is empty */
+};
+
+struct head_set {
+    ARRAY_MEMBERS(struct known_head);
+};
+
+#define AUTO_HEAD_SET CLEANUP(head_set_free)
+
+/* An empty set means that the remote answers, and has no head under this path and key. */
+bool offsite_fetch_heads(const struct remote *remote, const char *scratch, struct head_set *set,
+                         struct error *err);
+void head_set_free(struct head_set *set);
+
+/* A head's files, in wal_name_compare's order. */
+struct file_set {
+    ARRAY_MEMBERS(Pmwal__OffsiteFile *);
+};
+
+#define AUTO_FILE_SET CLEANUP(file_set_free)
+
+/* Those in the head itself, and in all of its index. After ERROR_DAMAGE, the set has those that
+ * could be read. */
+bool offsite_fetch_files(const struct remote *remote, const Pmwal__OffsiteHead *head,
+                         const char *scratch, struct file_set *set, struct error *err);
+/* The place of the first that is not before the name. */
+size_t file_set_from(const struct file_set *set, struct wal_name name);
+/* NULL if there is none. */
+Pmwal__OffsiteFile *file_set_find(const struct file_set *set, struct wal_name name);
+void file_set_free(struct file_set *set);
+
+/* Checks an object that rclone_download should have put below this directory. One that is missing
+ * is ERROR_DAMAGE too, since a head names it. */
+bool offsite_check_object(const char *directory, const char *name, uint64_t size,
+                          struct error *err);
+/* Checks a file's downloaded parts, and then gives their content, a chunk at a time. */
+bool offsite_read_file(const char *directory, const Pmwal__OffsiteFile *file,
+                       bool (*take)(void *context, const void *data, size_t size,
+                                    struct error *err),
+                       void *context, struct error *err);
+
+/* A deep copy, to release as AUTO_MESSAGE does. NULL if memory is short. */
+void *message_copy(const ProtobufCMessage *message);

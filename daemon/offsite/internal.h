@@ -1,0 +1,18 @@
+#pragma once
+
+#include "offsite/rclone.h"
+
+/* ---- process.c ---- */
+
+struct rclone_call {
+    const char *action;                   /* as in "could not ACTION the remote" */
+    const char *arguments[8];             /* at most seven */
+    const struct remote_objects *objects; /* if it works on just these */
+    bool (*take)(void *context, const void *data, size_t size, struct error *err);
+    void *context;
+    bool may_miss;      /* a directory that does not exist is no failure */
+    const char *sought; /* with this, found tells whether rclone has logged it */
+    bool *found;
+};
+
+bool rclone_run(const struct remote *remote, const struct rclone_call *call, struct error *err);

@@ -1,0 +1,202 @@
+/* One run of rclone, and what its failure means. */
+#include <ctype.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "base/spawn.h"
+#include "offsite/internal.h"
+
+#define EXIT_NO_DIRECTORY 3
+#define LOG_KEPT (64 * KIB)
+
+/* The caller retries, and meanwhile the operator is told. rclone's own retries take minutes. */
+static const char *const common_options[] = {
+    "--retries=1",   "--low-level-retries=2", "--contimeout=15s",
+    "--timeout=60s", "--ask-password=false",  "--stats=0",
+    "--log-format=", "--transfers=8",         "--checkers=16",
+};
+
+static const struct cause {
+    const char *signs[9];
+    enum error_kind kind;
+    const char *text;
+    const char *hint;
+} causes[] = {
+    {{"didn't find section", "config file"},
+     ERROR_UNREACHABLE,
+     "rclone's configuration does not define it",
+     "Check that this user can read the file that rclone_config, or --rclone-config, names."},
+    {{"failed to authenticate decrypted", "bad magic", "too short to be encrypted",
+      "truncated block header"},
+     ERROR_DAMAGE,
+     "an object cannot be decrypted",
+     "Either the crypt remote has the wrong password, or the object is damaged."},
+    {{"no space left", "quota", "StorageFull", "insufficient storage", "file too large"},
+     ERROR_FULL,
+     "there is no room",
+     "Make room in the remote, or raise its quota."},
+    {{"AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "Forbidden",
+      "Unauthorized", "unable to authenticate", "permission denied"},
+     ERROR_UNREACHABLE,
+     "access was refused",
+     "Check the credentials in rclone's configuration, and what they may do."},
+    {{"x509"},
+     ERROR_UNREACHABLE,
+     "its certificate is not trusted",
+     "Install its authority's certificate, or name that in RCLONE_CA_CERT."},
+    {{"dial tcp", "connection re", "timeout", "broken pipe", "EOF", "send request failed",
+      "ServiceUnavailable"},
+     ERROR_UNREACHABLE,
+     "it is out of reach",
+     "Check the network, and the endpoint in rclone's configuration."},
+    {{""}, ERROR_UNREACHABLE, "rclone failed", "Try \"rclone lsf\" on it, as this user."},
+};
+
+static const struct cause *cause_in(const char *text)
+{
+    for (const struct cause *cause = causes;; cause++)
+        for (const char *const *sign = cause->signs; *sign; sign++)
+            if (strcasestr(text, *sign))
+                return cause;
+}
+
+/* A URL may carry a password or a signature, so only its host is kept. */
+static void copy_without_secrets(char *to, size_t size, const char *from)
+{
+    size_t length = 0;
+    while (*from && length + 1 < size) {
+        bool space = isspace((unsigned char)*from);
+        if (!space || (length > 0 && to[length - 1] != ' '))
+            to[length++] = space ? ' ' : *from;
+        from++;
+        if (length < 3 || memcmp(to + length - 3, "://", 3) != 0)
+            continue;
+        const char *end = from + strcspn(from, "\" \n");
+        const char *at = memrchr(from, '@', (size_t)(end - from));
+        for (from = at ? at + 1 : from; from < end && !strchr("/?", *from) && length + 1 < size;)
+            to[length++] = *from++;
+        from = end;
+    }
+    to[length - (length > 0 && to[length - 1] == ' ')] = '\0';
+}
+
+static bool explain(const struct remote *remote, const struct rclone_call *call, int status,
+                    const char *log, struct error *err)
+{
+    /* Its last words sum up the rest. */
+    const char *last = log;
+    for (const char *line = log; (line = strstr(line, "Failed to ")); line += strcspn(line, "\n"))
+        last = line;
+    char words[400];
+    struct error exit;
+    check_exit_status(status, &exit);
+    copy_without_secrets(words, sizeof(words), last);
+    const struct cause *cause = cause_in(last);
+    fail_as(err, cause->kind, "could not %s the remote \"%s\": %s (%s)", call->action, remote->name,
+            cause->text, words[0] ? words : exit.message);
+    return with_hint(err, "%s", cause->hint);
+}
+
+static bool write_names(int fd, const struct remote_objects *objects, struct error *err)
+{
+    uint64_t offset = 0;
+    FOR_EACH (object, objects) {
+        struct path line = path_format("%s\n", object->name);
+        if (!file_write(fd, "rclone's input", offset, line.text, strlen(line.text), err))
+            return false;
+        offset += strlen(line.text);
+    }
+    return true;
+}
+
+static bool start(const struct remote *remote, const struct rclone_call *call, const int fds[3],
+                  pid_t *pid, struct error *err)
+{
+    const char *arguments[COUNT_OF(common_options) + COUNT_OF(call->arguments) + 6] = {"rclone"};
+    size_t count = 1;
+    for (const char *const *argument = call->arguments; *argument; argument++)
+        arguments[count++] = *argument;
+    for (size_t i = 0; i < COUNT_OF(common_options); i++)
+        arguments[count++] = common_options[i];
+    if (remote->config && remote->config[0]) {
+        arguments[count++] = "--config";
+        arguments[count++] = remote->config;
+    }
+    if (call->objects) {
+        arguments[count++] = "--files-from-raw=-";
+        arguments[count++] = "--no-traverse";
+        if (!write_names(fds[0], call->objects, err))
+            return false;
+    }
+    return spawn_filter((char *const *)arguments, fds, pid, err) ||
+           with_hint(err, "The off-site copy needs rclone. Install it.");
+}
+
+static bool take_output(const struct remote *remote, const struct rclone_call *call, int fd,
+                        struct error *err)
+{
+    AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
+    if (!chunk)
+        return fail_memory(err);
+    for (;;) {
+        struct pollfd events[] = {{remote->stop_fd, POLLIN}, {fd, POLLIN}};
+        if (TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), -1)) < 0)
+            return fail_errno(err, "could not wait for rclone");
+        if (events[0].revents)
+            return fail(err, "rclone was interrupted");
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, chunk, CHUNK_SIZE));
+        if (got <= 0)
+            return got == 0 || fail_errno(err, "could not read from rclone");
+        if (call->take && !call->take(call->context, chunk, (size_t)got, err))
+            return false;
+    }
+}
+
+static bool judge(const struct remote *remote, const struct rclone_call *call, int status,
+                  int log_fd, struct error *err)
+{
+    uint64_t size;
+    AUTO_FREE char *log = calloc(1, LOG_KEPT + 1);
+    if (!log)
+        return fail_memory(err);
+    if (!file_size(log_fd, "rclone's log", &size, err) ||
+        !file_read(log_fd, "rclone's log", size - min_u64(size, LOG_KEPT), log,
+                   min_u64(size, LOG_KEPT), err))
+        return false;
+    if (call->sought) {
+        *call->found = strstr(log, call->sought) != NULL;
+        log[0] = '\0'; /* a verbose log may show settings */
+    }
+    if (status == 0 ||
+        (call->may_miss && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NO_DIRECTORY))
+        return true;
+    return explain(remote, call, status, log, err);
+}
+
+bool rclone_run(const struct remote *remote, const struct rclone_call *call, struct error *err)
+{
+    int ends[2];
+    AUTO_CLOSE int input = memfd_create("rclone input", MFD_CLOEXEC);
+    AUTO_CLOSE int log = memfd_create("rclone log", MFD_CLOEXEC);
+    if (input < 0 || log < 0 || pipe2(ends, O_CLOEXEC) != 0)
+        return fail_errno(err, "could not prepare to run rclone");
+    AUTO_CLOSE int output = ends[0];
+    fcntl(output, F_SETPIPE_SZ, (int)MIB);
+
+    pid_t pid;
+    int status;
+    bool started = start(remote, call, (int[]){input, ends[1], log}, &pid, err);
+    close(ends[1]);
+    if (!started)
+        return false;
+    bool taken = take_output(remote, call, output, err);
+    if (!taken)
+        kill(pid, SIGKILL);
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) != pid)
+        return fail_errno(err, "could not wait for rclone");
+    return taken && judge(remote, call, status, log, err);
+}

@@ -1,0 +1,178 @@
+#include "offsite/rclone.h"
+
+#include <stdio.h>
+
+#include "offsite/internal.h"
+
+bool remote_name_check(const char *name, struct error *err)
+{
+    size_t length = strcspn(name, ":,/");
+    if (name[0] == '/' || (name[0] != '-' && length > 0 && name[length] == ':'))
+        return true;
+    fail(err, "an off-site remote must be REMOTE:PATH or an absolute path");
+    return with_hint(err, "Define REMOTE with \"rclone config\". A connection string is refused, "
+                          "as its secrets would show in the list of processes.");
+}
+
+bool remote_objects_add(struct remote_objects *objects, const char *name, uint64_t size,
+                        struct error *err)
+{
+    struct remote_object object = {.size = size};
+    if (snprintf(object.name, sizeof(object.name), "%s", name) >= (int)sizeof(object.name))
+        return fail(err, "the name \"%s\" is too long for an off-site object", name);
+    return array_add(objects, object, err);
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+void remote_objects_sort(struct remote_objects *objects)
+{
+    array_sort(objects, by_name);
+}
+
+const struct remote_object *remote_objects_find(const struct remote_objects *objects,
+                                                const char *name)
+{
+    if (objects->count == 0)
+        return NULL;
+    return bsearch(name, objects->items, objects->count, sizeof(*objects->items), by_name);
+}
+
+static struct path place(const struct remote *remote, const char *name)
+{
+    bool joined = !name[0] || strchr(":/", remote->name[strlen(remote->name) - 1]);
+    return path_format("%s%s%s", remote->name, joined ? "" : "/", name);
+}
+
+static bool append(void *file, const void *data, size_t size, struct error *err)
+{
+    return fwrite(data, 1, size, file) == size || fail_memory(err);
+}
+
+static bool run_for_text(const struct remote *remote, struct rclone_call call, char **text,
+                         struct error *err)
+{
+    size_t size;
+    call.take = append;
+    call.context = open_memstream(text, &size);
+    if (!call.context)
+        return fail_memory(err);
+    bool ran = rclone_run(remote, &call, err);
+    return (fclose(call.context) == 0 || fail_memory(err)) && ran;
+}
+
+bool rclone_list(const struct remote *remote, const char *directory, struct remote_objects *objects,
+                 struct error *err)
+{
+    struct path from = place(remote, directory);
+    struct rclone_call call = {
+        "list", {"lsf", "--recursive", "--files-only", "--format=sp", from.text}, .may_miss = true};
+    AUTO_FREE char *text = NULL;
+    objects->count = 0;
+    if (!run_for_text(remote, call, &text, err))
+        return false;
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        char *name;
+        uint64_t size = strtoull(line, &name, 10);
+        /* A longer name is not one of pmwal's. */
+        if (*name++ == ';' && strlen(name) < sizeof(objects->items->name) &&
+            !remote_objects_add(objects, name, size, err))
+            return false;
+    }
+    remote_objects_sort(objects);
+    return true;
+}
+
+bool rclone_download(const struct remote *remote, const char *directory,
+                     const struct remote_objects *objects, const char *local, struct error *err)
+{
+    struct path from = place(remote, directory);
+    struct path to;
+    struct rclone_call call = {
+        "read from", {"copy", "--no-check-dest", from.text, to.text}, objects, .may_miss = true};
+    return objects->count == 0 ||
+           (path_absolute(local, &to, err) && rclone_run(remote, &call, err));
+}
+
+bool rclone_read(const struct remote *remote, const char *name,
+                 bool (*take)(void *context, const void *data, size_t size, struct error *err),
+                 void *context, struct error *err)
+{
+    struct path from = place(remote, name);
+    struct rclone_call call = {
+        "read from", {"cat", from.text}, .take = take, .context = context, .may_miss = true};
+    return rclone_run(remote, &call, err);
+}
+
+bool rclone_upload(const struct remote *remote, const char *local,
+                   const struct remote_objects *objects, const char *directory, bool resume,
+                   struct error *err)
+{
+    struct path to = place(remote, directory);
+    struct path from;
+    struct rclone_call call = {
+        "write to",
+        {"copy", "--copy-links", resume ? "--size-only" : "--no-check-dest", from.text, to.text},
+        objects};
+    if (objects->count == 0)
+        return true;
+    if (!path_absolute(local, &from, err) || !rclone_run(remote, &call, err))
+        return false;
+    /* rclone passes over a file that has gone, and says nothing. */
+    FOR_EACH (object, objects) {
+        struct path path = path_format("%s/%s", local, object->name);
+        if (access(path.text, R_OK) != 0)
+            return fail_errno(err, "could not send \"%s\"", path.text);
+    }
+    return true;
+}
+
+bool rclone_delete(const struct remote *remote, const char *directory,
+                   const struct remote_objects *objects, struct error *err)
+{
+    struct path from = place(remote, directory);
+    struct rclone_call call = {"delete from", {"delete", from.text}, objects, .may_miss = true};
+    return objects->count == 0 || rclone_run(remote, &call, err);
+}
+
+/* "REMOTE:". */
+static struct path root_of(const struct remote *remote)
+{
+    return path_format("%.*s:", (int)strcspn(remote->name, ":"), remote->name);
+}
+
+bool rclone_is_encrypted(const struct remote *remote, bool *encrypted, struct error *err)
+{
+    struct rclone_call call = {"examine", {"listremotes", "--long"}};
+    struct path root = root_of(remote);
+    AUTO_FREE char *text = NULL;
+    *encrypted = false;
+    if (remote->name[0] == '/')
+        return true;
+    if (!run_for_text(remote, call, &text, err))
+        return false;
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        if (strncmp(line, root.text, strlen(root.text)) != 0)
+            continue;
+        const char *type = line + strlen(root.text);
+        type += strspn(type, " ");
+        *encrypted = strncmp(type, "crypt", 5) == 0 && (type[5] == '\0' || type[5] == ' ');
+    }
+    return true;
+}
+
+bool rclone_has_foreign_names(const struct remote *remote, bool *found, struct error *err)
+{
+    struct path root = root_of(remote);
+    struct rclone_call call = {"list",
+                               {"lsf", "-vv", root.text},
+                               .may_miss = true,
+                               .sought = "Skipping undecryptable",
+                               .found = found};
+    if (!rclone_is_encrypted(remote, found, err))
+        return false;
+    return !*found || rclone_run(remote, &call, err);
+}

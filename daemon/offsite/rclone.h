@@ -1,0 +1,57 @@
+/* Drives rclone. A call costs a process and a connection, so each takes a batch. Any thread may
+ * call these. A failure of the remote is ERROR_UNREACHABLE or ERROR_FULL, and names its cause. */
+#pragma once
+
+#include "util/array.h"
+#include "util/file.h"
+
+struct remote {
+    const char *name;   /* REMOTE:PATH, or an absolute path */
+    const char *config; /* NULL or empty for rclone's own */
+    int stop_fd;        /* a call ends once this is readable; -1 for none */
+};
+
+/* Refuses what rclone would take for an option or a relative path, and a connection string, whose
+ * secrets would show in the list of processes. */
+bool remote_name_check(const char *name, struct error *err);
+
+/* Names are relative to the remote's root, or to the directory that a call is given. */
+struct remote_object {
+    char name[160];
+    uint64_t size;
+};
+
+struct remote_objects {
+    ARRAY_MEMBERS(struct remote_object);
+};
+
+bool remote_objects_add(struct remote_objects *objects, const char *name, uint64_t size,
+                        struct error *err);
+void remote_objects_sort(struct remote_objects *objects);
+/* In a sorted list. NULL if it is not there. */
+const struct remote_object *remote_objects_find(const struct remote_objects *objects,
+                                                const char *name);
+
+/* Every object below a directory, sorted. One that does not exist has none. */
+bool rclone_list(const struct remote *remote, const char *directory, struct remote_objects *objects,
+                 struct error *err);
+/* Into the same names below a local directory. It succeeds for an object that does not exist, so
+ * the caller must check what has arrived. */
+bool rclone_download(const struct remote *remote, const char *directory,
+                     const struct remote_objects *objects, const char *local, struct error *err);
+/* Streams one object. A missing one may seem empty. */
+bool rclone_read(const struct remote *remote, const char *name,
+                 bool (*take)(void *context, const void *data, size_t size, struct error *err),
+                 void *context, struct error *err);
+/* From the same names below a local directory, through symbolic links. To resume is to leave an
+ * object alone that is there with the right size. */
+bool rclone_upload(const struct remote *remote, const char *local,
+                   const struct remote_objects *objects, const char *directory, bool resume,
+                   struct error *err);
+bool rclone_delete(const struct remote *remote, const char *directory,
+                   const struct remote_objects *objects, struct error *err);
+
+/* Whether the remote's type is crypt. */
+bool rclone_is_encrypted(const struct remote *remote, bool *encrypted, struct error *err);
+/* Whether the root of a crypt remote has names that its key does not decrypt. */
+bool rclone_has_foreign_names(const struct remote *remote, bool *found, struct error *err);

@@ -59,7 +59,8 @@ bool backups_examine(const struct backup_env *env, struct backup_set *set, struc
 {
     if (!backups_load(env->settings->archive_dir, set, err))
         return false;
-    backups_check_files(env->settings, set);
+    if (!store_is_supplied(env->store))
+        backups_check_files(env->settings, set);
     return backups_check_wal(env->store, set, err);
 }
 

@@ -19,6 +19,15 @@ bool archive_create(const char *directory, struct error *err)
     return catalog_create(catalog_path(directory).text, err);
 }
 
+bool archive_create_listing(const char *directory, const struct catalog_entry *entries,
+                            size_t count, struct error *err)
+{
+    CLEANUP(catalog_close) struct catalog *catalog = NULL;
+    return archive_create(directory, err) &&
+           catalog_open(catalog_path(directory).text, &catalog, err) &&
+           catalog_put(catalog, entries, count, err);
+}
+
 bool archive_open(const char *directory, bool writable, void (*notice)(const struct error *),
                   struct archive **opened, struct error *err)
 {

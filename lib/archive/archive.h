@@ -22,6 +22,9 @@ struct archive_file {
 
 struct path catalog_path(const char *directory);
 bool archive_create(const char *directory, struct error *err);
+/* The same with a catalog of these entries, whose files are not there. */
+bool archive_create_listing(const char *directory, const struct catalog_entry *entries,
+                            size_t count, struct error *err);
 /* Opening for writing clears out temporary files. The notice, which may be NULL, is told of files
  * that an install sets aside. */
 bool archive_open(const char *directory, bool writable, void (*notice)(const struct error *),

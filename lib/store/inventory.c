@@ -103,7 +103,8 @@ static bool count_files(const struct snapshot *snapshot, enum inventory_basis ba
     bool any = false;
     if (!missing)
         return fail_memory(err);
-    for (size_t i = 0; basis == INVENTORY_PRESENT && i < listing->count; i++)
+    bool looks = basis == INVENTORY_PRESENT && !store_is_supplied(snapshot->store);
+    for (size_t i = 0; looks && i < listing->count; i++)
         any |= missing[i] = listing->items[i].name.kind != WAL_SKIPPED &&
                             path_is_missing(archive_listed(archive, listing->items[i]).path.text);
     if (any && !store_reload_listing(snapshot->store, err))

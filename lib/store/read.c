@@ -43,6 +43,14 @@ bool store_blame_file(struct store *store, const struct archive_file *file, stru
     return false;
 }
 
+static bool open_archived(struct store *store, const struct archive_file *file,
+                          struct archive_reader **reader, struct error *err)
+{
+    const struct file_supply *supply = store->options.supply;
+    return supply ? supply->open(supply->context, file, reader, err)
+                  : archive_reader_open(file, reader, err) || store_blame_file(store, file, err);
+}
+
 bool open_copy(struct store *store, const struct stored_copy *copy, struct store_file **opened,
                struct error *err)
 {
@@ -56,8 +64,8 @@ bool open_copy(struct store *store, const struct stored_copy *copy, struct store
     if (copy->in_ring && !choose_sound_medium(store, &file->copy, err))
         return false;
     if (!copy->in_ring && store_file_held(&copy->info) > 0 &&
-        !archive_reader_open(&copy->file, &file->reader, err))
-        return store_blame_file(store, &copy->file, err);
+        !open_archived(store, &copy->file, &file->reader, err))
+        return false;
     *opened = TAKE(file);
     return true;
 }
@@ -164,7 +172,7 @@ static bool prefix_digest(struct store *store, const struct stored_copy *copy, u
                           uint64_t *digest, struct error *err)
 {
     AUTO_STORE_FILE struct store_file *file = NULL;
-    if (!copy->in_ring)
+    if (!copy->in_ring && !store_is_supplied(store))
         return archive_prefix_digest(&copy->file, length, digest, err) ||
                store_blame_file(store, &copy->file, err);
     if (!open_copy(store, copy, &file, err))

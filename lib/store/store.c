@@ -207,6 +207,11 @@ void store_close(struct store **store)
     free(TAKE(*store));
 }
 
+bool store_is_supplied(const struct store *store)
+{
+    return store->options.supply;
+}
+
 static bool describe(struct snapshot *snapshot, struct store_status *status, struct error *err)
 {
     struct store *store = snapshot->store;

@@ -21,6 +21,13 @@ enum store_mode {
     STORE_READ_ONLY, /* takes no lock and changes nothing, so it works beside the daemon */
 };
 
+/* Stands in for the files of a read-only store that has only their catalog. */
+struct file_supply {
+    bool (*open)(void *context, const struct archive_file *file, struct archive_reader **reader,
+                 struct error *err);
+    void *context;
+};
+
 struct store_options {
     const char *directory;
     enum store_mode mode;
@@ -34,6 +41,7 @@ struct store_options {
     bool salvage;
     /* Told of what the store did unasked and the operator should know. May be NULL. */
     void (*notice)(const struct error *what);
+    const struct file_supply *supply; /* NULL unless its files are elsewhere */
 };
 
 struct store_status {
@@ -63,6 +71,7 @@ struct store;
  * store_attach has recovered the ring, all that depends on the end of WAL then fails. */
 bool store_open(const struct store_options *options, struct store **store, struct error *err);
 void store_close(struct store **store);
+bool store_is_supplied(const struct store *store);
 
 /* Only a read-only store does I/O for this, and can fail. */
 bool store_status(struct store *store, struct store_status *status, struct error *err);

@@ -124,7 +124,9 @@ class S3Server(system.Service):
         }
         flags = [f"-{name}={value}" for name, value in options.items()]
         command = [weed(), "-logtostderr", "server", "-filer", "-s3", *flags]
-        self.process = system.spawn(command, self.log_path, self.lab.env)
+        # With the default of seven volumes at a time, writes stall for its first 15 seconds.
+        env = self.lab.env | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        self.process = system.spawn(command, self.log_path, env)
         wait_until(self._takes_a_write, "the S3 server")
         return self
 
@@ -139,3 +141,6 @@ class S3Server(system.Service):
             self.process.kill()
             self.process.wait()
             self.process = None
+        for part in PARTS:
+            port = self.ports[f"{part}.port.grpc"]
+            Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)

@@ -139,6 +139,14 @@ groups:
           summary: "forward_command on {{ $labels.instance }} is over 15 minutes behind"
           action: "Run pmwal status for the cause."
 
+      - alert: PmwalOffsiteBehind
+        expr: pmwal_offsite_lag_seconds > pmwal_offsite_late_seconds
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The off-site copy of {{ $labels.instance }} has fallen behind"
+          description: "Run pmwal status for the cause."
+
       - alert: PmwalBadBlocks
         expr: pmwal_device_bad_blocks > 0
         labels: {severity: critical}

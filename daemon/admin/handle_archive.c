@@ -1,6 +1,7 @@
 /* list, verify and archive-cleanup. */
 #include "admin/handlers.h"
 #include "jobs/backups.h"
+#include "jobs/offsite.h"
 #include "jobs/retention.h"
 #include "store/damage.h"
 #include "store/inventory.h"
@@ -155,7 +156,9 @@ bool handle_cleanup(const struct call *call, struct error *err)
                                 .removed = send_removed,
                                 .context = (void *)call};
     struct prune_result result;
-    if (!cleanup_limit(call, &rules.before, err))
+    if (!cleanup_limit(call, &rules.before, err) ||
+        !offsite_job_sent(call->daemon ? call->daemon->offsite : NULL, call->settings, &rules.sent,
+                          err))
         return false;
     if (call->daemon)
         rules.consumed = walsender_oldest_needed(call->daemon->walsender);

@@ -5,6 +5,7 @@
 #include "admin/handlers.h"
 #include "admin/healing.h"
 #include "admin/notes.h"
+#include "admin/offsite_report.h"
 #include "base/text.h"
 #include "config/conninfo.h"
 #include "config/redirect.h"
@@ -45,6 +46,7 @@ struct report {
     struct device_report devices;
     struct slot_report slots;
     struct backup_report backups;
+    struct offsite_report offsite;
     struct consumer *listed;
     Pmwal__Consumer *consumers;
     struct described_loss *losses;
@@ -366,8 +368,10 @@ static bool describe_forwarding(const struct call *call, Pmwal__Forwarding *forw
     *forwarding = (Pmwal__Forwarding)PMWAL__FORWARDING__INIT;
     forwarding->waiting_files = queue.files;
     forwarding->waiting_bytes = queue.bytes;
-    if (queue.files > 0 && time(NULL) > queue.oldest_time)
-        forwarding->lag_seconds = (uint64_t)(time(NULL) - queue.oldest_time);
+    forwarding->lag_bytes = queue.wal_bytes;
+    int64_t since = queue.oldest_time || !call->daemon ? queue.oldest_time : call->daemon->started;
+    if ((queue.files > 0 || queue.wal_bytes > 0) && since > 0 && time(NULL) > since)
+        forwarding->lag_seconds = (uint64_t)(time(NULL) - since);
     if (call->daemon)
         forwarder_counts(call->daemon->forwarder, &forwarding->forwarded_files,
                          &forwarding->failures);
@@ -398,6 +402,7 @@ bool handle_status(const struct call *call, struct error *err)
     describe_devices(call, report);
     if (*call->settings->forward_command && describe_forwarding(call, &report->forwarding, &note))
         status->forwarding = &report->forwarding;
+    report_offsite(call, status, &report->offsite, &report->notes);
     if (daemon && *call->settings->peers) {
         report_healing(daemon->healing, daemon->problems, &report->healing);
         status->healing = &report->healing.message;

@@ -22,6 +22,7 @@ struct admin_env {
     struct forwarder *forwarder;
     struct healing *healing;
     struct backup_job *backups;
+    struct offsite_job *offsite;
     struct server *server;
     struct walsender *walsender;
     time_t started;

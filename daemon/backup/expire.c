@@ -169,7 +169,9 @@ bool backups_expire(const struct backup_env *env, struct backup_set *set, struct
     env->state->rules_are_met = backups_apply_rules(set, env->settings, time(NULL));
     for (size_t i = set->count; i-- > 0;) {
         const struct known_backup *backup = &set->items[i];
-        if (!backup->expired)
+        bool unsent =
+            env->settings->offsite[0] && backup->record->start_lsn >= env->state->unsent_from;
+        if (!backup->expired || unsent)
             continue;
         if (backup_delete(env, backup, err))
             log_message(LEVEL_INFO, "backup %s has expired", backup->id.text);

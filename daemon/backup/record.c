@@ -147,15 +147,24 @@ static bool load_record(void *context, const char *name, struct error *err)
     return true;
 }
 
-static int oldest_first(const void *left, const void *right)
+int backup_record_compare(const Pmwal__Backup *a, const Pmwal__Backup *b)
 {
-    const Pmwal__Backup *a = ((const struct known_backup *)left)->record;
-    const Pmwal__Backup *b = ((const struct known_backup *)right)->record;
     if (a->end_timeline != b->end_timeline)
         return a->end_timeline < b->end_timeline ? -1 : 1;
     if (a->end_lsn != b->end_lsn)
         return a->end_lsn < b->end_lsn ? -1 : 1;
     return (a->end_time_us > b->end_time_us) - (a->end_time_us < b->end_time_us);
+}
+
+static int oldest_first(const void *a, const void *b)
+{
+    return backup_record_compare(((const struct known_backup *)a)->record,
+                                 ((const struct known_backup *)b)->record);
+}
+
+void backup_set_sort(struct backup_set *set)
+{
+    array_sort(set, oldest_first);
 }
 
 bool backups_load(const char *archive_dir, struct backup_set *set, struct error *err)
@@ -166,7 +175,7 @@ bool backups_load(const char *archive_dir, struct backup_set *set, struct error 
         return true;
     if (!directory_each(directory.text, load_record, &(struct loader){archive_dir, set}, err))
         return false;
-    array_sort(set, oldest_first);
+    backup_set_sort(set);
     backups_inherit_faults(set);
     return true;
 }

@@ -33,6 +33,7 @@ struct backup_state {
     _Atomic bool taking;
     _Atomic lsn_t taking_from; /* while taking, the WAL that the new backup may need */
     _Atomic bool rules_are_met;
+    _Atomic lsn_t unsent_from; /* with offsite, no backup expires that starts from here on */
 };
 
 #define BACKUP_STATE_INIT ((struct backup_state){.lock = PTHREAD_RWLOCK_INITIALIZER})
@@ -79,6 +80,8 @@ struct backup_set {
 /* Reads only the store. */
 bool backups_load(const char *archive_dir, struct backup_set *set, struct error *err);
 void backup_set_free(struct backup_set *set);
+void backup_set_sort(struct backup_set *set);
+int backup_record_compare(const Pmwal__Backup *a, const Pmwal__Backup *b);
 /* ERROR_ABSENT if there is none. */
 bool backups_find(const struct backup_set *set, const char *id, struct known_backup **found,
                   struct error *err);

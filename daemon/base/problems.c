@@ -4,11 +4,23 @@
 #include "util/base.h"
 
 const char *const topic_names[TOPIC_COUNT] = {
-    [TOPIC_STREAM] = "stream",       [TOPIC_DRAIN] = "drain",   [TOPIC_FORWARD] = "forward",
-    [TOPIC_RETENTION] = "retention", [TOPIC_DEVICE] = "device", [TOPIC_SETTINGS] = "settings",
-    [TOPIC_RESCAN] = "sweep",        [TOPIC_CLONE] = "clone",   [TOPIC_SUPERSEDED] = "superseded",
-    [TOPIC_HEALING] = "healing",     [TOPIC_BACKUP] = "backup", [TOPIC_BACKUP_FAULT] = "backups",
-    [TOPIC_START] = "start",         [TOPIC_PUSH] = "push",
+    [TOPIC_STREAM] = "stream",
+    [TOPIC_DRAIN] = "drain",
+    [TOPIC_FORWARD] = "forward",
+    [TOPIC_RETENTION] = "retention",
+    [TOPIC_DEVICE] = "device",
+    [TOPIC_SETTINGS] = "settings",
+    [TOPIC_RESCAN] = "sweep",
+    [TOPIC_CLONE] = "clone",
+    [TOPIC_SUPERSEDED] = "superseded",
+    [TOPIC_HEALING] = "healing",
+    [TOPIC_BACKUP] = "backup",
+    [TOPIC_BACKUP_FAULT] = "backups",
+    [TOPIC_START] = "start",
+    [TOPIC_PUSH] = "push",
+    [TOPIC_OFFSITE] = "offsite",
+    [TOPIC_OFFSITE_BACKUP] = "offsite_backup",
+    [TOPIC_OFFSITE_AUDIT] = "offsite_audit",
 };
 
 struct problems {

@@ -19,6 +19,9 @@ enum topic {
     TOPIC_HEALING,      /* why something cannot be fetched from a peer */
     TOPIC_BACKUP,       /* why the backup that is due could not be taken */
     TOPIC_BACKUP_FAULT, /* a backup that cannot be restored, or deleted */
+    TOPIC_OFFSITE,      /* why WAL is not sent */
+    TOPIC_OFFSITE_BACKUP,
+    TOPIC_OFFSITE_AUDIT, /* an object that is missing or changed */
     TOPIC_COUNT,
 };
 

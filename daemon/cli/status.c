@@ -92,6 +92,18 @@ static void print_positions(const Pmwal__Status *status)
         print_row("Acknowledged", NULL, LSN_FORMAT, LSN_ARGS(status->acked_lsn));
 }
 
+static void print_lag(const char *copy, uint64_t bytes, uint64_t seconds, uint32_t backups)
+{
+    struct path waiting = path_format("; %u backup%s to send", backups, plural(backups));
+    if (bytes > 0)
+        print_row(copy, NULL, "%s and %s behind%s", format_size(bytes).text,
+                  seconds ? format_duration((int64_t)seconds * NS_PER_S).text : "under 1 s",
+                  backups ? waiting.text : "");
+    else
+        print_row(copy, NULL, "%s%s", backups ? "has all WAL" : "up to date",
+                  backups ? waiting.text : "");
+}
+
 static void print_storage(const Pmwal__Status *status)
 {
     if (status->n_ring_paths > 0 && strcmp(status->state, "stopped") != 0)
@@ -107,12 +119,14 @@ static void print_storage(const Pmwal__Status *status)
     print_row("Archive", NULL, "%" PRIu64 " file%s, %s, in %s", status->archive_files,
               plural(status->archive_files), format_size(status->archive_bytes).text,
               status->archive_dir);
-    if (status->forwarding && status->forwarding->waiting_files > 0)
-        print_row("Forwarding", NULL, "%s waiting, the oldest file for %s",
-                  format_size(status->forwarding->waiting_bytes).text,
-                  format_duration((int64_t)status->forwarding->lag_seconds * NS_PER_S).text);
-    else if (status->forwarding)
-        print_row("Forwarding", NULL, "up to date");
+    const Pmwal__Forwarding *forwarding = status->forwarding;
+    const Pmwal__Offsite *offsite = status->offsite;
+    if (forwarding)
+        print_lag("Forwarding",
+                  forwarding->lag_bytes ? forwarding->lag_bytes : forwarding->waiting_bytes,
+                  forwarding->lag_seconds, 0);
+    if (offsite)
+        print_lag("Off-site", offsite->lag_bytes, offsite->lag_seconds, offsite->waiting_backups);
 }
 
 static void print_backups(const Pmwal__Backups *backups)

@@ -52,6 +52,12 @@ struct settings {
     char forward_command[SETTING_TEXT_MAX];
     int64_t forward_timeout;
 
+    char offsite[DIRECTORY_MAX];
+    int64_t offsite_interval;
+    char rclone_config[DIRECTORY_MAX];
+    int offsite_retain_backups; /* with both of these 0, the store's own rules apply */
+    int64_t offsite_recovery_window;
+
     char socket_dir[DIRECTORY_MAX];
     int port;
     char socket_roles[SETTING_NAME_MAX];

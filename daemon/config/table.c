@@ -5,6 +5,7 @@
 #include "config/address.h"
 #include "config/conninfo.h"
 #include "config/peers.h"
+#include "config/remote.h"
 #include "config/roles.h"
 
 #define SETTING(field, kind)                                                                       \
@@ -30,6 +31,11 @@ static bool check_application_name(const char *text, struct error *err)
         if (!isprint((unsigned char)*c))
             return fail(err, "it may hold only printable ASCII characters");
     return text[0] || fail(err, "it cannot be empty");
+}
+
+static bool check_remote(const char *text, struct error *err)
+{
+    return !text[0] || remote_name_check(text, err);
 }
 
 static bool check_address(const char *text, struct error *err)
@@ -282,6 +288,41 @@ const struct setting setting_table[] = {
         .unit = "s",
         .help = "How long `forward_command` may take for one file. It is then killed, with its "
                 "children, and retried. 0 for no limit.",
+    },
+
+    {
+        .section = "The off-site copy",
+        SETTING(offsite, TEXT),
+        .check = check_remote,
+        .help = "Where rclone keeps a copy of the WAL and the backups: `REMOTE:PATH`, or an "
+                "absolute path. Each cluster needs a path of its own. Nothing is pruned before it "
+                "has been sent.",
+    },
+    {
+        SETTING(offsite_interval, TIME),
+        .initial = "10s",
+        .unit = "s",
+        .min = 100 * NS_PER_MS,
+        .max = DAY,
+        .help = "How often new WAL is sent, with the new part of the open segment. The copy trails "
+                "by this, plus the time that the sending takes.",
+    },
+    {
+        SETTING(rclone_config, PATH),
+        .help = "rclone's configuration file, which has the credentials. Empty means rclone's own.",
+    },
+    {
+        SETTING(offsite_retain_backups, INTEGER),
+        .initial = "0",
+        .help = "As `retain_backups`, for the remote. While this and `offsite_recovery_window` are "
+                "0, the remote goes by `retain_backups` and `recovery_window`.",
+    },
+    {
+        SETTING(offsite_recovery_window, TIME),
+        .initial = "0",
+        .unit = "s",
+        .max = 36500 * DAY,
+        .help = "As `recovery_window`, for the remote.",
     },
 
     {

@@ -11,6 +11,7 @@ struct job_env {
     struct problems *problems;
     struct live_settings *settings;
     struct backup_state *backups;
+    struct offsite_job *offsite;
 
     void *context;
     void (*file_archived)(void *context);

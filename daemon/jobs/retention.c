@@ -3,6 +3,7 @@
 #include "backup/expire.h"
 #include "backup/files.h"
 #include "base/text.h"
+#include "jobs/offsite.h"
 
 /* Files age and consumers move on without waking the job. */
 #define PRUNE_INTERVAL NS_PER_S
@@ -144,6 +145,7 @@ static int64_t prune(struct job *job)
     struct prune_rules rules = {
         .consumed = env->oldest_needed(env->context), .removed = on_removed, .context = job};
     bool within_limits =
+        offsite_job_sent(env->offsite, &settings, &rules.sent, &err) &&
         retention_apply(env->store, &settings, env->backups, rules, &result, &err) &&
         !is_held_by_its_date(&result, &err) && !is_overfull(env->store, &settings, &result, &err);
     job_report(job, TOPIC_RETENTION, within_limits ? NULL : &err);

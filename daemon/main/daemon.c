@@ -137,6 +137,7 @@ static bool start_jobs(struct daemon *daemon, const struct settings *settings, s
         .problems = daemon->problems,
         .settings = &daemon->settings,
         .backups = &daemon->backups.state,
+        .offsite = &daemon->offsite,
         .context = daemon,
         .file_archived = on_file_archived,
         .oldest_needed = oldest_needed,
@@ -145,6 +146,7 @@ static bool start_jobs(struct daemon *daemon, const struct settings *settings, s
     return forwarder_start(&daemon->forwarder, &daemon->jobs, err) &&
            rescan_start(&daemon->rescan, &daemon->jobs, err) &&
            backup_job_start(&daemon->backups, &daemon->jobs, err) &&
+           offsite_job_start(&daemon->offsite, &daemon->jobs, err) &&
            retention_start(&daemon->retention, &daemon->jobs, &daemon->rescan, err) &&
            primary_watch_start(&daemon->primary_watch, &daemon->jobs, err) &&
            drainer_start(&daemon->drainer, &daemon->jobs, err);
@@ -180,6 +182,7 @@ static bool start_serving(struct daemon *daemon, time_t started, struct error *e
         .forwarder = &daemon->forwarder,
         .healing = &daemon->healer.healing,
         .backups = &daemon->backups,
+        .offsite = &daemon->offsite,
         .server = daemon->server,
         .walsender = daemon->walsender,
         .started = started,
@@ -226,6 +229,7 @@ static void stop_parts(struct daemon *daemon, const struct settings *settings)
     job_stop(&daemon->retention.job);
     job_stop(&daemon->rescan.job);
     job_stop(&daemon->forwarder.job);
+    offsite_job_stop(&daemon->offsite);
     if (daemon->server) {
         socket_link_remove(settings);
         server_close(&daemon->server);

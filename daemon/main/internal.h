@@ -6,6 +6,7 @@
 #include "jobs/device_watch.h"
 #include "jobs/drainer.h"
 #include "jobs/forwarder.h"
+#include "jobs/offsite.h"
 #include "jobs/primary_watch.h"
 #include "jobs/retention.h"
 #include "main/daemon.h"
@@ -27,6 +28,7 @@ struct daemon {
     struct forwarder forwarder;
     struct rescan_job rescan;
     struct backup_job backups;
+    struct offsite_job offsite;
     struct retention_job retention;
     struct device_watch device_watch;
     struct primary_watch primary_watch;

@@ -18,6 +18,7 @@ static bool tell_parts(struct daemon *daemon, const struct settings *next, struc
     job_wake(&daemon->primary_watch.job);
     healer_reload(&daemon->healer);
     forwarder_reload(&daemon->forwarder);
+    offsite_job_reload(&daemon->offsite);
     return server_reload(daemon->server, err) && redirected;
 }
 

@@ -57,6 +57,7 @@ static bool add_copy(struct head_set *set, const char *scratch, const char *name
         !array_add(set, fresh, err))
         return false;
     struct known_head *known = &set->items[set->count - 1];
+    known->undecryptable |= path_is_missing(path_format("%s/%s", scratch, name).text);
     if (!read_copy(path_format("%s/%s", scratch, name).text, fresh.store_id.text, &head, err)) {
         error_add_context(err, "could not read the off-site head \"%s\"", name);
         known->fault = *err;

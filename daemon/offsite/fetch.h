@@ -10,6 +10,7 @@ struct known_head {
     int copy;                 /* which that is */
     bool twice;               /* the other is the same */
     struct error fault;       /* why a copy is unsound; else its message is empty */
+    bool undecryptable;       /* a copy is listed, but rclone does not deliver it */
 };
 
 struct head_set {

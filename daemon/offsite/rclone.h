@@ -2,6 +2,7 @@
  * call these. A failure of the remote is ERROR_UNREACHABLE or ERROR_FULL, and names its cause. */
 #pragma once
 
+#include "config/remote.h"
 #include "util/array.h"
 #include "util/file.h"
 
@@ -10,10 +11,6 @@ struct remote {
     const char *config; /* NULL or empty for rclone's own */
     int stop_fd;        /* a call ends once this is readable; -1 for none */
 };
-
-/* Refuses what rclone would take for an option or a relative path, and a connection string, whose
- * secrets would show in the list of processes. */
-bool remote_name_check(const char *name, struct error *err);
 
 /* Names are relative to the remote's root, or to the directory that a call is given. */
 struct remote_object {

@@ -27,6 +27,7 @@ const char *prune_hold_reason(enum prune_hold hold)
         [HOLD_RETAIN_TIME] = "it is younger than retain_time",
         [HOLD_FUTURE] = "it is dated in the future, so retain_time cannot tell its age",
         [HOLD_FORWARD] = "it has not been forwarded",
+        [HOLD_OFFSITE] = "it has not been sent off-site",
         [HOLD_CONSUMER] = "a slot or a streaming consumer needs it",
         [HOLD_ABANDONED] = "abandoned WAL starts there, and has not been accepted with skip-gap",
         [HOLD_BACKUP] = "a base backup needs it",
@@ -109,6 +110,10 @@ static enum prune_hold hold_on(const struct pruner *pruner, const struct catalog
     if (pruner->rules->forwarding && entry->name.kind != WAL_SKIPPED &&
         !(entry->flags & ENTRY_FORWARDED))
         return HOLD_FORWARD;
+    const struct sent_wal *sent = &pruner->rules->sent;
+    if (sent->awaited &&
+        (end > sent->lsn || (entry->time >= sent->time && entry->time <= pruner->now)))
+        return HOLD_OFFSITE;
     return end > pruner->rules->consumed ? HOLD_CONSUMER : HOLD_NONE;
 }
 

@@ -4,12 +4,20 @@
 
 #include "archive/archive.h"
 
+/* What an off-site copy has: each file before this position that was stored before this time. */
+struct sent_wal {
+    bool awaited; /* there is such a copy */
+    lsn_t lsn;
+    int64_t time;
+};
+
 struct prune_rules {
     lsn_t before;         /* remove all before this position's segment; 0 to go by age and size */
     int64_t retain_time;  /* older files go, and younger ones stay whatever else asks; 0 for none */
     uint64_t retain_size; /* 0 for none */
     lsn_t consumed;       /* consumers need the WAL from here on; UINT64_MAX for none */
     bool forwarding;      /* keep what has not been forwarded */
+    struct sent_wal sent;
     bool has_backups;
     lsn_t backups;       /* with that, base backups need the WAL from here on */
     bool follow_backups; /* and the WAL before it is unwanted, as if by age */
@@ -26,6 +34,7 @@ enum prune_hold {
     HOLD_RETAIN_TIME,
     HOLD_FUTURE, /* the same, but by a date that has not come yet */
     HOLD_FORWARD,
+    HOLD_OFFSITE,
     HOLD_CONSUMER,
     HOLD_ABANDONED,
     HOLD_BACKUP,

@@ -42,7 +42,16 @@ static bool count_waiting(struct snapshot *snapshot, uint64_t limit, struct forw
         if (queue->files == 1 || entry->time < queue->oldest_time)
             queue->oldest_time = entry->time;
         queue->bytes += entry->stored_size;
+        if (wal_name_holds_wal(entry->name))
+            queue->wal_bytes +=
+                entry->name.kind == WAL_SEGMENT ? snapshot->cluster.segment_size : entry->length;
     }
+    const struct ring_view *ring = &snapshot->ring;
+    const struct catalog_entry *last = listing_last_wal(listing, UINT32_MAX);
+    if (!ring_is_empty(ring->phase) && ring->end > ring->base.position)
+        queue->wal_bytes += ring->end - ring->base.position;
+    if (queue->files == 0 && last)
+        queue->oldest_time = last->time;
     return true;
 }
 

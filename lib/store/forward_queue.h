@@ -5,8 +5,11 @@
 
 struct forward_queue {
     uint64_t files;
-    uint64_t bytes;            /* as stored */
-    int64_t oldest_time;       /* when the longest waiting was stored; 0 without files */
+    uint64_t bytes;     /* as stored */
+    uint64_t wal_bytes; /* in those, and in the ring */
+    /* When the longest waiting was stored. Without one, when the last segment was, since the ring's
+     * WAL came after that. Else 0. */
+    int64_t oldest_time;
     struct catalog_entry next; /* the first in the order in which PostgreSQL archives */
 };
 

@@ -39,6 +39,7 @@ void check_problems(struct findings *findings, const Pmwal__Status *status, enum
 void check_devices(struct findings *findings, const Pmwal__Status *status);
 /* Part of check_store. */
 void check_backups(struct findings *findings, const Pmwal__Backups *backups);
+void check_offsite(struct findings *findings, const Pmwal__Offsite *offsite);
 /* A daemon that streams from a standby. */
 void check_source(struct checkup *checkup);
 /* The connection, the slot, and whether commits wait for pmwal. The examiner, unless it is NULL,

@@ -132,9 +132,13 @@ static void check_forwarding(struct findings *findings, const Pmwal__Forwarding 
 {
     bool late = forwarding->lag_seconds > FORWARD_LAG_LIMIT_S;
     found(findings, "forward", late ? SEVERITY_WARNING : SEVERITY_OK,
-          "files waiting for forward_command: %" PRIu64 ", the oldest for %" PRIu64 " s",
-          forwarding->waiting_files, forwarding->lag_seconds);
-    if (late)
+          "files waiting for forward_command: %" PRIu64
+          "; with the ring, it trails by %s and %" PRIu64 " s",
+          forwarding->waiting_files, format_size(forwarding->lag_bytes).text,
+          forwarding->lag_seconds);
+    if (late && forwarding->waiting_files == 0)
+        fix_by(findings, "It gets only finished segments. Set archive_timeout, or use offsite.");
+    else if (late)
         fix_by(findings, "Look in pmwal's log for failures, or make forward_command faster.");
 }
 
@@ -151,6 +155,8 @@ void check_store(struct checkup *checkup)
     check_losses(findings, status, check_gaps(findings, checkup->client));
     if (status->forwarding)
         check_forwarding(findings, status->forwarding);
+    if (status->offsite)
+        check_offsite(findings, status->offsite);
     if (status->backups)
         check_backups(findings, status->backups);
 }

@@ -1,0 +1,230 @@
+#include "offsite/audit.h"
+
+#define SAMPLE_OBJECTS 16
+#define SAMPLE_BYTES (32 * MIB)
+
+void audit_free(struct audit *audit)
+{
+    free(audit->named.items);
+    free(audit->listed.items);
+    free(audit->bad.items);
+    head_set_free(&audit->heads);
+}
+
+bool audit_begin(struct audit *audit, const struct ledger *ledger, struct error *err)
+{
+    audit->sequence = ledger->head->sequence;
+    return ledger_objects(ledger, &audit->named, err);
+}
+
+static bool is_in(const char *directory, const char *name)
+{
+    return strncmp(name, directory, strlen(directory)) == 0;
+}
+
+static bool check_sample(struct audit *audit, const struct remote *remote, const char *store_id,
+                         struct stage *stage, size_t *turn, struct error *err)
+{
+    for (size_t i = 0; i < audit->named.count && stage->objects.count < SAMPLE_OBJECTS &&
+                       stage->bytes < SAMPLE_BYTES;
+         i++) {
+        const struct remote_object *object = &audit->named.items[++*turn % audit->named.count];
+        if (!is_in("backups/", object->name) && !remote_objects_find(&audit->bad, object->name) &&
+            !stage_add(stage, object->name, object->size, err))
+            return false;
+    }
+    if (!rclone_download(remote, store_id, &stage->objects, stage->directory.text, err) &&
+        err->kind != ERROR_DAMAGE)
+        return false;
+    FOR_EACH (object, &stage->objects) {
+        if (!offsite_check_object(stage->directory.text, object->name, object->size, err) &&
+            (err->kind != ERROR_DAMAGE || !array_add(&audit->bad, *object, err)))
+            return false;
+    }
+    remote_objects_sort(&audit->bad);
+    return true;
+}
+
+bool audit_look(struct audit *audit, const struct remote *remote, const struct control *control,
+                struct stage *stage, size_t *turn, struct error *err)
+{
+    struct store_id_text id = control_store_id(control);
+    if (!stage_open(stage, err) ||
+        !offsite_fetch_heads(remote, stage->directory.text, &audit->heads, err) ||
+        !check_one_cluster(remote, &audit->heads, control, err) ||
+        !rclone_list(remote, id.text, &audit->listed, err))
+        return false;
+    FOR_EACH (object, &audit->named) {
+        const struct remote_object *found = remote_objects_find(&audit->listed, object->name);
+        if ((!found || found->size != object->size) &&
+            !remote_objects_add(&audit->bad, object->name, found != NULL, err))
+            return false;
+    }
+    return check_sample(audit, remote, id.text, stage, turn, err);
+}
+
+struct findings {
+    const struct audit *audit;
+    struct error *damage;
+    bool mends;
+};
+
+/* What cannot be sent again matters more. */
+static void note(struct findings *findings, const struct remote_object *bad, bool mends)
+{
+    if (findings->damage->message[0] && (mends || !findings->mends))
+        return;
+    findings->mends = mends;
+    error_set(findings->damage, ERROR_DAMAGE, "the off-site object \"%s\" %s%s", bad->name,
+              bad->size ? "has been changed" : "is missing",
+              mends ? "" : ", and the store no longer has its content");
+    error_set_hint(findings->damage,
+                   mends ? "pmwal sends it again. Find out what else writes to the remote."
+                         : "Take a new backup. This is reported until retention removes it.");
+}
+
+static void mend_files(struct findings *findings, struct ledger *ledger, struct store *store)
+{
+    for (size_t i = ledger->files.count; i-- > 0;) {
+        const Pmwal__OffsiteFile *file = ledger->files.items[i];
+        const struct remote_object *bad = NULL;
+        for (size_t j = 0; !bad && j < file->n_parts; j++)
+            bad = remote_objects_find(&findings->audit->bad, file->parts[j]->name);
+        if (!bad)
+            continue;
+        AUTO_STORE_FILE struct store_file *local = NULL;
+        struct error ignored;
+        struct wal_name name = offsite_file_name(file);
+        struct wal_name sought = name.kind == WAL_PARTIAL ? wal_name_as(name, WAL_SEGMENT) : name;
+        /* Otherwise the entry stays, so that no reader takes the file for absent. */
+        bool mends = store_open_held(store, sought, &local, &ignored);
+        note(findings, bad, mends);
+        if (mends)
+            ledger_remove(ledger, name);
+    }
+}
+
+static bool mend_backups(struct findings *findings, struct ledger *ledger, const char *archive_dir,
+                         struct error *err)
+{
+    for (size_t i = ledger->backups.count; i-- > 0;) {
+        Pmwal__Backup backup = *ledger->backups.items[i];
+        const struct remote_object *bad = NULL;
+        for (size_t j = 0; !bad && j < backup.n_files; j++)
+            bad = remote_objects_find(&findings->audit->bad,
+                                      offsite_backup_object(&backup, backup.files[j]).text);
+        bool mends = bad && !path_is_missing(backup_record_path(archive_dir, backup.id, "").text);
+        if (bad)
+            note(findings, bad, mends);
+        backup.fault = bad ? "one of its off-site objects is missing, or has been changed" : "";
+        if (mends)
+            ledger_remove_backup(ledger, backup.id);
+        else if (!ledger_put_backup(ledger, &backup, err))
+            return false;
+    }
+    return true;
+}
+
+/* A head that was written during the look may have been seen in any state. */
+static bool mend_head(struct findings *findings, struct ledger *ledger,
+                      const struct known_head *own, struct error *err)
+{
+    if (own->head && own->head->sequence > ledger->head->sequence) {
+        fail_as(err, ERROR_CONFLICT, "another daemon writes this store's off-site copy");
+        return with_hint(err, "It runs on a copy of this store. Unset offsite for one of the two, "
+                              "and reload this one.");
+    }
+    bool current = own->head && own->head->sequence == ledger->head->sequence;
+    if (findings->audit->sequence != ledger->head->sequence || (current && own->twice) ||
+        (current && ledger->copies_due > 0))
+        return true;
+    struct remote_object bad = {.size = own->fault.message[0] != '\0'};
+    ledger->next_copy = own->head ? 1 - own->copy : 0;
+    ledger->copies_due = current ? 1 : HEAD_COPIES;
+    snprintf(bad.name, sizeof(bad.name), HEADS_DIRECTORY "/%s",
+             offsite_head_name(ledger->head->store_id, ledger->next_copy).text);
+    note(findings, &bad, true);
+    return true;
+}
+
+bool audit_mend(struct audit *audit, struct ledger *ledger, const struct backup_env *env,
+                const struct control *control, struct error *damage, bool *mends, struct error *err)
+{
+    struct findings findings = {audit, damage};
+    struct known_head own = head_set_take(&audit->heads, control);
+    bool alone = mend_head(&findings, ledger, &own, err);
+    message_release(&own.head);
+    if (!alone || !mend_backups(&findings, ledger, env->settings->archive_dir, err))
+        return false;
+    mend_files(&findings, ledger, env->store);
+    FOR_EACH (bad, &audit->bad) {
+        if (ledger_find_index(ledger, bad->name) < ledger->index.count)
+            note(&findings, bad, true);
+        ledger_forget_index(ledger, bad->name);
+    }
+    head_set_free(&ledger->others);
+    ledger->others = audit->heads;
+    audit->heads = (struct head_set){0};
+    *mends = findings.mends;
+    return true;
+}
+
+/* An object that has only dropped out of a damaged index may be the last copy of its WAL. */
+static bool is_superseded(const struct ledger *ledger, const struct expiry *expiry,
+                          const char *object)
+{
+    struct cluster_identity cluster = offsite_cluster(ledger->head);
+    const char *rest = strchr(object, '/') + 1;
+    if (is_in("index/", object))
+        return true;
+    if (is_in("backups/", object))
+        return strcmp(path_format("%.*s", (int)strcspn(rest, "/"), rest).text,
+                      expiry->oldest.text) < 0;
+
+    struct wal_name name;
+    struct error ignored;
+    int length = (int)(strlen(rest) - strlen(codec_suffix(offsite_object_codec(rest))) -
+                       strlen(".01234567.0123456789abcdef"));
+    if (!wal_name_parse(path_format("%.*s", length, rest).text, &name, &ignored))
+        return false;
+    return file_set_find(&ledger->files, name) ||
+           (name.kind == WAL_SEGMENT &&
+            file_set_find(&ledger->files, wal_name_as(name, WAL_PARTIAL))) ||
+           (name.kind != WAL_HISTORY && wal_name_start(&cluster, name) < ledger->head->kept_lsn);
+}
+
+bool audit_unneeded(const struct audit *audit, const struct ledger *ledger,
+                    const struct expiry *expiry, struct remote_objects *unneeded, struct error *err)
+{
+    unneeded->count = 0;
+    FOR_EACH (object, &audit->listed) {
+        if (!remote_objects_find(&audit->named, object->name) &&
+            offsite_name_is_ours(object->name) && is_superseded(ledger, expiry, object->name) &&
+            !array_add(unneeded, *object, err))
+            return false;
+    }
+    return true;
+}
+
+bool head_is_outlived(const Pmwal__OffsiteHead *other, const struct ledger *ledger,
+                      const struct expiry *expiry)
+{
+    return other->time < expiry->oldest_time && other->end_lsn <= ledger->head->kept_lsn;
+}
+
+bool remove_outlived_store(const struct remote *remote, const char *store_id, struct error *err)
+{
+    AUTO_ARRAY struct remote_objects heads = {0}, listed = {0}, ours = {0};
+    if (!rclone_list(remote, store_id, &listed, err))
+        return false;
+    for (int copy = 0; copy < HEAD_COPIES; copy++)
+        if (!remote_objects_add(&heads, offsite_head_name(store_id, copy).text, 0, err))
+            return false;
+    FOR_EACH (object, &listed) {
+        if (offsite_name_is_ours(object->name) && !array_add(&ours, *object, err))
+            return false;
+    }
+    log_message(LEVEL_INFO, "the off-site copy of the former store %s has expired", store_id);
+    return rclone_delete(remote, HEADS_DIRECTORY, &heads, err) &&
+           rclone_delete(remote, store_id, &ours, err);
+}

@@ -1,0 +1,62 @@
+"""Steps that the stories about the off-site copy share."""
+
+import json
+import signal
+from pathlib import Path
+from typing import Any
+
+from . import system
+from .lab import Lab
+from .pmwal import Pmwal, Status
+from .wal import parse_lsn
+
+Head = dict[str, Any]
+
+
+def offsite_settings(lab: Lab, name: str = "remote") -> dict[str, object]:
+    """For a copy in a plain directory."""
+    return {
+        "offsite": lab.directory(name),
+        "offsite_interval": "200ms",
+        "rclone_config": lab.file("no-remotes.conf", ""),
+    }
+
+
+def wait_until_copied(pmwal: Pmwal) -> Status:
+    """Until the remote has the backups, and the WAL that the store has now."""
+    now = pmwal.status()
+    end = now["timeline"], parse_lsn(now["durable_lsn"])
+
+    def is_copied(status: Status) -> bool:
+        copy = status["offsite"]
+        reached = copy and (copy["timeline"], parse_lsn(copy["lsn"])) >= end
+        return reached and copy["waiting_backups"] == 0
+
+    return pmwal.wait_for_status(is_copied, "the off-site copy")
+
+
+def audit(pmwal: Pmwal) -> None:
+    """Has the daemon audit the remote. Its log_level must be debug."""
+    done = pmwal.log.count("audited the off-site copy")
+    pmwal.process.send_signal(signal.SIGHUP)
+    system.wait_until(lambda: pmwal.log.count("audited the off-site copy") > done, "an audit")
+
+
+def decode(text: str) -> Head:
+    return json.loads(text.splitlines()[1])
+
+
+def read_head(remote: Path, store_id: str) -> Head:
+    """From a plain directory, where a copy may be in the middle of being written."""
+
+    def newest() -> Head | None:
+        texts = [system.read_log(path) for path in remote.glob(f"heads/{store_id}.*.json")]
+        heads = [decode(text) for text in texts if text.count("\n") == 2]
+        return max(heads, key=lambda head: head["sequence"], default=None)
+
+    return system.wait_until(newest, "a whole head")
+
+
+def read_files(remote: Path, head: Head) -> dict[str, Head]:
+    parts = [decode((remote / head["store_id"] / p["name"]).read_text()) for p in head["index"]]
+    return {file["name"]: file for part in [head, *parts] for file in part["files"]}

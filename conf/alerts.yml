@@ -145,7 +145,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The off-site copy of {{ $labels.instance }} has fallen behind"
-          description: "Run pmwal status for the cause."
+          action: "Run pmwal status for the cause."
 
       - alert: PmwalBadBlocks
         expr: pmwal_device_bad_blocks > 0

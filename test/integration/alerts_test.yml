@@ -181,6 +181,17 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'pmwal_offsite_lag_seconds{instance="bad"}', values: 10+60x30}
+      - {series: 'pmwal_offsite_late_seconds{instance="bad"}', values: 40x30}
+      - {series: 'pmwal_offsite_lag_seconds{instance="good"}', values: 10x30}
+      - {series: 'pmwal_offsite_late_seconds{instance="good"}', values: 40x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalOffsiteBehind", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - {series: 'pmwal_device_bad_blocks{instance="bad"}', values: 1x30}
       - {series: 'pmwal_device_bad_blocks{instance="good"}', values: 0x30}
     promql_expr_test:

@@ -99,9 +99,15 @@ def test_a_failure_shows_in_status_is_retried_and_delays_no_commit(lab, primary,
     assert "hunter2" not in pmwal.log + str(status)
 
     gate.touch()
-    assert wait_until_forwarded(pmwal)["forwarding"]["lag_seconds"] == 0
+    forwarding = wait_until_forwarded(pmwal)["forwarding"]
+    assert forwarding["lag_seconds"] == 0 or 0 < forwarding["lag_bytes"] < MIB
     pmwal.wait_for_status(lambda status: not status["problems"], "no problem")
     assert destination.names() == sorted(set(destination.names())) and last in destination.names()
+
+    primary.commit("only in the ring")
+    status = pmwal.wait_for_status(lambda status: status["forwarding"]["lag_seconds"], "a lag")
+    assert status["forwarding"]["waiting_files"] == 0 and status["forwarding"]["lag_bytes"] > 0
+    assert "up to date" not in pmwal.command("status", check=False).stdout
 
 
 @pytest.mark.parametrize("ending", ["timeout", "shutdown"])

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "backup/reach.h"
+#include "store/store.h"
 #include "util/digest.h"
 
 /* libpq allocates each frame that carries one of these, and a whole chunk would cost a mapping. */

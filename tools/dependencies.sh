@@ -16,7 +16,7 @@ HARNESS_PACKAGES=(postgresql python3 python3-psycopg2)
 TEST_PACKAGES=(
     systemd man-db python3-yaml
     python3-pytest python3-pytest-xdist python3-pytest-timeout
-    zstd lz4 gzip openssl pgbackrest rclone strace
+    zstd lz4 gzip openssl pgbackrest rclone jq strace
 )
 
 # What Patroni imports. etcd is only unpacked, since its package starts a service.

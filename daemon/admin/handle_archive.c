@@ -1,5 +1,6 @@
 /* list, verify and archive-cleanup. */
 #include "admin/handlers.h"
+#include "admin/offsite_answers.h"
 #include "jobs/backups.h"
 #include "jobs/offsite.h"
 #include "jobs/retention.h"
@@ -36,6 +37,7 @@ static bool send_range(const struct call *call, const struct inventory *inventor
     message.first_time = range->first_time;
     message.last_time = range->last_time;
     message.in_ring = range->in_ring;
+    message.offsite = range->offsite;
     return call_reply(call, REPLY(RANGE, range, &message), err);
 }
 
@@ -64,7 +66,8 @@ static bool send_totals(const struct call *call, uint64_t files, uint64_t bytes,
 bool handle_list(const struct call *call, struct error *err)
 {
     AUTO_INVENTORY struct inventory inventory = {0};
-    if (!store_inventory(call->store, INVENTORY_PRESENT, &inventory, err))
+    if (!store_inventory(call->store, INVENTORY_PRESENT, &inventory, err) ||
+        !read_through_inventory(call, &inventory, err))
         return false;
     FOR_EACH (timeline, &inventory.timelines) {
         Pmwal__Timeline message = PMWAL__TIMELINE__INIT;
@@ -82,7 +85,8 @@ bool handle_list(const struct call *call, struct error *err)
         if (loss->kind == LOSS_GAP && !send_gap(call, &inventory, loss, err))
             return false;
     }
-    return send_spans(call, err) && send_totals(call, inventory.files, inventory.bytes, err);
+    return read_through_backups(call, err) && send_spans(call, err) &&
+           send_totals(call, inventory.files, inventory.bytes, err);
 }
 
 /* This is also how a client that has gone away is noticed. */

@@ -2,6 +2,7 @@
 #include <poll.h>
 
 #include "admin/handlers.h"
+#include "admin/offsite_answers.h"
 #include "backup/add.h"
 #include "backup/expire.h"
 #include "backup/files.h"
@@ -72,7 +73,7 @@ bool handle_backup_add(const struct call *call, struct error *err)
 bool handle_backup_list(const struct call *call, struct error *err)
 {
     AUTO_BACKUP_SET struct backup_set set = {0};
-    if (!backups_examine(ENV_OF(call), &set, err))
+    if (!backups_examine(ENV_OF(call), &set, err) || !read_through_backups(call, err))
         return false;
     FOR_EACH (backup, &set) {
         if (!send_backup(call, backup, err))
@@ -121,7 +122,7 @@ bool handle_backup_get(const struct call *call, struct error *err)
     struct known_backup *backup;
     struct sending sending = {call};
     if (pin < 0 || !find_backup(call, wanted->id, &set, &backup, err))
-        return false;
+        return read_through_after_miss(call, err);
     for (size_t i = 0; i < backup->record->n_files; i++) {
         const Pmwal__BackupFile *file = backup->record->files[i];
         if (strcmp(file->name, wanted->file) != 0)
@@ -140,8 +141,9 @@ bool handle_backup_hold(const struct call *call, struct error *err)
 {
     AUTO_CLOSE int pin =
         backup_pin(call->settings->archive_dir, call->request->backup_hold->id, err);
+    if (pin < 0)
+        return read_through_after_miss(call, err);
     while (
-        pin >= 0 &&
         call_reply(call, REPLY(PROGRESS, progress, &(Pmwal__Progress)PMWAL__PROGRESS__INIT), err))
         poll(NULL, 0, HOLD_BEAT_MS);
     return false;

@@ -1,5 +1,6 @@
 /* What archive-get asks. */
 #include "admin/handlers.h"
+#include "admin/offsite_answers.h"
 
 /* libpq allocates each frame, and in a daemon that heals a whole chunk would cost a mapping. */
 #define FRAME_SIZE (CHUNK_SIZE / 2)
@@ -56,7 +57,8 @@ bool handle_get(const struct call *call, struct error *err)
         return false;
     if (call->request->get->digest_only)
         return send_digest(call, name, err);
-    return (call->request->get->flushed_only ? store_get_flushed : store_get)(call->store, name,
-                                                                              &file, err) &&
-           send_file(call, file, err);
+    if (!(call->request->get->flushed_only ? store_get_flushed : store_get)(call->store, name,
+                                                                            &file, err))
+        return read_through_after_miss(call, err);
+    return send_file(call, file, err);
 }

@@ -94,6 +94,11 @@ bool call_send(const struct call *call, const void *data, size_t size, struct er
     (&(Pmwal__Request){.base = PROTOBUF_C_MESSAGE_INIT(&pmwal__request__descriptor),               \
                        .kind_case = PMWAL__REQUEST__KIND_##KIND,                                   \
                        .field = (message)})
+static inline Pmwal__Request *reading_through(Pmwal__Request *request)
+{
+    request->read_through = true;
+    return request;
+}
 #define EMPTY_REQUEST(KIND, field) REQUEST(KIND, field, &(Pmwal__Empty)PMWAL__EMPTY__INIT)
 #define REPLY(KIND, field, message)                                                                \
     (&(Pmwal__Reply){.base = PROTOBUF_C_MESSAGE_INIT(&pmwal__reply__descriptor),                   \

@@ -167,7 +167,7 @@ const struct command archive_get_command = {
         "and promote the server.",
     .example = "pmwal archive-get 000000010000000000000003 /tmp/segment\n"
                "pmwal archive-get --server 'host=wal1 user=db2' 00000002.history /tmp/history",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_OFFSITE | TAKES_SEVERAL | TAKES_PEERS,
     .options =
         (const struct command_option[]){
             {"fetch-ahead", 0, "SEGMENTS",

@@ -187,6 +187,7 @@ const struct command backup_add_command = {
 
 static bool collect(void *list, const Pmwal__Reply *reply, struct error *err)
 {
+    warn_of_finding(reply);
     return reply->kind_case != PMWAL__REPLY__KIND_BACKUP ||
            json_array_append_new(list, message_to_json(&reply->backup->base)) == 0 ||
            fail_memory(err);
@@ -199,7 +200,7 @@ static bool fetch_list(const struct errand *errand, struct client *client, json_
     (void)errand;
     if (json_object_set_new(report, "backups", list) != 0)
         return fail_memory(err);
-    return client_call(client, EMPTY_REQUEST(BACKUP_LIST, backup_list),
+    return client_call(client, reading_through(EMPTY_REQUEST(BACKUP_LIST, backup_list)),
                        &(struct exchange){.on_reply = collect, .context = list}, err);
 }
 
@@ -250,7 +251,7 @@ const struct command backup_list_command = {
                    "but no file is read: `pmwal verify` does that. `pmwal list` shows the spans "
                    "of time that the backups can restore." EACH_DESCRIPTION,
     .example = "pmwal backup list --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_JSON,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_OFFSITE | TAKES_JSON,
     .run = run_list,
 };
 

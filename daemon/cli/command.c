@@ -52,6 +52,12 @@ int command_usage_error(const struct invocation *call, const char *format, ...)
     return report_failure(call, &err, EXIT_USAGE);
 }
 
+void warn_of_finding(const Pmwal__Reply *reply)
+{
+    if (reply->kind_case == PMWAL__REPLY__KIND_FINDING)
+        print_line("warning", reply->finding->message);
+}
+
 bool command_needs_store(const struct invocation *call, struct error *err)
 {
     if (call->settings.archive_dir[0])

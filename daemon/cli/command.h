@@ -40,6 +40,7 @@ enum command_takes {
     TAKES_SEVERAL = 32,  /* --server more than once; a command without this refuses that */
     TAKES_PEERS = 64,    /* without --server, the local daemon's peers too, unless --no-peers */
     TAKES_ALL = 128,     /* --all, with which the command loads each cluster's settings itself */
+    TAKES_OFFSITE = 256, /* --offsite and its kin, in place of a store or a daemon */
 };
 
 #define QUORUM_OPTION                                                                              \
@@ -80,11 +81,12 @@ struct invocation {
     bool json;
     /* Every --server, or else the local daemon and, with TAKES_PEERS, its peers. Never empty. */
     struct daemon_list daemons;
-    const char *server; /* the first of them: NULL if that is the local daemon */
-    struct peers peers; /* holds the peers' strings */
+    const char *server;  /* the first of them: NULL if that is the local daemon */
+    const char *offsite; /* the remote that answers in place of the local daemon, or NULL */
+    struct peers peers;  /* holds the peers' strings */
     struct settings_source source;
-    /* With TAKES_STORE and no --server, archive_dir and socket_dir are set, and absolute.
-     * Otherwise these are the defaults. */
+    /* With TAKES_STORE and neither --server nor --offsite, archive_dir and socket_dir are set, and
+     * absolute. Otherwise these are the defaults. */
     struct settings settings;
 };
 
@@ -98,6 +100,9 @@ bool option_given(const struct invocation *call, const char *name);
 int command_fail(const struct invocation *call, const struct error *err);
 /* The same for a mistake on the command line, with a pointer to --help. */
 int command_usage_error(const struct invocation *call, const char *format, ...) PRINTF_LIKE(2);
+
+/* Passes on what a list says of an off-site copy that it could not read. */
+void warn_of_finding(const Pmwal__Reply *reply);
 
 /* Fails, with the ways to name one, unless the settings name a store. */
 bool command_needs_store(const struct invocation *call, struct error *err);

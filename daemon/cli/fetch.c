@@ -253,7 +253,8 @@ bool fetch_file(struct client *client, struct wanted_file wanted, struct error *
     if (parsed.kind == WAL_HISTORY && !check_cluster(client, err))
         return false;
 
-    if (!download_file(client, REQUEST(GET, get, &request), parsed, &download, err))
+    if (!download_file(client, reading_through(REQUEST(GET, get, &request)), parsed, &download,
+                       err))
         return err->kind == ERROR_GAP && explain_gap(client, &download, parsed, err);
     if (download.fd < 0 || download.received != download.file.length)
         return fail(err, "pmwal sent an incomplete \"%s\"", name);

@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <sys/un.h>
 
-#include "cli/scratch.h"
+#include "base/scratch.h"
 #include "walreceiver/connection.h"
 
 /* A server that takes longer to ask gains little. */

@@ -152,7 +152,7 @@ const struct command find_command = {
         "It goes on after WAL that is missing or damaged, and then exits 1.",
     .example = "pmwal find --drops --since 'yesterday 18:00'\n"
                "pmwal find --since '10 minutes ago' --server 'host=wal1 user=db2' --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_OFFSITE | TAKES_JSON,
     .options =
         (const struct command_option[]){
             {"since", 0, "TIME", "Leave out commits before this time.", NULL},

@@ -2,10 +2,12 @@
 #include <assert.h>
 #include <getopt.h>
 
+#include "admin/offsite_answers.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/password.h"
 #include "config/conninfo.h"
+#include "config/remote.h"
 #include "server/socket_link.h"
 
 /* getopt's code for an option without a letter is this plus the option's index. */
@@ -18,6 +20,12 @@ static const struct {
     {TAKES_STORE, {"directory", 'D', "DIR", "The store.", "archive_dir"}},
     {TAKES_STORE, {"config", 'c', "FILE", "The settings file."}},
     {TAKES_SERVER, {"server", 0, "CONNINFO", "A daemon to ask, as a connection string."}},
+    {TAKES_OFFSITE,
+     {"offsite", 0, "REMOTE:PATH", "An off-site copy to read, in place of a store or a daemon."}},
+    {TAKES_OFFSITE,
+     {"rclone-config", 0, "FILE", "The file that defines REMOTE, if not rclone's own."}},
+    {TAKES_OFFSITE,
+     {"offsite-store", 0, "ID", "The store to go by, if the copies of several disagree."}},
     {TAKES_ALL, {"all", 'a', NULL, "Every cluster of this host, in place of one."}},
     {TAKES_SETTINGS, {"set", 0, "KEY=VALUE", "A setting that overrides the file's."}},
     {TAKES_JSON, {"json", 0, NULL, "Print JSON."}},
@@ -80,7 +88,8 @@ static const char *keep_value(const struct command_option *option, char *value, 
     *space = stpcpy(copy, value) + 1;
     bool connects = strcmp(option->argument, "CONNINFO") == 0 || strcasestr(value, "conninfo=") ||
                     strcasestr(value, "peers");
-    if (connects && conninfo_may_be_secret(value))
+    bool names_remote = strcmp(option->name, "offsite") == 0;
+    if ((connects && conninfo_may_be_secret(value)) || (names_remote && strchr(value, '=')))
         memset(value, 'x', strlen(value));
     return copy;
 }
@@ -191,6 +200,28 @@ static bool check_arguments(const struct invocation *call, struct error *err)
     return true;
 }
 
+static bool choose_offsite(struct invocation *call, struct error *err)
+{
+    struct remote remote = {option_value(call, "offsite"), option_value(call, "rclone-config"), -1};
+    const char *store_id = option_value(call, "offsite-store");
+    if (!(call->command->takes & TAKES_OFFSITE))
+        return true;
+    if (!remote.name)
+        return (!remote.config && !store_id) ||
+               fail(err, "--rclone-config and --offsite-store need --offsite");
+    if (call->server || option_given(call, "directory") || option_given(call, "config") ||
+        option_given(call, "quorum"))
+        return fail(err, "--offsite cannot be given with -D, -c, --server or --quorum");
+    if (strlen(remote.name) >= DIRECTORY_MAX ||
+        (remote.config && strlen(remote.config) >= DIRECTORY_MAX))
+        return fail(err, "--offsite and --rclone-config take at most %d bytes", DIRECTORY_MAX - 1);
+    if (!remote_name_check(remote.name, err))
+        return false;
+    call->offsite = remote.name;
+    offsite_answers_begin(&remote, store_id);
+    return true;
+}
+
 static bool add_override(struct settings_source *source, const struct given_option *given,
                          struct error *err)
 {
@@ -218,7 +249,7 @@ static bool add_override(struct settings_source *source, const struct given_opti
 static bool load_settings(struct invocation *call, struct error *err)
 {
     unsigned takes = call->command->takes;
-    bool local = (takes & TAKES_STORE) && !call->server && !is_for_all(call);
+    bool local = (takes & TAKES_STORE) && !call->server && !call->offsite && !is_for_all(call);
     call->source.file = option_value(call, "config");
     if (local && !call->source.file && !option_given(call, "directory") &&
         (access(default_settings_file(), F_OK) == 0 || errno != ENOENT))
@@ -248,11 +279,13 @@ static int run_invocation(struct invocation *call, int argc, char **argv, char *
         print_command_help(stdout, call->command);
         return EXIT_OK;
     }
-    if (!parsed || !list_servers(call, &err) || !check_arguments(call, &err))
+    if (!parsed || !list_servers(call, &err) || !check_arguments(call, &err) ||
+        !choose_offsite(call, &err))
         return command_usage_error(call, "%s", err.message);
     if (!load_settings(call, &err) || !add_peers(call, &err))
         return command_fail(call, &err);
     int code = call->command->run(call);
+    offsite_answers_end();
     if ((fflush(stdout) != 0 || ferror(stdout)) && code == EXIT_OK) {
         error_set_errno(&err, "could not write to standard output");
         return command_fail(call, &err);

@@ -7,6 +7,7 @@ static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
 {
     const char *key;
     const ProtobufCMessage *item;
+    warn_of_finding(reply);
     if (reply->kind_case == PMWAL__REPLY__KIND_TIMELINE) {
         key = "timelines";
         item = &reply->timeline->base;
@@ -35,7 +36,7 @@ static bool fetch_inventory(const struct errand *errand, struct client *client, 
     if (json_object_update_new(report, json_pack("{s:[], s:[], s:[], s:[]}", "timelines", "ranges",
                                                  "gaps", "restorable")) != 0)
         return fail_memory(err);
-    return client_call(client, EMPTY_REQUEST(LIST, list),
+    return client_call(client, reading_through(EMPTY_REQUEST(LIST, list)),
                        &(struct exchange){.on_reply = collect, .context = report}, err);
 }
 
@@ -52,6 +53,8 @@ static void print_range(const json_t *range)
                format_time(json_integer_at(range, "last_time")).text);
     if (json_is_true(json_object_get(range, "in_ring")))
         fputs(files > 0 ? "; its end is in the ring" : "in the ring", stdout);
+    if (json_is_true(json_object_get(range, "offsite")))
+        fputs("; only in the off-site copy", stdout);
     putchar('\n');
 }
 
@@ -138,6 +141,6 @@ const struct command list_command = {
         "verdict." EACH_DESCRIPTION,
     .example = "pmwal list\n"
                "pmwal list -D /var/lib/pmwal/main --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_JSON,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_OFFSITE | TAKES_SEVERAL | TAKES_JSON,
     .run = list,
 };

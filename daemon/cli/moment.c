@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "cli/scratch.h"
+#include "base/scratch.h"
 
 #define TEXT_MAX 200
 #define OFFSET_HOURS_MAX 15

@@ -71,6 +71,8 @@ static bool parse_options(struct restore *restore, struct error *err)
         return fail(err, "--to needs a directory, unless this is a rehearsal");
     if (restore->copy && option_given(call, "fence"))
         return fail(err, "--fence cannot be given with --copy or --rehearse");
+    if (call->offsite && option_given(call, "fence"))
+        return fail(err, "--fence cannot be given with --offsite, which reaches no daemon");
     if (!option_number(call, "timeline", &timeline, err) ||
         (directory && !path_absolute(directory, &restore->directory, err)))
         return false;
@@ -113,6 +115,9 @@ static int run_restore(const struct invocation *call)
         restore_say(&restore,
                     "It is a copy, which neither archives nor waits for pmwal. Beside the "
                     "original, start it on another port.");
+    else if (call->offsite)
+        restore_say(&restore, "Nothing was fenced, so see that the old primary stays down. Then "
+                              "start it, give it a pmwal, and run \"pmwal backup create\".");
     else
         restore_say(&restore, "Start it. If its address is new, set pmwal's primary_conninfo and "
                               "reload. Then run \"pmwal check\" and \"pmwal backup create\".");
@@ -137,7 +142,8 @@ const struct command restore_command = {
         "While a primary is streaming, it refuses unless given `--fence` or `--copy`. No server "
         "starts in the directory until it is whole. After an interruption, run it again.\n"
         "Run it on the new server's host, as the server's user or as root. With `-D` or `-c` it "
-        "also works while the daemon is down.\n"
+        "also works while the daemon is down. With `--offsite` it needs no store, fences nothing, "
+        "and says up to what time the copy goes.\n"
         "`--rehearse` makes a copy in a scratch directory, runs `pg_amcheck` where there is one, "
         "removes the copy, and records the result. It exits as a monitoring plugin does: 0 for ok, "
         "1 if the result was not recorded or the copy not removed, 2 if it failed, and 3 if it "
@@ -145,8 +151,9 @@ const struct command restore_command = {
     .example = "pmwal restore --to /var/lib/postgresql/15/main\n"
                "pmwal restore --to /srv/before --copy --time 'yesterday 14:05'\n"
                "pmwal restore --to /srv/pg --server 'host=wal1 user=operator' --fence\n"
+               "pmwal restore --to /srv/pg --offsite vault:main\n"
                "pmwal restore --rehearse",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS | TAKES_JSON,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_OFFSITE | TAKES_SEVERAL | TAKES_PEERS | TAKES_JSON,
     .options =
         (const struct command_option[]){
             {"to", 0, "DIR", "The new data directory, which must be empty or missing.", NULL},

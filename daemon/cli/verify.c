@@ -56,7 +56,7 @@ static bool ask(const struct invocation *call, struct client *client,
                 const struct exchange *exchange, struct error *err)
 {
     struct path control = control_path(call->settings.archive_dir);
-    if (call->server || access(control.text, R_OK) != 0)
+    if (call->server || call->offsite || access(control.text, R_OK) != 0)
         return client_call(client, EMPTY_REQUEST(VERIFY, verify), exchange, err);
     /* Only the daemon can note that a backup is damaged. */
     if (!path_is_missing(backup_records_directory(call->settings.archive_dir).text) &&
@@ -74,7 +74,6 @@ static bool ask(const struct invocation *call, struct client *client,
 
 static void print_verdict(const struct errand *errand, const json_t *report)
 {
-    (void)errand;
     const json_t *finding;
     size_t index, faults = json_array_size(json_object_get(report, "findings"));
     int64_t files = json_integer_at(report, "files");
@@ -85,7 +84,7 @@ static void print_verdict(const struct errand *errand, const json_t *report)
     printf("Checked %" PRId64 " file%s, %s: ", files, plural(files),
            format_size((uint64_t)json_integer_at(report, "bytes")).text);
     if (faults == 0)
-        puts("the store is whole");
+        puts(errand->call->offsite ? "the off-site copy is whole" : "the store is whole");
     else
         printf("%zu fault%s\n", faults, plural(faults));
 }
@@ -129,6 +128,6 @@ const struct command verify_command = {
         "It exits 0 if the store is whole, and otherwise 1." EACH_DESCRIPTION,
     .example = "pmwal verify\n"
                "pmwal verify -D /var/lib/pmwal/main --json",
-    .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_JSON,
+    .takes = TAKES_STORE | TAKES_SERVER | TAKES_OFFSITE | TAKES_SEVERAL | TAKES_JSON,
     .run = verify,
 };

@@ -36,7 +36,7 @@ static void *keep_holding(void *context)
     name.id = hold->id.text;
     hold->client.cancel_fd = hold->worker.stop_fd;
     do {
-        client_call(&hold->client, REQUEST(BACKUP_HOLD, backup_hold, &name),
+        client_call(&hold->client, reading_through(REQUEST(BACKUP_HOLD, backup_hold, &name)),
                     &(struct exchange){.on_reply = on_held, .context = hold}, &err);
         client_close(&hold->client);
     } while (hold->held && worker_rest(&hold->worker, RETRY_INTERVAL));

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include "admin/offsite_answers.h"
 #include "base/log.h"
 #include "base/owner.h"
 #include "client/channel.h"
@@ -32,7 +33,7 @@ void client_free_reply(Pmwal__Reply **reply)
 
 bool client_is_offline(const struct client *client)
 {
-    if (client->conninfo || client->connection)
+    if (client->conninfo || client->connection || offsite_answers_all())
         return false;
     AUTO_LOCAL_SOCKET struct local_socket local =
         local_socket_at(client->settings->socket_dir, client->settings->port);
@@ -148,6 +149,8 @@ bool client_call(struct client *client, const Pmwal__Request *request,
     const struct request_type *type;
     if (!request_type_of(request, &type, err))
         return false;
+    if (offsite_answers_all())
+        return offsite_answer(&call, err);
     if (patience.began - client->last_used > IDLE_MAX)
         client_close(client);
     bool done = !client->connection && !client->conninfo

@@ -1,5 +1,5 @@
 /* How a command makes requests: to the daemon through libpq or, while that is down, by running the
- * same handlers on the store.
+ * same handlers on the store. After offsite_answers_begin, an off-site copy answers them all.
  *
  *     AUTO_CLIENT struct client client = client_for(NULL, settings);
  *     AUTO_REPLY Pmwal__Reply *reply = NULL;

@@ -15,6 +15,7 @@ struct wal_range {
     int64_t first_time; /* when its first and last files were stored; 0 without files */
     int64_t last_time;
     bool in_ring; /* the ring holds its end */
+    bool offsite; /* never in a store's own inventory */
 };
 
 struct wal_timeline {

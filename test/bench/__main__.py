@@ -9,7 +9,17 @@ from pathlib import Path
 from harness import Lab, system
 from harness.installation import find_installation
 
-from . import archive, catchup, commits, failover, features, footprint, healing, restore
+from . import (
+    archive,
+    catchup,
+    commits,
+    failover,
+    features,
+    footprint,
+    healing,
+    offsite_restore,
+    restore,
+)
 from .measure import CORES, Options
 from .rig import DISK, TMPFS
 
@@ -32,6 +42,7 @@ BENCHMARKS: dict[str, Callable[[Lab, Options], None]] = {
     "archive": archive.beside_pgbackrest,
     "fetch": archive.successive,
     "restore": restore.beside_pgbackrest,
+    "offsite-restore": offsite_restore.beside_pgbackrest,
     "large": archive.large_archive,
     "restart": archive.restart,
     "promote": failover.promotion,
@@ -41,12 +52,12 @@ BENCHMARKS: dict[str, Callable[[Lab, Options], None]] = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = [f"  {name:14}{function.__doc__}" for name, function in BENCHMARKS.items()]
+    listing = [f"  {name:17}{function.__doc__}" for name, function in BENCHMARKS.items()]
     listing += [
         "\nonly by name, alone, and with options of their own:",
-        f"  {'patch':14}the patched PostgreSQL, on persistent memory",
-        f"  {'direct':14}the patched PostgreSQL's direct commit",
-        f"  {'soak':14}memory and open files over 20 minutes",
+        f"  {'patch':17}the patched PostgreSQL, on persistent memory",
+        f"  {'direct':17}the patched PostgreSQL's direct commit",
+        f"  {'soak':17}memory and open files over 20 minutes",
     ]
     parser = argparse.ArgumentParser(
         prog="./dev bench",

@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
+#include "base/scratch.h"
 #include "base/text.h"
-#include "cli/scratch.h"
 #include "wal/scan.h"
 
 /* The segments that are in the scratch directory, and how far they have been decoded. */

@@ -222,9 +222,9 @@ static struct path describe_target(const struct restore *restore)
     case TARGET_XID:
         return path_format("just before transaction %u ends", target->xid);
     default:
-        return path_format(restore->timeline == restore->timelines.items
-                               ? "the last acknowledged commit"
-                               : "the timeline's last commit");
+        return path_format("%s", restore->timeline == restore->timelines.items
+                                     ? restore_end_name(restore)
+                                     : "the timeline's last commit");
     }
 }
 

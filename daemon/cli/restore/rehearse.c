@@ -2,9 +2,9 @@
 #include <poll.h>
 
 #include "base/log.h"
+#include "base/scratch.h"
 #include "base/text.h"
 #include "cli/restore/server.h"
-#include "cli/scratch.h"
 #include "util/thread.h"
 
 #define ROLE "pmwal_rehearsal"
@@ -132,7 +132,7 @@ int restore_rehearse(struct restore *restore)
     struct error unrecorded;
     bool removed = directory_discard(restore, &mishap);
     backup_release(&restore->hold);
-    if (verdict != VERDICT_UNKNOWN &&
+    if (verdict != VERDICT_UNKNOWN && !restore->call->offsite &&
         !record(restore, sound ? NULL : &text, duration, &unrecorded)) {
         mishap = unrecorded;
         removed = false;

@@ -115,6 +115,8 @@ struct restore {
 bool restore_recover(struct restore *restore, struct error *err);
 void restore_close(struct restore *restore);
 void restore_say(const struct restore *restore, const char *format, ...) PRINTF_LIKE(2);
+/* The end of the newest timeline, in words. */
+const char *restore_end_name(const struct restore *restore);
 json_t *restore_json(const struct restore *restore);
 
 /* rehearse.c: returns the exit code. */

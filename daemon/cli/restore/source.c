@@ -71,8 +71,9 @@ static bool go_by_lone_daemon(struct restore *restore, struct error *err)
 static void warn_of_unknown_rule(const struct restore *restore)
 {
     const Pmwal__Status *status = restore->source->status;
-    if (restore->copy || restore->target.kind != TARGET_NONE || restore->agreement.rule ||
-        restore->agreement.group.count > 1 || *status->synchronous_standby_names)
+    if (restore->copy || restore->call->offsite || restore->target.kind != TARGET_NONE ||
+        restore->agreement.rule || restore->agreement.group.count > 1 ||
+        *status->synchronous_standby_names)
         return;
     log_message(LEVEL_WARNING, "pmwal is not known to have been the primary's synchronous standby, "
                                "so commits that it never received may be missing");
@@ -100,6 +101,8 @@ bool source_connect(struct restore *restore, struct error *err)
         streaming = may_stream ? NULL : find_streaming(agreement);
     } while (streaming && monotonic_ns() < deadline && poll(NULL, 0, STREAMING_PAUSE_MS) == 0);
     set_timeout(restore, 0);
+    if (call->offsite)
+        strcpy(restore->source->label, "the off-site copy");
     if (!streaming) {
         warn_of_unknown_rule(restore);
         return true;
@@ -226,7 +229,8 @@ bool source_list_wal(struct restore *restore, struct error *err)
                 max_u64(max_u64(restore->newest_timeline, holder_newest_timeline(holder)),
                         holder->status->fenced_timeline);
         if ((holder == source || holder_backs_source(&restore->agreement, holder)) &&
-            !ask_for_list(restore, holder, EMPTY_REQUEST(LIST, list), take_listed, err))
+            !ask_for_list(restore, holder, reading_through(EMPTY_REQUEST(LIST, list)), take_listed,
+                          err))
             return false;
     }
     if (!note_end(restore, source->holding->timeline, source->holding->end, err))
@@ -245,6 +249,7 @@ bool source_list_wal(struct restore *restore, struct error *err)
 static bool take_backup(void *context, const Pmwal__Reply *reply, struct error *err)
 {
     const struct listing_of *listing = context;
+    warn_of_finding(reply);
     if (reply->kind_case != PMWAL__REPLY__KIND_BACKUP)
         return true;
     AUTO_FREE uint8_t *packed = malloc(pmwal__backup__get_packed_size(reply->backup) + 1);
@@ -271,8 +276,8 @@ bool source_list_backups(struct restore *restore, struct error *err)
 {
     FOR_EACH_HOLDER (holder, &restore->agreement) {
         if (holder->status && !holder_has_other_history(&restore->agreement, holder) &&
-            !ask_for_list(restore, holder, EMPTY_REQUEST(BACKUP_LIST, backup_list), take_backup,
-                          err))
+            !ask_for_list(restore, holder, reading_through(EMPTY_REQUEST(BACKUP_LIST, backup_list)),
+                          take_backup, err))
             return false;
     }
     array_sort(&restore->backups, newest_backup_first);

@@ -1,6 +1,7 @@
 /* The steps of restore.h, in order. */
 #include <stdarg.h>
 
+#include "admin/offsite_answers.h"
 #include "base/text.h"
 #include "cli/restore/restore.h"
 
@@ -28,17 +29,39 @@ static bool fence(struct restore *restore, struct error *err)
     return fenced;
 }
 
+/* In microseconds; 0 if the copy has never been complete. */
+static int64_t offsite_end_time(void)
+{
+    return offsite_answers_view()->combination.leader->end_time * (NS_PER_S / NS_PER_US);
+}
+
+static void tell_offsite_end(const struct restore *restore)
+{
+    if (offsite_end_time() == 0)
+        restore_say(restore, "The off-site copy had not caught up. Any later commit is missing.");
+    else
+        restore_say(restore, "The off-site copy is complete up to %s. Any later commit is missing.",
+                    moment_format(offsite_end_time()).text);
+}
+
+const char *restore_end_name(const struct restore *restore)
+{
+    return restore->call->offsite ? "the end of the off-site copy" : "the last acknowledged commit";
+}
+
 static void tell_result(const struct restore *restore)
 {
     const struct last_commit *last = &restore->last_commit;
     restore_say(restore, "Confirmed: replay reached %s, at " LSN_FORMAT ".",
                 restore->target.kind != TARGET_NONE             ? "the target"
-                : restore->timeline == restore->timelines.items ? "the last acknowledged commit"
+                : restore->timeline == restore->timelines.items ? restore_end_name(restore)
                                                                 : "the timeline's end",
                 LSN_ARGS(restore->reached));
     if (last->xid != 0)
         restore_say(restore, "The last commit is transaction %u, of %s.", last->xid,
                     moment_format(last->time).text);
+    if (restore->call->offsite && restore->target.kind == TARGET_NONE)
+        tell_offsite_end(restore);
 }
 
 bool restore_recover(struct restore *restore, struct error *err)
@@ -49,7 +72,8 @@ bool restore_recover(struct restore *restore, struct error *err)
         return false;
     plan_tell(restore);
     if (!directory_claim(restore, err) || !unpack_place_tablespaces(restore, err) ||
-        !space_check(restore, err) || (!restore->copy && !fence(restore, err)) ||
+        !space_check(restore, err) ||
+        (!restore->copy && !restore->call->offsite && !fence(restore, err)) ||
         !unpack_backup(restore, err) || !configure_prepare(restore, err) ||
         !replay_wal(restore, err))
         return false;
@@ -65,7 +89,7 @@ json_t *restore_json(const struct restore *restore)
         json_array_append_new(tablespaces,
                               json_pack("{s:I, s:o}", "oid", (json_int_t)tablespace->oid,
                                         "location", json_text(tablespace->location.text)));
-    return json_pack(
+    json_t *result = json_pack(
         "{s:o, s:b, s:o, s:o, s:I, s:I, s:o, s:o, s:o, s:o}", "directory",
         json_text(restore->directory.text), "copy", restore->copy, "backup",
         json_text(restore->backup->facts->id), "server",
@@ -74,6 +98,13 @@ json_t *restore_json(const struct restore *restore)
         "reached_lsn", json_lsn(restore->reached), "last_commit_xid",
         last->xid ? json_integer(last->xid) : json_null(), "last_commit_time",
         json_text(last->xid ? moment_format(last->time).text : NULL), "tablespaces", tablespaces);
+    if (restore->call->offsite)
+        json_object_update_new(
+            result,
+            json_pack(
+                "{s:o, s:o}", "server", json_text(restore->call->offsite), "offsite_end_time",
+                json_text(offsite_end_time() ? moment_format(offsite_end_time()).text : NULL)));
+    return result;
 }
 
 void restore_close(struct restore *restore)

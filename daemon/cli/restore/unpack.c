@@ -39,7 +39,7 @@ static bool fetch(struct transfer *transfer, const struct stored_backup *backup,
     name.file = file->name;
     transfer->done += transfer->offset;
     transfer->offset = 0;
-    return source_call(backup->client, REQUEST(BACKUP_GET, backup_get, &name),
+    return source_call(backup->client, reading_through(REQUEST(BACKUP_GET, backup_get, &name)),
                        &(struct exchange){.on_data = take_data, .context = transfer}, err);
 }
 

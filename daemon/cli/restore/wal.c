@@ -88,7 +88,7 @@ static bool download_file(struct client *client, struct wal_name name, struct do
     request.name = text.text;
     do {
         download->received = 0;
-        if (source_call(client, REQUEST(GET, get, &request), &exchange, err))
+        if (source_call(client, reading_through(REQUEST(GET, get, &request)), &exchange, err))
             return download->received == download->file.length ||
                    fail(err, "pmwal sent an incomplete \"%s\"", text.text);
     } while (err->kind == ERROR_UNREACHABLE && monotonic_ns() < deadline &&

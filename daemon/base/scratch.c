@@ -1,7 +1,9 @@
-#include "cli/scratch.h"
+#include "base/scratch.h"
 
 #include <fcntl.h>
 #include <sys/wait.h>
+
+#include "base/spawn.h"
 
 bool detach_with_input(int fd)
 {
@@ -13,19 +15,27 @@ bool detach_with_input(int fd)
     return true;
 }
 
-/* rm is safe in a directory that has been lent to another user. */
-static _Noreturn void remove_when_closed(int lifeline, const char *path)
+/* rm is safe in a directory that has been lent to another user. A fork would stall the daemon. */
+static bool start_remover(struct scratch *scratch, struct error *err)
 {
-    char byte;
-    if (detach_with_input(lifeline) && TEMP_FAILURE_RETRY(read(STDIN_FILENO, &byte, 1)) == 0)
-        execl("/bin/rm", "rm", "-rf", "--", path, NULL);
-    _exit(EXIT_FAILURE);
+    char *words[] = {"/bin/sh", "-c", "read -r line; exec /bin/rm -rf -- \"$0\"",
+                     scratch->path.text, NULL};
+    AUTO_CLOSE int nothing = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    int ends[2];
+    if (nothing < 0 || pipe2(ends, O_CLOEXEC) != 0)
+        return fail_errno(err, "could not start a process");
+    AUTO_CLOSE int theirs = ends[0];
+    scratch->lifeline = ends[1];
+    if (spawn_filter(words, (int[]){theirs, nothing, nothing}, &scratch->remover, err))
+        return true;
+    scratch->remover = 0;
+    close(scratch->lifeline);
+    return false;
 }
 
 bool scratch_create(struct scratch *scratch, struct error *err)
 {
     const char *parent = getenv("TMPDIR");
-    int ends[2];
     if (!path_absolute(parent && *parent ? parent : "/tmp", &scratch->path, err))
         return false;
     struct path above = scratch->path;
@@ -33,17 +43,8 @@ bool scratch_create(struct scratch *scratch, struct error *err)
     if (!mkdtemp(scratch->path.text))
         return fail_errno(err, "could not create a directory in \"%s\"", above.text) ||
                with_hint(err, "Set TMPDIR to a directory for temporary files.");
-    if (pipe2(ends, O_CLOEXEC) == 0) {
-        AUTO_CLOSE int theirs = ends[0];
-        scratch->lifeline = ends[1];
-        scratch->remover = fork();
-        if (scratch->remover == 0)
-            remove_when_closed(theirs, scratch->path.text);
-        if (scratch->remover > 0)
-            return true;
-        cleanup_close(&scratch->lifeline);
-    }
-    error_set_errno(err, "could not start a process");
+    if (start_remover(scratch, err))
+        return true;
     rmdir(scratch->path.text);
     return false;
 }

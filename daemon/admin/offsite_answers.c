@@ -1,0 +1,118 @@
+#include "admin/offsite_answers.h"
+
+#include "admin/handlers.h"
+#include "backup/record.h"
+#include "base/log.h"
+#include "config/load.h"
+
+static struct {
+    struct remote remote; /* without a name unless it stands in for the store */
+    const char *store_id;
+    pthread_mutex_t mutex;
+    struct offsite_view *view;
+} own = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+struct relay {
+    const struct offsite_view *view;
+    const struct call *call;
+};
+
+/* The handlers know only the scratch directory, and the one head. */
+static bool relay_reply(void *context, const Pmwal__Reply *reply, struct error *err)
+{
+    const struct relay *relay = context;
+    if (reply->kind_case == PMWAL__REPLY__KIND_STATUS) {
+        Pmwal__Status status = *reply->status;
+        status.joined_timeline = relay->view->combination.newest_timeline;
+        return call_reply(relay->call, REPLY(STATUS, status, &status), err);
+    }
+    if (reply->kind_case != PMWAL__REPLY__KIND_BACKUP ||
+        strcmp(reply->backup->kind, KIND_EXTERNAL) == 0)
+        return call_reply(relay->call, reply, err);
+    Pmwal__Backup backup = *reply->backup;
+    struct path path = offsite_view_backup_path(relay->view, backup.id);
+    backup.path = path.text;
+    return call_reply(relay->call, REPLY(BACKUP, backup, &backup), err);
+}
+
+static bool relay_data(void *context, const void *data, size_t size, struct error *err)
+{
+    return call_send(((const struct relay *)context)->call, data, size, err);
+}
+
+bool answer_from_view(struct offsite_view *view, const struct call *call, struct error *err)
+{
+    Pmwal__Request request = *call->request;
+    struct relay relay = {view, call};
+    struct settings settings;
+    AUTO_STORE struct store *store = NULL;
+    const struct request_type *type;
+    if (!request_type_of(&request, &type, err) ||
+        !settings_load(&(struct settings_source){0}, &settings, err) ||
+        !offsite_view_store(view, &store, err))
+        return false;
+    snprintf(settings.archive_dir, sizeof(settings.archive_dir), "%.*s",
+             (int)sizeof(settings.archive_dir) - 1, view->scratch.path.text);
+    settings.stream = false;
+    request.read_through = false;
+    struct call inner = {.store = store,
+                         .settings = &settings,
+                         .request = &request,
+                         .exchange = &(struct exchange){NULL, relay_reply, relay_data, &relay}};
+    switch (request.kind_case) {
+    case PMWAL__REQUEST__KIND_VERIFY:
+        return verify_view(view, &inner, err);
+    case PMWAL__REQUEST__KIND_BACKUP_GET:
+        return offsite_view_read_backup(view, request.backup_get->id, request.backup_get->file,
+                                        relay_data, &relay, err);
+    case PMWAL__REQUEST__KIND_BACKUP_HOLD:
+        offsite_view_expect_restore(view, request.backup_hold->id);
+        return type->handle(&inner, err);
+    default:
+        return type->offline == OFFLINE_READ_ONLY ? type->handle(&inner, err)
+                                                  : fail(err, "an off-site copy can only be read");
+    }
+}
+
+void offsite_answers_begin(const struct remote *remote, const char *store_id)
+{
+    own.remote = *remote;
+    own.store_id = store_id;
+}
+
+bool offsite_answers_all(void)
+{
+    return own.remote.name != NULL;
+}
+
+const struct offsite_view *offsite_answers_view(void)
+{
+    HOLD(&own.mutex);
+    return own.view;
+}
+
+static bool open_own_view(const struct call *call, struct error *err)
+{
+    HOLD(&own.mutex);
+    if (own.view)
+        return true;
+    if (!offsite_view_open(&own.remote, (struct leader_choice){own.store_id}, 0, &own.view, err))
+        return false;
+    /* verify has the faults among its findings. */
+    FOR_EACH (warning, &own.view->combination.warnings)
+        if (warning->kind != ERROR_DAMAGE ||
+            call->request->kind_case != PMWAL__REQUEST__KIND_VERIFY)
+            log_report(LEVEL_WARNING, warning);
+    return true;
+}
+
+bool offsite_answer(const struct call *call, struct error *err)
+{
+    return open_own_view(call, err) && answer_from_view(own.view, call, err);
+}
+
+void offsite_answers_end(void)
+{
+    offsite_view_release(&own.view);
+    read_through_end();
+}

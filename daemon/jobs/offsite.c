@@ -53,7 +53,6 @@ static void unload(struct offsite_job *offsite)
 {
     ledger_free(&offsite->ledger);
     offsite->loaded = false;
-    offsite->doomed.count = 0;
 }
 
 static void turn_to_remote(struct offsite_job *offsite, const struct settings *settings)
@@ -66,6 +65,7 @@ static void turn_to_remote(struct offsite_job *offsite, const struct settings *s
         log_report(LEVEL_WARNING, &err);
     memcpy(offsite->remote, settings->offsite, sizeof(offsite->remote));
     offsite->batch_bytes = BATCH_FIRST;
+    offsite->doomed.count = 0;
     offsite->job.env->backups->unsent_from = 0;
     set_progress(offsite, &progress);
     record_progress(offsite, settings);
@@ -150,6 +150,7 @@ static bool run_round(struct offsite_job *offsite, struct round *round, bool rel
 {
     struct offsite_progress progress = offsite->progress;
     progress.examined &= !reloaded;
+    uint64_t sent_before = progress.sent_bytes;
     *err = offsite->rival;
     bool copied = !err->message[0] && copy(offsite, round, &progress, err);
     progress.failures += !copied;
@@ -158,6 +159,9 @@ static bool run_round(struct offsite_job *offsite, struct round *round, bool rel
         unload(offsite);
         return false;
     }
+    if (progress.sent_bytes > sent_before && !round->more)
+        log_message(LEVEL_DEBUG, "the off-site copy has caught up, at " LSN_FORMAT,
+                    LSN_ARGS(progress.end));
     job_wake(&offsite->upkeep.job);
     if (!round->more && !delete_doomed(offsite, round->remote, err))
         return false;

@@ -11,6 +11,7 @@
 #include "offsite/internal.h"
 
 #define EXIT_NO_DIRECTORY 3
+#define LAST_ERROR "last error was: "
 #define LOG_KEPT (64 * KIB)
 
 /* The caller retries, and meanwhile the operator is told. rclone's own retries take minutes. */
@@ -35,7 +36,8 @@ static const struct cause {
      ERROR_DAMAGE,
      "an object cannot be decrypted",
      "Either the crypt remote has the wrong password, or the object is damaged."},
-    {{"no space left", "quota", "StorageFull", "insufficient storage", "file too large"},
+    {{"no space left", "quota", "StorageFull", "insufficient storage", "file too large",
+      "remaining disk space"},
      ERROR_FULL,
      "there is no room",
      "Make room in the remote, or raise its quota."},
@@ -91,6 +93,9 @@ static bool explain(const struct remote *remote, const struct rclone_call *call,
     const char *last = log;
     for (const char *line = log; (line = strstr(line, "Failed to ")); line += strcspn(line, "\n"))
         last = line;
+    /* Without the count of errors, so that the log has each problem once. */
+    const char *cause_text = strstr(last, LAST_ERROR);
+    last = cause_text ? cause_text + strlen(LAST_ERROR) : last;
     char words[400];
     struct error exit;
     check_exit_status(status, &exit);

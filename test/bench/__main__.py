@@ -17,6 +17,7 @@ from . import (
     features,
     footprint,
     healing,
+    offsite,
     offsite_restore,
     restore,
 )
@@ -43,6 +44,9 @@ BENCHMARKS: dict[str, Callable[[Lab, Options], None]] = {
     "fetch": archive.successive,
     "restore": restore.beside_pgbackrest,
     "offsite-restore": offsite_restore.beside_pgbackrest,
+    "offsite-backlog": offsite.backlog,
+    "offsite-load": offsite.steady,
+    "offsite-requests": offsite.requests,
     "large": archive.large_archive,
     "restart": archive.restart,
     "promote": failover.promotion,
@@ -58,6 +62,12 @@ def parse_arguments() -> argparse.Namespace:
         f"  {'patch':17}the patched PostgreSQL, on persistent memory",
         f"  {'direct':17}the patched PostgreSQL's direct commit",
         f"  {'soak':17}memory and open files over 20 minutes",
+    listing = [f"  {name:18}{function.__doc__}" for name, function in BENCHMARKS.items()]
+    listing += [
+        "\nonly by name, alone, and with options of their own:",
+        f"  {'patch':18}the patched PostgreSQL, on persistent memory",
+        f"  {'direct':18}the patched PostgreSQL's direct commit",
+        f"  {'soak':18}memory and open files over 20 minutes",
     ]
     parser = argparse.ArgumentParser(
         prog="./dev bench",

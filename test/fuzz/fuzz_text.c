@@ -1,6 +1,6 @@
 /* Every parser of text: file names, positions, history files, direct commit's marker, and the
- * settings file with its values. Also the messages of the primary's stream. run.sh seeds it with
- * the strings of the unit tests and the sample settings. */
+ * settings file with its values. Also the messages of the primary's stream, and an off-site head.
+ * run.sh seeds it with the strings of the unit tests and the sample settings. */
 #include <stdio.h>
 
 #include "archive/archive.h"
@@ -10,8 +10,10 @@
 #include "config/conninfo.h"
 #include "config/load.h"
 #include "fuzz/harness.h"
+#include "offsite/format.h"
 #include "pgproto/replication.h"
 #include "quorum/marker.h"
+#include "util/digest.h"
 
 static void parse_names(const char *text)
 {
@@ -105,6 +107,25 @@ static void parse_message(const char *data, size_t size)
     assert(!message.path.mode || strlen(message.path.reason) < PATH_REASON_SIZE);
 }
 
+/* The input is the head's second line, and gets the right checksum. */
+static void parse_offsite_head(const char *body)
+{
+    AUTO_MESSAGE Pmwal__OffsiteHead *head = NULL, *again = NULL;
+    AUTO_FREE char *text = NULL;
+    struct error err;
+    int size = asprintf(
+        &text,
+        "{\"format\":\"pmwal off-site copy\",\"version\":1,\"checksum\":\"%016" PRIx64 "\"}\n%s",
+        digest_add(0, body, strlen(body)), body);
+    assert(size > 0);
+    if (!offsite_head_parse(text, (size_t)size, &head, &err))
+        return;
+    for (size_t i = 0; i < head->n_files; i++)
+        assert(!strstr(head->files[i]->parts[0]->name, "/."));
+    AUTO_FREE char *encoded = offsite_encode(&head->base);
+    fuzz_require(offsite_head_parse(encoded, strlen(encoded), &again, &err), &err);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *text = calloc(size + 1, 1);
@@ -113,6 +134,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     parse_history(data, size);
     parse_message((const char *)data, size);
     parse_marker(text, size);
+    parse_offsite_head(text);
     parse_values(text);
     parse_settings(text, size);
     return 0;
@@ -121,9 +143,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 void fuzz_prepare(void)
 {
     static const char *const texts[] = {
-        "1\t0/3000000\tno recovery target\n\n2\t1/A0\treason\n", "2026-03-01 14:05:00.123456+01",
+        "1\t0/3000000\tno recovery target\n\n2\t1/A0\treason\n",
+        "2026-03-01 14:05:00.123456+01",
         "include_if_exists 'conf'\ninclude_dir = '.'\n",
         "00000001000000000000000A.00000028.backup.zst",
+        ("{\"store_id\":\"0123456789abcdef0123456789abcdef\",\"system_id\":\"7\",\"timeline\":2,"
+         "\"segment_size\":1048576,\"page_size\":8192,\"history\":\"1 0/10\",\"end_lsn\":\"0/20\","
+         "\"backups\":[{\"id\":\"1\",\"files\":[{\"name\":\"base.tar\"}]}],"
+         "\"files\":[{\"name\":\"00000002.history\",\"parts\":[{\"length\":1,"
+         "\"name\":\"wal/00000002.history.00000000.0123456789abcdef\"}]}]}"),
         ("version 1\nsystem 7\ntimeline 1\nrun 0/1000028\nlead 1048576\nneeded 1\n"
          "receiver 0123456789abcdef0123456789abcdef pmwal\nend\n")};
     for (size_t i = 0; i < COUNT_OF(texts); i++)

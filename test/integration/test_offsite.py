@@ -50,7 +50,7 @@ def assert_copied(pmwal, primary, remote=None):
     return files
 
 
-def held_because(pmwal, primary):
+def clean_up(pmwal, primary):
     result = pmwal.command("archive-cleanup", primary.segment_name(primary.flush_lsn()))
     return result.stdout + result.stderr
 
@@ -138,7 +138,9 @@ def test_the_remote_keeps_more_backups_than_the_store_and_outlives_it(lab, prima
     assert min(assert_copied(pmwal, primary)) == kept
     for file in backups[2]["files"]:
         sent = store / "backups" / ids[2] / file["name"]
-        assert sent.read_bytes() == (pmwal.directory / "backups" / ids[2] / file["name"]).read_bytes()
+        assert (
+            sent.read_bytes() == (pmwal.directory / "backups" / ids[2] / file["name"]).read_bytes()
+        )
 
     def oldest_object():
         return min(path.name for path in store.glob("wal/0*"))[:24]
@@ -164,7 +166,9 @@ def test_the_remote_keeps_more_backups_than_the_store_and_outlives_it(lab, prima
     assert not list(remote.glob(f"heads/{store.name}*"))
 
 
-def test_a_remote_is_shared_by_a_quorum_across_a_failover_but_not_with_another_cluster(lab, primary):
+def test_a_remote_is_shared_by_a_quorum_across_a_failover_but_not_with_another_cluster(
+    lab, primary
+):
     settings = offsite_settings(lab)
     standby = primary.standby(wal_keep_size="1GB")
     a, b = (lab.pmwal(primary, name, slot=name, application_name=name, **settings) for name in "ab")
@@ -223,6 +227,7 @@ def test_each_failure_is_named_holds_pruning_and_ends_unaided(lab, primary):
     pmwal.wait_for_problem("configuration does not define it")
     reload(pmwal, rclone_config=good)
     assert wait_until_copied(pmwal)["offsite"]["encryption"] == "crypt"
+    pmwal.wait_for_status(lambda status: not status["problems"], "no problem")
 
     # The link hangs in the middle of an upload, and is then cut.
     server.proxy.stall_before(b"PUT ")
@@ -235,16 +240,16 @@ def test_each_failure_is_named_holds_pruning_and_ends_unaided(lab, primary):
     server.proxy.cut()
     server.proxy.resume()
     pmwal.wait_for_problem("it is out of reach")
-    assert "not been sent off-site" in held_because(pmwal, primary)
+    assert "not been sent off-site" in clean_up(pmwal, primary)
     pmwal.stop()
     assert pmwal.status()["offsite"]["lag_bytes"] > MIB
-    assert "not been sent off-site" in held_because(pmwal, primary) and pmwal.archived(unsent)
+    assert "not been sent off-site" in clean_up(pmwal, primary) and pmwal.archived(unsent)
     pmwal.start().wait_for_problem("it is out of reach")
     server.proxy.target_port = server.port
     catch_up(pmwal, primary)
     wait_until_copied(pmwal)
     pmwal.wait_for_status(lambda status: not status["problems"], "no problem")
-    wait_until(lambda: held_because(pmwal, primary) is None or not pmwal.archived(unsent), "pruning")
+    wait_until(lambda: clean_up(pmwal, primary) and not pmwal.archived(unsent), "pruning")
 
     reload(pmwal, rclone_config=server.config(password="another"))
     pmwal.wait_for_problem("cannot be decrypted")
@@ -255,7 +260,9 @@ def test_each_failure_is_named_holds_pruning_and_ends_unaided(lab, primary):
 @pytest.mark.skipif(not system.can_mount(), reason="needs the right to mount")
 def test_a_full_remote_keeps_its_copy_and_the_store_its_unsent_backups(lab, primary):
     volume = lab.small_volume("volume", 32)
-    pmwal = store_with_backups(primary, retain_backups=1, **offsite_settings(lab) | {"offsite": volume})
+    pmwal = store_with_backups(
+        primary, retain_backups=1, **offsite_settings(lab) | {"offsite": volume}
+    )
     files = assert_copied(pmwal, primary)
     filler = fill(volume)
     ids = [create_backup(pmwal)["id"] for _ in range(2)]

@@ -138,7 +138,7 @@ static bool doom(struct offsite_upkeep *upkeep, const struct audit *audit, struc
 struct verdict {
     bool reached;
     struct error damage;
-    bool mends;
+    bool mends;                 /* the damage may be over soon */
     struct short_text outlived; /* a store */
 };
 
@@ -156,6 +156,8 @@ static bool conclude_audit(struct task *task, struct audit *audit, struct verdic
             offsite->rival = *err;
         return false;
     }
+    if (!verdict->damage.message[0] && !check_continues(&offsite->ledger, &verdict->damage))
+        verdict->mends = true;
     if (verdict->damage.message[0] && verdict->mends)
         return true;
     FOR_EACH (other, &offsite->ledger.others) {

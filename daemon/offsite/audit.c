@@ -206,6 +206,29 @@ bool audit_unneeded(const struct audit *audit, const struct ledger *ledger,
     return true;
 }
 
+bool check_continues(const struct ledger *ledger, struct error *err)
+{
+    struct cluster_identity cluster = offsite_cluster(ledger->head);
+    lsn_t first = UINT64_MAX, reached = 0;
+    bool have_backups = false;
+    FOR_EACH (file, &ledger->files) {
+        if (wal_name_holds_wal(offsite_file_name(*file)))
+            first = min_u64(first, wal_name_start(&cluster, offsite_file_name(*file)));
+    }
+    FOR_EACH (other, &ledger->others) {
+        have_backups |= other->head && other->head->n_backups > 0;
+        reached = max_u64(reached, other->head ? other->head->end_lsn : 0);
+    }
+    if (ledger->backups.count > 0 || !have_backups || reached >= first)
+        return true;
+    fail_as(err, ERROR_GAP,
+            "the off-site copy has a gap from " LSN_FORMAT
+            ", where an earlier store's WAL ends, to " LSN_FORMAT
+            ", so its backups cannot restore what follows",
+            LSN_ARGS(reached), LSN_ARGS(first));
+    return with_hint(err, "Run \"pmwal backup create\".");
+}
+
 bool head_is_outlived(const Pmwal__OffsiteHead *other, const struct ledger *ledger,
                       const struct expiry *expiry)
 {

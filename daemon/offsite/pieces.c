@@ -22,15 +22,14 @@ bool is_worth_completing(const Pmwal__OffsiteFile *partial, const struct catalog
     return partial->n_parts < PIECES_KEPT_MAX && partial->length > finished->length / RESENT_SHARE;
 }
 
-/* How many of its pieces stay. At the limit, the small ones at the end go into the new one. */
+/* How many of its pieces stay. At the limit, all from the first small one go into the new one. */
 static size_t pieces_to_keep(const Pmwal__OffsiteFile *partial, uint64_t segment_size)
 {
-    size_t count = partial->n_parts;
-    if (count < PIECES_MAX)
-        return count;
-    while (count >= PIECES_MAX ||
-           (count > 0 && partial->parts[count - 1]->length < segment_size / PIECES_KEPT_MAX))
-        count--;
+    size_t count = 0;
+    if (partial->n_parts < PIECES_MAX)
+        return partial->n_parts;
+    while (partial->parts[count]->length >= segment_size / PIECES_KEPT_MAX)
+        count++;
     return count;
 }
 

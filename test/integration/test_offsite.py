@@ -155,15 +155,17 @@ def test_the_remote_keeps_more_backups_than_the_store_and_outlives_it(lab, prima
     last = read_head(remote, store.name)
     wait_until(lambda: primary.value("SELECT extract(epoch FROM now())") > last["time"] + 1, "time")
     primary.sql("SELECT pg_drop_replication_slot('pmwal')")
+    primary.require_standby("")
+    primary.write_wal(2 * MIB)
+    primary.sql("CHECKPOINT")
     heir = store_with_backups(primary, **settings)
-    assert_copied(heir, primary)
-    audit(heir)
+    heir.wait_for_problem("has a gap from .* where an earlier store's WAL ends")
     assert read_head(remote, store.name) == last and oldest_object() == kept
-    finish_segment(heir, primary)
     create_backup(heir)
     assert_copied(heir, primary)
     wait_until(lambda: audit(heir) or list(store.rglob("*.*")) == [foreign], "the old copy's end")
     assert not list(remote.glob(f"heads/{store.name}*"))
+    assert heir.status()["problems"] == []
 
 
 def test_a_remote_is_shared_by_a_quorum_across_a_failover_but_not_with_another_cluster(

@@ -43,10 +43,10 @@ BENCHMARKS: dict[str, Callable[[Lab, Options], None]] = {
     "archive": archive.beside_pgbackrest,
     "fetch": archive.successive,
     "restore": restore.beside_pgbackrest,
-    "offsite-restore": offsite_restore.beside_pgbackrest,
     "offsite-backlog": offsite.backlog,
     "offsite-load": offsite.steady,
     "offsite-requests": offsite.requests,
+    "offsite-restore": offsite_restore.beside_pgbackrest,
     "large": archive.large_archive,
     "restart": archive.restart,
     "promote": failover.promotion,
@@ -56,12 +56,6 @@ BENCHMARKS: dict[str, Callable[[Lab, Options], None]] = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = [f"  {name:17}{function.__doc__}" for name, function in BENCHMARKS.items()]
-    listing += [
-        "\nonly by name, alone, and with options of their own:",
-        f"  {'patch':17}the patched PostgreSQL, on persistent memory",
-        f"  {'direct':17}the patched PostgreSQL's direct commit",
-        f"  {'soak':17}memory and open files over 20 minutes",
     listing = [f"  {name:18}{function.__doc__}" for name, function in BENCHMARKS.items()]
     listing += [
         "\nonly by name, alone, and with options of their own:",

@@ -1,13 +1,15 @@
 """The daemon's off-site copy, read back with standard tools. test/offsite has a real S3 server."""
 
+import hashlib
 import json
 import signal
 import subprocess
 
 import pytest
 
+from fixtures.make_offsite import old_store
 from harness import MIB, parse_lsn, system, wait_until
-from harness.backups import backup_ids, create_backup, store_with_backups
+from harness.backups import create_backup, store_with_backups
 from harness.checks import catch_up, fill, finish_segment, flip_bit
 from harness.offsite import audit, offsite_settings, read_files, read_head, wait_until_copied
 from harness.wal import segment_start
@@ -48,6 +50,11 @@ def assert_copied(pmwal, primary, remote=None):
         position += len(ours)
     assert position == parse_lsn(head["end_lsn"]) >= end
     return files
+
+
+def backup_ids(pmwal):
+    """Those in the store itself. "backup list" has the remote's too."""
+    return sorted(path.name for path in (pmwal.directory / "backups").iterdir())
 
 
 def clean_up(pmwal, primary):
@@ -193,6 +200,22 @@ def test_a_remote_is_shared_by_a_quorum_across_a_failover_but_not_with_another_c
     other = lab.pmwal(lab.postgres("other", new_cluster=True), "other", **settings)
     other.wait_for_problem("belongs to another cluster")
     assert not list(settings["offsite"].rglob(other.status()["store_id"] + "*"))
+
+
+def test_a_copy_of_the_first_format_is_read_and_continued(lab):
+    pmwal = old_store(lab, "v1", "v1-offsite").configure(log_level="debug")
+    expected = json.loads((lab.root / "expected.json").read_text())
+    assert parse_lsn(pmwal.status()["offsite"]["lsn"]) == expected["end"]
+    before = sorted((lab.root / "remote").rglob("wal/*"))
+    pmwal.start().wait_for_log("audited the off-site copy")
+    assert pmwal.status()["problems"] == []
+    assert sorted((lab.root / "remote").rglob("wal/*")) == before
+
+    source = ["--offsite", "old:remote", "--rclone-config", pmwal.settings["rclone_config"]]
+    name = max(expected["sha256"], key=lambda name: (len(name), name))
+    pmwal.run("verify", *source)
+    pmwal.run("archive-get", *source, name, lab.root / name)
+    assert hashlib.sha256((lab.root / name).read_bytes()).hexdigest() == expected["sha256"][name]
 
 
 class WebDav:

@@ -2,7 +2,7 @@
 
 import shutil
 
-from harness import Lab, system, wait_until
+from harness import MIB, Lab, system, wait_until
 from harness.offsite import wait_until_copied
 from harness.pgbackrest import PgBackRest
 from harness.s3 import S3Server
@@ -57,6 +57,7 @@ def beside_pgbackrest(lab: Lab, options: Options) -> None:
     wait_until(lambda: done.exists() or not primary.wal_file(last).exists(), "archiving", PATIENCE)
     pmwal.wait_for_archived(last)
     pmwal.restart(offsite=s3.remote(), rclone_config=s3.config)
+    wait_until(lambda: pmwal.status()["offsite"]["lag_bytes"] < 64 * MIB, "the upload", PATIENCE)
     wait_until_copied(pmwal)
     primary.stop("immediate")
     pmwal.stop()

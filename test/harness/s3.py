@@ -50,9 +50,6 @@ class S3Server(system.Service):
             "actions": ["Admin", "Read", "Write", "List"],
         }
         system.write_file(self.home / "accounts.json", json.dumps({"identities": [account]}))
-        # The caller's own could lead to a real account.
-        for name in [name for name in lab.env if name.startswith(("AWS_", "RCLONE_"))]:
-            del lab.env[name]
         lab.env["SSL_CERT_FILE"] = str(self.certificate)
         self.config = self.write_config("rclone.conf")
         lab.on_close(self.stop)

@@ -136,8 +136,9 @@ def can_mount_images() -> bool:
 
 
 def clean_environment() -> dict[str, str]:
-    """Without the caller's libpq and systemd variables, which could point at a real server."""
+    """Without the caller's libpq, systemd and storage variables, which may name a real server."""
     foreign = ("PG", "LC_", "LANG", "NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_", "JOURNAL_STREAM")
+    foreign += ("AWS_", "RCLONE_")
     kept = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
     return kept | {"LC_ALL": "C"}
 

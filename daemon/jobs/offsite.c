@@ -162,7 +162,9 @@ static bool run_round(struct offsite_job *offsite, struct round *round, bool rel
     if (progress.sent_bytes > sent_before && !round->more)
         log_message(LEVEL_DEBUG, "the off-site copy has caught up, at " LSN_FORMAT,
                     LSN_ARGS(progress.end));
-    job_wake(&offsite->upkeep.job);
+    /* A backlog that goes quickly has the link to itself. */
+    if (!round->more || time(NULL) - round->began >= ROUND_SHORT / NS_PER_S)
+        job_wake(&offsite->upkeep.job);
     if (!round->more && !delete_doomed(offsite, round->remote, err))
         return false;
     *err = round->skipped;

@@ -61,7 +61,7 @@ def backlog(lab: Lab, options: Options) -> None:
             wait_until(lambda: has_copied(pmwal, end), "the off-site copy", PATIENCE)
 
         figures = timed(action)
-        assert pmwal.status()["archive_files"] >= len(ready) - 1
+        pmwal.wait_for_archived(ready[1])  # it did begin at the start
         pmwal.stop()
         return figures
 

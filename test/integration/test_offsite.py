@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import signal
 import subprocess
 
@@ -95,6 +96,31 @@ def test_wal_crosses_once_and_the_open_segment_with_it(lab, primary):
     audit(pmwal)
     assert {path: path.stat().st_mtime_ns for path in remote.rglob("*.*")} == before
     assert pmwal.status()["offsite"]["lag_bytes"] == pmwal.status()["offsite"]["lag_seconds"] == 0
+
+
+def test_a_slow_clusters_segment_stays_few_objects(lab, primary):
+    """Uploads go through cp, as hundreds of runs of rclone would take long."""
+    script = f"""#!/bin/sh
+        [ "$2" = --copy-links ] || exec {shutil.which("rclone")} "$@"
+        mkdir -p "$5" && cd "$4" && exec xargs cp -L --parents -t "$5"
+    """
+    programs = system.write_file(lab.directory("programs") / "rclone", script, 0o700).parent
+    settings = offsite_settings(lab) | {"offsite_interval": "100ms"}
+    pmwal = lab.pmwal(primary, start=False, **settings)
+    pmwal.env["PATH"] = f"{programs}:{pmwal.env['PATH']}"
+    store_id = pmwal.start().wait_for_streaming()["store_id"]
+    primary.switch_wal()
+    opened, counts = primary.segment_name(primary.write_wal(MIB // 4)), [0]
+    while len(counts) < 2 or counts[-1] >= counts[-2]:
+        end = primary.write_wal(1)
+        wait_until(
+            lambda end=end: parse_lsn(read_head(settings["offsite"], store_id)["end_lsn"]) >= end,
+            "a piece",
+        )
+        counts.append(len(read_head(settings["offsite"], store_id)["files"][-1]["parts"]))
+        assert counts[-1] <= 128
+    assert max(counts) > 100 and 2 <= counts[-1] < 10
+    assert f"{opened}.partial" in assert_copied(pmwal, primary)
 
 
 def test_missing_and_changed_objects_are_named_and_sent_again(lab, primary):

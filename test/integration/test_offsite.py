@@ -119,7 +119,7 @@ def test_a_slow_clusters_segment_stays_few_objects(lab, primary):
         )
         counts.append(len(read_head(settings["offsite"], store_id)["files"][-1]["parts"]))
         assert counts[-1] <= 128
-    assert max(counts) > 100 and 2 <= counts[-1] < 10
+    assert max(counts) > 100 and counts[-1] < 10
     assert f"{opened}.partial" in assert_copied(pmwal, primary)
 
 

@@ -107,8 +107,7 @@ static bool field_from_json(const ProtobufCFieldDescriptor *field, const json_t 
         return put_value(field, value, &place);
 
     size_t *count = (size_t *)(message + field->quantifier_offset);
-    char *items = calloc(json_array_size(value) + 1, sizeof(uint64_t));
-    *(void **)place = items;
+    char *items = *(void **)place = calloc(json_array_size(value) + 1, sizeof(uint64_t));
     for (; items && *count < json_array_size(value); ++*count)
         if (!put_value(field, json_array_get(value, *count), &items))
             return false;

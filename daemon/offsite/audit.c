@@ -25,6 +25,8 @@ static bool is_in(const char *directory, const char *name)
 static bool check_sample(struct audit *audit, const struct remote *remote, const char *store_id,
                          struct stage *stage, size_t *turn, struct error *err)
 {
+    if (!audit->named.items)
+        return true;
     for (size_t i = 0; i < audit->named.count && stage->objects.count < SAMPLE_OBJECTS &&
                        stage->bytes < SAMPLE_BYTES;
          i++) {

@@ -27,14 +27,15 @@ static inline bool array_grow(void *items, size_t *room, size_t item_size, struc
     return true;
 }
 
+#define ITEM_SIZE(array) sizeof(__typeof__(*(array)->items))
+
 #define array_add(array, item, err)                                                                \
     (((array)->count < (array)->room ||                                                            \
-      array_grow(&(array)->items, &(array)->room, sizeof(*(array)->items), err)) &&                \
+      array_grow(&(array)->items, &(array)->room, ITEM_SIZE(array), err)) &&                       \
      ((array)->items[(array)->count++] = (item), true))
 
 #define array_sort(array, compare)                                                                 \
-    ((array)->count ? qsort((array)->items, (array)->count, sizeof(*(array)->items), compare)      \
-                    : (void)0)
+    ((array)->count ? qsort((array)->items, (array)->count, ITEM_SIZE(array), compare) : (void)0)
 
 #define FOR_EACH(item, array)                                                                      \
     for (__typeof__(*(array)->items) *(item) = (array)->items;                                     \

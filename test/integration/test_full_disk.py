@@ -10,7 +10,7 @@ from harness.checks import assert_same_wal, catch_up, fill, finish_segment
 pytestmark = pytest.mark.skipif(not system.can_mount(), reason="needs to mount a file system")
 
 
-def test_forwarding_and_pruning_empty_a_disk_that_they_have_filled(lab, primary):
+def test_forwarding_and_pruning_empty_a_full_disk_unaided(lab, primary):
     volume, offsite = lab.small_volume("volume", 14), lab.root / "offsite"
     pmwal = lab.synchronous_pmwal(
         primary,
@@ -18,9 +18,7 @@ def test_forwarding_and_pruning_empty_a_disk_that_they_have_filled(lab, primary)
         ring_size="4MB",
         persist="emulate",
         compression="lz4",
-        retain_size="1MB",
         stall_timeout="1s",
-        forward_command=f"cp %p {offsite}/%f",
     )
     noise = "SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 1000) WHERE i = i"
     write = (
@@ -34,7 +32,9 @@ def test_forwarding_and_pruning_empty_a_disk_that_they_have_filled(lab, primary)
     pmwal.wait_for_state("stalled")
 
     # Even a start works, though the ring cannot be replaced as it asks.
-    pmwal.restart(ring_size="5MB").wait_for_log("the ring keeps its size and place")
+    pmwal.restart(ring_size="5MB", retain_size="1MB", forward_command=f"cp %p {offsite}/%f")
+    pmwal.wait_for_problem("forward_command failed")
+    pmwal.wait_for_log("the ring keeps its size and place")
     assert "No space left" in pmwal.wait_for_problem("could not archive")
     system.make_directory(offsite)
     pmwal.process.send_signal(signal.SIGHUP)

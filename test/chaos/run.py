@@ -402,10 +402,12 @@ class Run:
         self.restarts.clear()
 
     def _daemon_obstacle(self) -> str | None:
+        """Leaves refused pushes to the verdict, since only a later push ends that problem."""
         self._replace_diverged_stores()
         for name, daemon in self.cluster.daemons.items():
             status = daemon.status()
-            seen = (status["state"], status["timeline"], status["problems"])
+            problems = [each for each in status["problems"] if "archive-push failed" not in each]
+            seen = (status["state"], status["timeline"], problems)
             if seen != ("streaming", self.timeline, []):
                 return f"daemon {name} has {seen}"
         return None
@@ -428,6 +430,9 @@ class Run:
             findings = [each for each in verdict["findings"] if each["level"] not in ("ok", "note")]
             if not self.cluster.options.volumes:  # then all may be on one device
                 findings = [each for each in findings if each["check"] != "placement"]
+            if name != DAEMONS[SERVERS.index(self.primary.name)]:
+                # Its server may have been deposed after a refusal, and then pushes no more.
+                findings = [each for each in findings if each["check"] != "push"]
             if findings:
                 return f"check of {name} finds {findings}"
             if (result := daemon.command("verify", check=False)).returncode != 0:

@@ -1,4 +1,4 @@
-"""Where the store cannot give a whole restore it says so, and where it can it harms nothing else."""
+"""A store that cannot give a whole restore says so, and a restore harms no other archive."""
 
 import json
 

@@ -166,3 +166,14 @@ def a_takeover_of_two_segments_with_one_name(site):
     yield
     first.with_suffix(".gz").unlink()
     start(site)
+
+
+@start_stop("is a copy of .*, which uses ring", "To move the store, remove the original")
+def a_copy_of_a_store_whose_ring_is_outside(site):
+    site.pmwal.restart(ring_path=site.lab.root / "ring").stop()
+    original, copy = site.pmwal.directory, site.lab.root / "copy"
+    system.run(["cp", "-a", original, copy])
+    fail_to_start(site, archive_dir=copy)
+    yield
+    shutil.rmtree(original)
+    start(site)

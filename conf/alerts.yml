@@ -139,6 +139,36 @@ groups:
           summary: "forward_command on {{ $labels.instance }} is over 15 minutes behind"
           action: "Run pmwal status for the cause."
 
+      - alert: PmwalNoBackup
+        expr: pmwal_backup_expected + pmwal_backups > 0 unless pmwal_last_backup_timestamp_seconds
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "pmwal on {{ $labels.instance }} has no backup that can restore the last commit"
+          action: "Run pmwal backup list, and pmwal backup create."
+
+      - alert: PmwalBackupLate
+        expr: time() - pmwal_last_backup_timestamp_seconds > 2 * pmwal_backup_interval_seconds
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last backup on {{ $labels.instance }} is {{ $value | humanizeDuration }} old"
+          action: "Run pmwal status for the cause."
+
+      - alert: PmwalRehearsalFailed
+        expr: pmwal_last_rehearsal_succeeded == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The last rehearsal of a restore from {{ $labels.instance }} failed"
+          action: "Run pmwal status for the cause."
+
+      - alert: PmwalRehearsalLate
+        expr: time() - pmwal_last_rehearsal_timestamp_seconds > 35 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "No restore from {{ $labels.instance }} has been rehearsed for five weeks"
+          action: "Look at the rehearsal's timer, and run pmwal restore --rehearse."
+
       - alert: PmwalBadBlocks
         expr: pmwal_device_bad_blocks > 0
         labels: {severity: critical}

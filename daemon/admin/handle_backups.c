@@ -10,6 +10,7 @@
 #include "jobs/backups.h"
 
 #define HOLD_BEAT_MS 100
+#define ADD_PATIENCE (3 * NS_PER_S)
 
 /* With the daemon down, this process alone has the store, and needs a state only for its lock. */
 #define ENV_OF(call)                                                                               \
@@ -65,7 +66,8 @@ bool handle_backup_create(const struct call *call, struct error *err)
 bool handle_backup_add(const struct call *call, struct error *err)
 {
     struct short_text id;
-    return backup_add(ENV_OF(call), call->request->backup_add, &id, err) &&
+    return backup_add(ENV_OF(call), call->request->backup_add, call->daemon ? ADD_PATIENCE : 0, &id,
+                      err) &&
            send_new_backup(call, id.text, err);
 }
 

@@ -1,7 +1,11 @@
 #include "backup/add.h"
 
+#include <poll.h>
+
 #include "backup/reach.h"
 #include "store/store.h"
+
+#define WAL_POLL_MS 20
 
 static bool is_in_home(const struct settings *settings, const char *directory)
 {
@@ -69,6 +73,16 @@ static bool check_wal(const struct backup_env *env, const Pmwal__BackupAddition 
     return backup_prove(env->store, addition->backup, &control, err);
 }
 
+/* The backup may have ended a moment ago. */
+static void await_wal(const struct backup_env *env, const Pmwal__Backup *backup, int64_t patience)
+{
+    struct error lack;
+    for (int64_t deadline = monotonic_ns() + patience; !backup_has_wal(env->store, backup, &lack) &&
+                                                       lack.kind == ERROR_ABSENT &&
+                                                       monotonic_ns() < deadline;)
+        poll(NULL, 0, WAL_POLL_MS);
+}
+
 static bool is_plausible(const Pmwal__Backup *backup)
 {
     static const int64_t year_10000 = 253402300800;
@@ -79,7 +93,7 @@ static bool is_plausible(const Pmwal__Backup *backup)
 }
 
 bool backup_add(const struct backup_env *env, const Pmwal__BackupAddition *addition,
-                struct short_text *id, struct error *err)
+                int64_t patience, struct short_text *id, struct error *err)
 {
     const char *archive_dir = env->settings->archive_dir;
     AUTO_BACKUP_RECORD Pmwal__Backup *own = NULL;
@@ -89,6 +103,7 @@ bool backup_add(const struct backup_env *env, const Pmwal__BackupAddition *addit
     if (!read_own_record(env->settings, addition->backup, &own, err) ||
         !directory_create(backup_records_directory(archive_dir).text, err))
         return false;
+    await_wal(env, addition->backup, patience);
 
     /* No pruning may come between the look at the WAL and the record. */
     HOLD_RECORDS(env->state, wrlock);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -124,6 +125,7 @@ bool basebackup_follow(struct basebackup *run, int timeout_ms, struct error *err
     run->pid = 0;
     if (ended < 0)
         return fail_errno(err, "could not wait for " PROGRAM);
+    run->too_large = WIFSIGNALED(status) && WTERMSIG(status) == SIGXFSZ;
     return check_exit_status(status, &cause) || explain_failure(run, &cause, err);
 }
 
@@ -193,7 +195,14 @@ bool basebackup_start(const struct basebackup_program *program,
                            order->parent_manifest ? "--incremental" : NULL,
                            order->parent_manifest,
                            NULL};
-    return launch((char *const *)words, order->password, run, err);
+    if (!launch((char *const *)words, order->password, run, err))
+        return false;
+    if (order->file_size_max != UINT64_MAX) {
+        prlimit(run->pid, RLIMIT_CORE, &(struct rlimit){0, 0}, NULL);
+        prlimit(run->pid, RLIMIT_FSIZE,
+                &(struct rlimit){order->file_size_max, order->file_size_max}, NULL);
+    }
+    return true;
 }
 
 /* ---- finding it ---- */

@@ -25,12 +25,14 @@ struct basebackup_order {
     const char *parent_manifest; /* NULL for a full backup */
     struct compression compression;
     bool spread_checkpoint;
+    uint64_t file_size_max; /* UINT64_MAX for none */
 };
 
 struct basebackup {
     pid_t pid; /* 0 once it has ended */
     int fd;
-    bool copying; /* the checkpoint is over */
+    bool copying;   /* the checkpoint is over */
+    bool too_large; /* it has failed at file_size_max */
     uint64_t done_bytes;
     uint64_t total_bytes;
     char warning[512]; /* the server's latest; the caller may empty it */

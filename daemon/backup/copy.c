@@ -13,24 +13,31 @@
 /* The archive keeps the ring's size and a twentieth of the file system, up to this. */
 #define MARGIN_MAX (16 * GIB)
 
-bool check_room(const struct taking *taking, const char *directory, struct error *err)
+static bool fail_room(const struct taking *taking, struct error *err)
+{
+    fail(err, "too little space for a backup in \"%s\", beside the room that is kept for WAL",
+         backup_home(taking->env->settings).text);
+    return with_hint(err, "Delete a backup, free other space, or set backup_dir to another file "
+                          "system.");
+}
+
+bool check_room(const struct taking *taking, const char *directory, uint64_t *spare,
+                struct error *err)
 {
     const struct settings *settings = taking->env->settings;
     struct stat archive, backups;
     struct statvfs space;
-    if (stat(settings->archive_dir, &archive) != 0 || stat(directory, &backups) != 0 ||
-        archive.st_dev != backups.st_dev || statvfs(directory, &space) != 0 || !space.f_blocks)
-        return true;
-    uint64_t room = (uint64_t)space.f_bavail * space.f_frsize;
-    uint64_t reserve =
-        max_u64(settings->ring_size, 4 * (uint64_t)taking->source.facts.cluster.segment_size) +
-        min_u64((uint64_t)space.f_blocks * space.f_frsize / 20, MARGIN_MAX);
-    if (room >= reserve)
-        return true;
-    fail(err, "too little space for a backup in \"%s\": the last %s are kept for WAL",
-         backup_home(settings).text, format_size(reserve).text);
-    return with_hint(err, "Delete a backup, free other space, or set backup_dir to another file "
-                          "system.");
+    uint64_t room = UINT64_MAX, reserve = 0;
+    if (stat(settings->archive_dir, &archive) == 0 && stat(directory, &backups) == 0 &&
+        archive.st_dev == backups.st_dev && statvfs(directory, &space) == 0 && space.f_blocks) {
+        room = (uint64_t)space.f_bavail * space.f_frsize;
+        reserve =
+            max_u64(settings->ring_size, 4 * (uint64_t)taking->source.facts.cluster.segment_size) +
+            min_u64((uint64_t)space.f_blocks * space.f_frsize / 20, MARGIN_MAX);
+    }
+    if (spare)
+        *spare = room - min_u64(room, reserve);
+    return room > reserve || fail_room(taking, err);
 }
 
 /* The label comes first. With it, older WAL may go, and a lack of newer WAL is known early. */
@@ -52,7 +59,7 @@ static bool pass_on(struct taking *taking, struct basebackup *run, struct error 
     if (run->warning[0] && !taking_notice(taking, err, "the server says: %s", run->warning))
         return false;
     run->warning[0] = '\0';
-    return check_room(taking, taking->directory.text, err) &&
+    return check_room(taking, taking->directory.text, NULL, err) &&
            taking_goes_on(taking, run->copying ? "copying" : "checkpoint", err);
 }
 
@@ -168,10 +175,15 @@ static bool copy_data(struct taking *taking, struct compression compression, boo
         .compression = compression,
         .spread_checkpoint = taking->request->order->spread_checkpoint,
     };
-    bool copied = basebackup_start(&taking->program, &order, &run, err) &&
+    /* The limit holds between two looks at the room, and while a client keeps this thread waiting.
+     */
+    bool copied = check_room(taking, order.directory, &order.file_size_max, err) &&
+                  basebackup_start(&taking->program, &order, &run, err) &&
                   follow(taking, &run, name.text, &tar, err);
     *unsupported = !copied && compression.codec != CODEC_NONE && (!tar || tar->size == 0) &&
                    basebackup_lacked_compression(&run);
+    if (run.too_large)
+        return fail_room(taking, err);
     return copied && add_tar(taking, name.text, &tar, err);
 }
 

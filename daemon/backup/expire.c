@@ -4,8 +4,6 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "backup/files.h"
-
 /* The good backups that are newer than some backup. */
 struct successors {
     int count;
@@ -164,8 +162,6 @@ static bool clear_unfinished(void *context, const char *name, struct error *err)
 bool backups_expire(const struct backup_env *env, struct backup_set *set, struct error *err)
 {
     struct path records = backup_records_directory(env->settings->archive_dir);
-    if (!backups_examine(env, set, err))
-        return false;
     env->state->rules_are_met = backups_apply_rules(set, env->settings, time(NULL));
     for (size_t i = set->count; i-- > 0;) {
         const struct known_backup *backup = &set->items[i];

@@ -11,8 +11,7 @@ static inline bool backup_rules_are_set(const struct settings *settings)
 /* Marks the examined backups that neither retain_backups nor recovery_window keeps. Returns
  * whether the others meet the rules, so that older WAL is of no use. No I/O. */
 bool backups_apply_rules(struct backup_set *set, const struct settings *settings, time_t now);
-/* Deletes those, unless they are in use, and what a crash has left unfinished. The set is left as
- * it was examined. */
+/* Applies the rules, and deletes what has expired and is not in use, or a crash has left. */
 bool backups_expire(const struct backup_env *env, struct backup_set *set, struct error *err);
 /* ERROR_CONFLICT if it is in use, or another builds on it. An external one's files stay. */
 bool backup_delete(const struct backup_env *env, const struct known_backup *backup,

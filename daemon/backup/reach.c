@@ -55,6 +55,16 @@ static lsn_t end_of_wal(const struct inventory *inventory, const struct wal_hist
     return end;
 }
 
+/* The archiver may be ahead of the stream, which is about to close the gap between them. */
+static lsn_t end_of_stream(const struct inventory *inventory, const struct wal_history *history)
+{
+    FOR_EACH (range, &inventory->ranges) {
+        if (range->in_ring && range->timeline == wal_history_last(history)->timeline)
+            return range->to;
+    }
+    return end_of_wal(inventory, history);
+}
+
 /* One that cannot be read is reported as a loss. Here the timeline then stands alone. */
 static bool history_of(struct store *store, uint32_t timeline, struct wal_history *history,
                        struct error *err)
@@ -113,7 +123,7 @@ bool backups_check_wal(struct store *store, struct backup_set *set, struct error
         backup->on_current_history = lies_on(&view.history, record);
         backup->reaches_end = backup->on_current_history &&
                               reach_from(&view.inventory, &view.history, record->start_lsn, NULL) >=
-                                  end_of_wal(&view.inventory, &view.history);
+                                  end_of_stream(&view.inventory, &view.history);
         if (backup->fault.message[0] ||
             find_own_wal(store, &view.inventory, &view.history, record, &lack))
             continue;

@@ -13,6 +13,7 @@
 #include "backup/internal.h"
 #include "backup/reach.h"
 #include "store/store.h"
+#include "util/mount.h"
 #include "util/thread.h"
 
 #define REPORT_INTERVAL (100 * NS_PER_MS)
@@ -86,14 +87,30 @@ static bool choose_parent(struct taking *taking, struct short_text *parent, int 
            with_hint(err, "Take a full backup.");
 }
 
+static bool check_home(const struct taking *taking, const char *home, struct error *err)
+{
+    const struct settings *settings = taking->env->settings;
+    struct path own = path_format("%s/pmwal/", settings->archive_dir);
+    if (strlen(home) + sizeof(taking->id) >= DIRECTORY_MAX)
+        fail(err, "the path of backup_dir is too long");
+    else if (strncmp(path_format("%s/", home).text, own.text, strlen(own.text)) == 0)
+        fail(err, "backup_dir \"%s\" lies among the store's own files", home);
+    else if (!directory_create(home, err))
+        error_add_context(err, "could not use backup_dir");
+    else if (path_is_volatile(home) && settings->persist != PERSIST_EMULATE)
+        fail(err, "backup_dir \"%s\" lives in RAM, and would not survive a power cut", home);
+    else
+        return check_room(taking, home, NULL, err);
+    return with_hint(
+        err, "Set backup_dir to a directory on disk that the daemon's user can write, and reload.");
+}
+
 static bool make_directory(struct taking *taking, struct error *err)
 {
     const char *archive_dir = taking->env->settings->archive_dir;
     struct path home = backup_home(taking->env->settings);
-    if (strlen(home.text) + sizeof(taking->id) >= DIRECTORY_MAX)
-        return fail(err, "the path of backup_dir is too long");
-    if (!directory_create(backup_records_directory(archive_dir).text, err) ||
-        !directory_create(home.text, err) || !check_room(taking, home.text, err))
+    if (!check_home(taking, home.text, err) ||
+        !directory_create(backup_records_directory(archive_dir).text, err))
         return false;
     for (int tries = 1; tries <= ID_TRIES; tries++) {
         const char *id = taking->id.text;

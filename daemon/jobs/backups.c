@@ -3,11 +3,12 @@
 #include <sys/eventfd.h>
 
 #include "backup/expire.h"
+#include "backup/files.h"
 #include "backup/take.h"
 #include "store/store.h"
 
 #define LOOK_INTERVAL (10 * NS_PER_S)
-#define START_POLL_INTERVAL (100 * NS_PER_MS)
+#define START_POLL_INTERVAL (250 * NS_PER_MS)
 #define RETRY_MIN NS_PER_S
 #define RETRY_MAX (3600 * NS_PER_S)
 /* A spread checkpoint spares the server's disks, and takes minutes. */
@@ -29,7 +30,8 @@ static bool has_no_fault(const struct backup_set *set, struct error *err)
     return true;
 }
 
-static void tidy(struct backup_job *backups, const struct settings *settings,
+/* False if the backups could not be examined. */
+static bool tidy(struct backup_job *backups, const struct settings *settings,
                  struct backup_set *set)
 {
     struct backup_env env = env_of(backups, settings);
@@ -37,9 +39,11 @@ static void tidy(struct backup_job *backups, const struct settings *settings,
     struct error err;
     /* Until the ring is recovered, every backup would seem to lack WAL. */
     if (!store_status(env.store, &status, &err) || status.end_unknown)
-        return;
-    bool sound = backups_expire(&env, set, &err) && has_no_fault(set, &err);
+        return false;
+    bool examined = backups_examine(&env, set, &err);
+    bool sound = examined && backups_expire(&env, set, &err) && has_no_fault(set, &err);
     job_report(&backups->job, TOPIC_BACKUP_FAULT, sound ? NULL : &err);
+    return examined;
 }
 
 void backup_job_tidy(struct backup_job *backups, const struct settings *settings)
@@ -100,8 +104,7 @@ static bool awaits_first_wal(struct store *store, const struct settings *setting
 {
     struct store_status status;
     struct error ignored;
-    return !store_status(store, &status, &ignored) || status.end_unknown ||
-           (settings->stream && store_is_new(&status));
+    return settings->stream && store_status(store, &status, &ignored) && store_is_new(&status);
 }
 
 static int64_t step(struct job *job)
@@ -110,7 +113,8 @@ static int64_t step(struct job *job)
     AUTO_BACKUP_SET struct backup_set set = {0};
     struct settings settings;
     live_settings_get(job->env->settings, &settings);
-    tidy(backups, &settings, &set);
+    if (!tidy(backups, &settings, &set))
+        return START_POLL_INTERVAL;
     int64_t pause = backup_rules_are_set(&settings) ? NS_PER_S : LOOK_INTERVAL;
     if (!settings.backup_interval &&
         path_is_missing(backup_records_directory(settings.archive_dir).text))

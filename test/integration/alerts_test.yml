@@ -181,6 +181,49 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'pmwal_backup_expected{instance="bad"}', values: 1x450}
+      - {series: 'pmwal_backups{instance="bad"}', values: 0x450}
+      - {series: 'pmwal_backup_expected{instance="good"}', values: 1x450}
+      - {series: 'pmwal_backups{instance="good"}', values: 1x450}
+      - {series: 'pmwal_last_backup_timestamp_seconds{instance="good"}', values: 1x450}
+      - {series: 'pmwal_backup_expected{instance="elsewhere"}', values: 0x450}
+      - {series: 'pmwal_backups{instance="elsewhere"}', values: 0x450}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalNoBackup", alertstate="firing"})
+        eval_time: 7h
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_last_backup_timestamp_seconds{instance="bad"}', values: 1x30}
+      - {series: 'pmwal_backup_interval_seconds{instance="bad"}', values: 60x30}
+      - {series: 'pmwal_last_backup_timestamp_seconds{instance="good"}', values: 1+60x30}
+      - {series: 'pmwal_backup_interval_seconds{instance="good"}', values: 60x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalBackupLate", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_last_rehearsal_succeeded{instance="bad"}', values: 0x30}
+      - {series: 'pmwal_last_rehearsal_succeeded{instance="good"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalRehearsalFailed", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmwal_last_rehearsal_timestamp_seconds{instance="bad"}', values: -4000000x30}
+      - {series: 'pmwal_last_rehearsal_timestamp_seconds{instance="good"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="PmwalRehearsalLate", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - {series: 'pmwal_device_bad_blocks{instance="bad"}', values: 1x30}
       - {series: 'pmwal_device_bad_blocks{instance="good"}', values: 0x30}
     promql_expr_test:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -44,6 +45,7 @@ def test_a_backup_with_a_tablespace_restores_with_tar_alone(lab, primary):
     place = lab.directory("odd näme")
     primary.sql("CREATE TABLESPACE extra LOCATION %s", str(place))
     primary.sql("CREATE TABLE notes (id serial, note text) TABLESPACE extra")
+    system.write_file(primary.data / os.fsdecode(b"not utf-8: \xff"), "x")
     primary.commit("before")
     backup = create_backup(pmwal)
     primary.commit("after")
@@ -192,10 +194,12 @@ def test_a_backup_leaves_room_for_the_wal(lab, primary):
     volume = lab.small_volume("volume", 44)
     settings = {"persist": "emulate", "ring_size": "16MB", "backup_compression": "none"}
     pmwal = store_with_backups(primary, archive_dir=volume / "store", **settings)
-    refused(pmwal, "backup create", cause="too little space|No space left")
+    refused(pmwal, "backup create", cause="too little space")
     assert leftovers(pmwal) == []
     primary.commit()
     finish_segment(pmwal, primary)
+    pmwal.restart(backup_dir=volume / "store" / "pmwal" / "backups")
+    refused(pmwal, "backup create", cause="among the store's own files")
 
 
 def test_the_daemon_takes_backups_by_itself_and_warns_while_it_cannot(lab, primary):

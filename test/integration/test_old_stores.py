@@ -12,6 +12,7 @@ import pytest
 from fixtures import full_store
 from fixtures.full_store import FORWARDED, HERE, KINDS, STREAMED, read_catalog, read_control
 from harness import MIB, free_port, system, wait_until
+from harness.backups import list_backups
 from harness.checks import assert_waits, skip_gap
 from harness.ring import FakeNvdimm
 from harness.wal import format_lsn, parse_lsn, segment_name
@@ -63,6 +64,15 @@ def test_a_store_with_an_unflushed_tail_opens_whole_and_keeps_the_tail_from_stan
         pmwal.restart()
     assert Wire(pmwal).login().row("IDENTIFY_SYSTEM")[2] == expected["flushed_lsn"]
     assert not any(map(pmwal.archived, digests))
+
+
+def test_the_records_of_backups_and_rehearsals_read_as_they_were_written(lab):
+    unpack(lab, "v1")
+    expected = unpack(lab, "v1-backups")
+    pmwal = lab.pmwal(start=False, ring_size="4MB")
+    for listed, written in zip(list_backups(pmwal), expected["backups"], strict=True):
+        assert written.items() <= listed.items()
+    assert expected["rehearsal"].items() <= pmwal.status()["backups"]["last_rehearsal"].items()
 
 
 # The stores of make_full_store.py, which use every stored field

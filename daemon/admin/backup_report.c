@@ -20,19 +20,17 @@ static void warn_of_age(const struct call *call, const Pmwal__Backups *backups, 
     int64_t age = time(NULL) - since;
     bool late = backups->interval_seconds && age > 2 * (int64_t)backups->interval_seconds + GRACE;
     struct error note;
-    if (backups->last_time && late) {
+    bool lacking = (backups->count > 0 || backups->expected) && (late || !backups->running);
+    if (backups->last_time ? !late : !lacking)
+        return;
+    if (backups->last_time)
         error_set(&note, ERROR_OTHER, "the last backup is %s old, though backup_interval is %s",
                   format_duration(age * NS_PER_S).text,
                   format_duration(call->settings->backup_interval).text);
-    } else if (backups->last_time || (backups->running && !late)) {
-        return;
-    } else if (backups->count > 0) {
+    else if (backups->count > 0)
         error_set(&note, ERROR_OTHER, "no backup can be restored to the last commit");
-    } else if (backups->expected) {
+    else
         error_set(&note, ERROR_OTHER, "there is no backup, though the settings count on one");
-    } else {
-        return;
-    }
     error_set_hint(&note, backups->running ? "One is being taken. Read pmwal's log."
                                            : "Take one with \"pmwal backup create\".");
     add_warning(notes, "backups", &note);

@@ -29,7 +29,7 @@ const char *prune_hold_reason(enum prune_hold hold)
         [HOLD_FORWARD] = "it has not been forwarded",
         [HOLD_CONSUMER] = "a slot or a streaming consumer needs it",
         [HOLD_ABANDONED] = "abandoned WAL starts there, and has not been accepted with skip-gap",
-        [HOLD_BACKUP] = "a base backup needs it",
+        [HOLD_BACKUP] = "a base backup needs it, until \"pmwal backup delete\" gives that up",
         [HOLD_NEWEST] = "it holds the store's newest WAL",
     };
     return reasons[hold];

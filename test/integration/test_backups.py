@@ -208,6 +208,7 @@ def test_the_daemon_takes_backups_by_itself_and_warns_while_it_cannot(lab, prima
         lambda status: "nowhere/pg_basebackup" in str(status["warnings"]), "a warning"
     )
     assert status["problems"] == [] and findings(pmwal, "backup") == ["warning"]
+    pmwal.wait_for_status(lambda status: "there is no backup" in str(status["warnings"]), "another")
     pmwal.restart(backup_bindir=primary.bindir, backup_interval="1s", retain_backups=1)
     first = wait_until(lambda: backup_ids(pmwal), "a backup")[0]
     wait_until(lambda: first not in backup_ids(pmwal), "its successor")

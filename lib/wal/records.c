@@ -14,11 +14,13 @@
 #define CRC_OFFSET 20
 /* In CheckPoint. */
 #define CHECKPOINT_TIME_OFFSET 64
+#define TWO_CREATES_MAGIC 0xD110 /* from PostgreSQL 15, there are two ways to create a database */
 #define WIDER_STATS_MAGIC 0xD117 /* from PostgreSQL 18, a statistics object's ID has 64 bits */
 
 enum {
     MANAGER_XLOG = 0,
     MANAGER_TRANSACTION = 1,
+    MANAGER_DATABASE = 4,
     MANAGER_TABLESPACE = 5,
 };
 
@@ -69,22 +71,25 @@ static void skip_list(struct cursor *cursor, bool present, uint64_t item_size)
     cursor->offset += count * item_size;
 }
 
-static enum record_kind kind_of(const uint8_t *header)
+static enum record_kind kind_of(const struct decoder_state *decoder)
 {
-    uint8_t info = header[INFO_OFFSET] & 0xF0;
-    switch (header[MANAGER_OFFSET]) {
+    /* By the record's operation. */
+    static const enum record_kind of_xlog[16] = {
+        [0] = RECORD_SHUTDOWN_CHECKPOINT, [7] = RECORD_RESTORE_POINT, [9] = RECORD_END_OF_RECOVERY};
+    static const enum record_kind of_transaction[8] = {RECORD_COMMIT, RECORD_PREPARE, RECORD_ABORT,
+                                                       RECORD_COMMIT, RECORD_ABORT};
+    unsigned operation = decoder->record_header[INFO_OFFSET] >> 4;
+    switch (decoder->record_header[MANAGER_OFFSET]) {
     case MANAGER_XLOG:
-        return info == 0x00   ? RECORD_SHUTDOWN_CHECKPOINT
-               : info == 0x70 ? RECORD_RESTORE_POINT
-               : info == 0x90 ? RECORD_END_OF_RECOVERY
-                              : RECORD_OTHER;
+        return of_xlog[operation];
     case MANAGER_TRANSACTION:
-        info &= 0x70;
-        return info == 0x00 || info == 0x30   ? RECORD_COMMIT
-               : info == 0x20 || info == 0x40 ? RECORD_ABORT
-                                              : RECORD_OTHER;
+        return of_transaction[operation % COUNT_OF(of_transaction)];
+    case MANAGER_DATABASE:
+        return operation == (decoder->page_magic >= TWO_CREATES_MAGIC ? 2 : 1)
+                   ? RECORD_DROP_DATABASE
+                   : RECORD_OTHER;
     case MANAGER_TABLESPACE:
-        return info == 0x00 ? RECORD_CREATE_TABLESPACE : RECORD_OTHER;
+        return operation == 0 ? RECORD_CREATE_TABLESPACE : RECORD_OTHER;
     default:
         return RECORD_OTHER;
     }
@@ -124,14 +129,14 @@ static void decode(const struct record_walk *walk, struct decoded_record *record
 {
     const struct decoder_state *decoder = &walk->checker.decoder;
     struct cursor data = main_data(walk);
+    memcpy(&record->id, decoder->record_header + XID_OFFSET, sizeof(record->id));
     if (record->kind == RECORD_CREATE_TABLESPACE) {
         record->id = (uint32_t)take(&data, sizeof(uint32_t));
     } else if (record->kind == RECORD_SHUTDOWN_CHECKPOINT) {
         data.offset += CHECKPOINT_TIME_OFFSET;
         record->time = (int64_t)(take(&data, sizeof(int64_t)) * 1000000);
-    } else {
+    } else if (record->kind != RECORD_PREPARE && record->kind != RECORD_DROP_DATABASE) {
         record->time = take_time(&data);
-        memcpy(&record->id, decoder->record_header + XID_OFFSET, sizeof(record->id));
         if (ends_prepared(decoder->record_header))
             record->id = take_prepared_xid(&data, decoder->page_magic);
     }
@@ -184,7 +189,7 @@ static uint64_t next_step(struct record_walk *walk, uint64_t *wanted)
         step = WAL_RECORD_HEADER_SIZE;
     } else if (decoder->phase == WAL_IN_RECORD && decoder->record_seen < WAL_RECORD_HEADER_SIZE) {
         step = WAL_RECORD_HEADER_SIZE - decoder->record_seen;
-    } else if (decoder->phase == WAL_IN_RECORD && kind_of(decoder->record_header) != RECORD_OTHER) {
+    } else if (decoder->phase == WAL_IN_RECORD && kind_of(decoder) != RECORD_OTHER) {
         *wanted = rest;
     }
     return min_u64(step, cluster->page_size - offset);
@@ -208,7 +213,7 @@ bool record_walk_add(struct record_walk *walk, const void *data, size_t size, st
         struct decoded_record record = {.start = decoder->last.record_start,
                                         .previous_end = previous_end};
         if (walk->kept > 0) {
-            record.kind = kind_of(decoder->record_header);
+            record.kind = kind_of(decoder);
             decode(walk, &record);
         }
         if (!walk->visit(walk->context, &record, err))

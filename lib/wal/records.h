@@ -7,10 +7,12 @@ enum record_kind {
     RECORD_OTHER,
     RECORD_COMMIT, /* of a prepared transaction too, as is the next */
     RECORD_ABORT,
+    RECORD_PREPARE,
     RECORD_RESTORE_POINT,
     RECORD_END_OF_RECOVERY,
     RECORD_SHUTDOWN_CHECKPOINT, /* its time is cut to whole seconds */
     RECORD_CREATE_TABLESPACE,
+    RECORD_DROP_DATABASE,
 };
 
 struct decoded_record {
@@ -18,7 +20,7 @@ struct decoded_record {
     lsn_t start;
     lsn_t previous_end;
     uint32_t id;      /* the transaction's, or the tablespace's */
-    int64_t time;     /* in microseconds since 1970 */
+    int64_t time;     /* in microseconds since 1970; 0 if it is not decoded */
     const char *text; /* the restore point's name, or the tablespace's location; for the visit */
 };
 

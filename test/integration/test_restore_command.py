@@ -101,6 +101,7 @@ def test_each_kind_of_target_stops_where_it_says(lab, primary, pmwal):
     primary.configure(max_prepared_transactions=2).restart()
     pmwal.wait_for_streaming()
     primary.commit("a")
+    primary.sql("CREATE DATABASE doomed")
     primary.sql("CREATE TABLE doomed (id int PRIMARY KEY)")
     too_early = now(primary)
     first = create_backup(pmwal)["id"]
@@ -113,6 +114,7 @@ def test_each_kind_of_target_stops_where_it_says(lab, primary, pmwal):
     primary.commit("d")
     primary.sql("COMMIT PREPARED 'p'")
     moment = now(primary)
+    primary.sql("DROP DATABASE doomed")
     primary.commit("e")
     create_backup(pmwal)
     primary.commit("f")
@@ -127,7 +129,10 @@ def test_each_kind_of_target_stops_where_it_says(lab, primary, pmwal):
     ]:
         server, result = restore(pmwal, primary, "--copy", "--json", *flags)
         assert (json.loads(result.stdout)["backup"] == first) == (flags[0] != "--lsn")
-        assert notes_of(server.configure(max_prepared_transactions=2)) == list(notes)
+        server.configure(max_prepared_transactions=2).start()
+        doomed = server.tool("psql", "-Xc", "", f"{server.conninfo} dbname=doomed", check=False)
+        assert server.notes() == list(notes) and (doomed.returncode == 0) == ("e" not in notes)
+        server.stop("immediate")
 
     for flags, reason in [
         (["--time", too_early], "before the first backup"),

@@ -11,6 +11,8 @@ struct search {
     lsn_t end;        /* where replay would end; 0 while the target is not found */
     bool has_earlier; /* a transaction ended by the target's time */
     struct last_commit last;
+    lsn_t quiet_from; /* no transaction has ended or been prepared since */
+    lsn_t drop;       /* where the first DROP DATABASE since then removes its files; or 0 */
 };
 
 static lsn_t end_for(const struct search *search, const struct decoded_record *record)
@@ -31,6 +33,33 @@ static lsn_t end_for(const struct search *search, const struct decoded_record *r
     }
 }
 
+/* DROP DATABASE destroys the database before it commits. Nothing is lost by stopping at the last
+ * transaction before that, or at the end of a backup in between. */
+static lsn_t spare_database(const struct restore *restore, const struct search *search)
+{
+    const struct target *target = search->target;
+    lsn_t end = search->quiet_from;
+    FOR_EACH (backup, &restore->backups)
+        if (backup->facts->end_lsn <= search->drop &&
+            (target->kind == TARGET_XID || backup->facts->end_time_us <= target->moment.time))
+            end = max_u64(end, backup->facts->end_lsn);
+    return end;
+}
+
+static void watch_drops(struct search *search, const struct decoded_record *record)
+{
+    const struct target *target = search->target;
+    if (record->kind == RECORD_COMMIT || record->kind == RECORD_ABORT ||
+        record->kind == RECORD_PREPARE) {
+        search->quiet_from = search->walk.checker.decoder.last.end;
+        search->drop = 0;
+    } else if (record->kind == RECORD_DROP_DATABASE && search->drop == 0 &&
+               (target->kind == TARGET_TIME ||
+                (target->kind == TARGET_XID && record->id == target->xid))) {
+        search->drop = record->start;
+    }
+}
+
 static bool look_at(void *context, const struct decoded_record *record, struct error *err)
 {
     struct search *search = context;
@@ -40,6 +69,8 @@ static bool look_at(void *context, const struct decoded_record *record, struct e
     if (record->start < search->to)
         search->end = end_for(search, record);
     search->walk.done = search->end != 0 || record->start >= search->to;
+    if (!search->walk.done)
+        watch_drops(search, record);
     if (record->kind == RECORD_COMMIT && record->time >= search->last.time)
         search->last = (struct last_commit){record->id, record->time};
     search->has_earlier |=
@@ -51,11 +82,13 @@ static bool search_between(const struct restore *restore, const struct stored_ti
                            lsn_t from, lsn_t to, struct search *search, struct error *err)
 {
     search->walk = (struct record_walk){.visit = look_at, .context = search};
-    search->from = from;
+    search->from = search->quiet_from = from;
     search->to = to;
-    search->end = 0;
+    search->end = search->drop = 0;
     bool walked = wal_walk(restore, &timeline->history, from, timeline->end, &search->walk, err);
     record_walk_free(&search->walk);
+    if (search->end != 0 && search->drop != 0)
+        search->end = spare_database(restore, search);
     return walked;
 }
 
@@ -67,7 +100,7 @@ static bool search_position(const struct restore *restore, const struct stored_t
     if (lsn <= floor || lsn > timeline->end)
         return true;
     if (!search_between(restore, timeline, lsn, UINT64_MAX, search, err) &&
-        (err->kind == ERROR_UNREACHABLE || err->kind == ERROR_OTHER))
+        err->kind != ERROR_GAP && err->kind != ERROR_DAMAGE && err->kind != ERROR_ABSENT)
         return false;
     if (search->end == 0)
         search->end = max_u64(lsn, search->walk.checker.decoder.last.end);

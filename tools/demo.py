@@ -59,6 +59,7 @@ def show_restore(lab: Lab) -> int:
         counters.wait_for_commits(2000)
         primary.kill()
     shutil.rmtree(primary.data)
+    pmwal.wait_for_state("connecting")
     print(f"Killed with SIGKILL and deleted, after {counters.commits:,} acknowledged commits.")
 
     heading("pmwal restore --to DIR")

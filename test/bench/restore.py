@@ -139,6 +139,7 @@ def beside_pgbackrest(lab: Lab, options: Options) -> None:
     pmwal.wait_for_archived(last)
     primary.stop("immediate")
     shutil.rmtree(primary.data)
+    pmwal.wait_for_state("connecting")
 
     ours = [pmwal.program, "restore", "-c", pmwal.config_path, "--bindir", primary.bindir]
     theirs = [*peer.command, "restore", "--archive-mode=off"]

@@ -12,6 +12,7 @@ import pytest
 
 from harness import MIB, format_lsn, free_port, system, wait_until
 from harness.backups import create_backup, store_with_backups
+from harness.boundaries import end_wal_at
 from harness.failover import servers, start_quorum
 
 
@@ -53,6 +54,11 @@ def start_as_it_is(server):
 def wait_until_up(server):
     wait_until(server._accepts_connections, f"{server.name} to start")
     return server
+
+
+def lose(primary, pmwal):
+    primary.kill()
+    pmwal.wait_for_state("connecting")
 
 
 def follow(pmwal, server, timeline):
@@ -134,6 +140,8 @@ def test_each_kind_of_target_stops_where_it_says(lab, primary, pmwal):
         assert server.notes() == list(notes) and (doomed.returncode == 0) == ("e" not in notes)
         server.stop("immediate")
 
+    wrong = lab.directory("bin")
+    system.write_file(wrong / "postgres", "#!/bin/sh\necho 'postgres (PostgreSQL) 12.1'\n", 0o700)
     for flags, reason in [
         (["--time", too_early], "before the first backup"),
         (["--time", now(primary)], "after the last commit"),
@@ -143,7 +151,7 @@ def test_each_kind_of_target_stops_where_it_says(lab, primary, pmwal):
         (["--before-xid", 99999], "does not end"),
         (["--backup", "nothing"], "no backup"),
         (["--timeline", 7], "no WAL of timeline 7"),
-        (["--bindir", "/usr/bin"], "--bindir"),
+        (["--bindir", wrong], "but the cluster is of version"),
     ]:
         assert reason in refusal(pmwal, primary, "--fence", *flags)
     for flags in (["--lsn", "1/1", "--name", "n"], ["--copy", "--fence"], ["--before-xid", "x"]):
@@ -164,13 +172,27 @@ def test_a_second_recovery_can_go_further_than_the_first(lab, primary, pmwal):
     first.commit("x")
     on_second = now(first)
     first.commit("y")
-    first.kill()
+    lose(first, pmwal)
 
     copy, result = restore(pmwal, primary, "--copy", "--time", on_second)
     assert "Picked timeline 2" in result.stdout and notes_of(copy) == ["a", "x"]
     second, result = restore(pmwal, primary, "--time", later)
     assert "Picked timeline 1" in result.stdout and second.start().notes() == ["a", "b"]
     follow(pmwal, second, 3)
+
+
+def test_an_archive_with_rival_timelines_needs_a_choice(lab, primary):
+    pmwal = lab.pmwal()
+    primary.configure(archive_mode=True, archive_command=pmwal.archive_command()).restart()
+    primary.commit("a")
+    backup = primary.base_backup()
+    pmwal.command("backup add", backup.data)
+    rival = backup.copy("rival", archive_mode=True, archive_command=pmwal.archive_command())
+    rival.restore(pmwal.restore_command()).wait_for_archiver(rival.switch_wal())
+    primary.commit("b")
+    primary.wait_for_archiver(primary.switch_wal())
+    assert "Choose with --timeline" in refusal(pmwal, primary, "--copy")
+    assert notes_of(restore(pmwal, primary, "--copy", "--timeline", 1)[0]) == ["a", "b"]
 
 
 def test_missing_or_damaged_files_never_give_a_short_restore(lab, primary, pmwal):
@@ -194,7 +216,7 @@ def test_missing_or_damaged_files_never_give_a_short_restore(lab, primary, pmwal
         file.seek(50)
         file.write(b"damage")
     assert name in refusal(pmwal, primary, *flags)
-    result = pmwal.command("restore", "--rehearse", "--backup", older["id"], check=False)
+    result = pmwal.command("restore", "--rehearse", "--bindir", primary.bindir, *flags, check=False)
     assert result.returncode == 2 and result.stdout.startswith("CRITICAL")
     assert not pmwal.status()["backups"]["last_rehearsal"]["succeeded"]
 
@@ -228,9 +250,10 @@ def test_a_copy_leaves_the_originals_tablespaces_and_store_alone(lab, primary, p
     primary.sql("DROP TABLE brief")
     primary.sql("DROP TABLESPACE brief")
     gone.rmdir()
+    end_wal_at(primary, MIB, short_by=264)  # its record then spans two segments
     add_tablespace("late", new)
     primary.sql("INSERT INTO late VALUES (3)")
-    primary.stop()
+    lose(primary, pmwal)
     before = files_in(spaces)
 
     copy, _ = restore(pmwal, primary, "--copy")
@@ -255,7 +278,7 @@ def test_an_interrupted_restore_does_not_start_and_can_be_run_again(lab, primary
     primary.sql(f"CREATE TABLESPACE space LOCATION '{location}'")
     create_backup(pmwal)
     primary.commit("kept")
-    primary.kill()
+    lose(primary, pmwal)
     shutil.rmtree(next(location.iterdir()))
 
     # Its last step but one never ends.
@@ -309,7 +332,7 @@ def test_a_quorum_restores_from_the_daemon_that_has_every_commit(lab, primary):
         daemon.restart().wait_for_status(lambda s: s["synchronous_standby_names"], "the rule")
     a.stop()
     primary.commit("not on a")
-    primary.kill()
+    lose(primary, b)
     a.start()
     c.stop()
     assert "alone may lack" in refusal(a, primary)
@@ -340,6 +363,31 @@ def test_another_tools_plain_backup_starts_without_its_configuration(lab, primar
 
     (backup / "global" / "pg_filenode.map").write_bytes(bytes(512))
     assert "is damaged" in refusal(pmwal, primary, "--copy")
+
+
+def test_a_copy_of_debians_layout_starts_in_its_own_directory(lab):
+    primary = lab.postgres(start=False)
+    etc = lab.directory("etc")
+    more = "work_mem = 5MB\nrecovery_target_name = 'inherited'\n"
+    system.write_file(system.make_directory(etc / "conf.d") / "more.conf", more)
+    primary.configure(
+        data_directory=primary.data,
+        hba_file=etc / "pg_hba.conf",
+        external_pid_file=etc / "main.pid",
+        include_dir="conf.d",
+    )
+    for name in ("postgresql.conf", "pg_hba.conf", "pg_ident.conf"):
+        system.run(["mv", primary.data / name, etc])
+    command = [primary.bindir / "postgres", "-D", etc]
+    primary.process = system.spawn(command, primary.log_path, primary.env)
+    pmwal = lab.pmwal(wait_until_up(primary), backup_bindir=primary.bindir)
+    pmwal.wait_for_streaming()
+    create_backup(pmwal)
+
+    copy, _ = restore(pmwal, primary, "--copy")
+    wait_until_up(start_as_it_is(copy))
+    names = ("data_directory", "work_mem", "recovery_target_name", "external_pid_file")
+    assert [copy.value(f"SHOW {name}") for name in names] == [str(copy.data), "5MB", "", ""]
 
 
 @pytest.mark.skipif(not system.can_mount(), reason="needs the right to mount")

@@ -322,6 +322,23 @@ def test_a_restore_passes_over_a_longer_stale_tail(lab):
     assert alone.returncode == 200 and "its quorum's" in alone.stderr
 
 
+def test_the_restore_command_brings_back_commits_that_only_pmwal_has(lab):
+    primary, (pmwal,) = remote_cluster(lab)
+    pmwal.env |= primary.installation.env
+    pmwal.restart(backup_bindir=primary.bindir).wait_for_streaming()
+    pmwal.command("backup create")
+    wait_for_remote(primary, [pmwal])
+    crash_after_commit(primary, [pmwal])
+    pmwal.wait_for_state("connecting")
+    assert tail_size(pmwal) > 0
+    for flags in (["--copy"], []):
+        server = lab.empty_postgres("restored", primary)
+        pmwal.command("restore", "--to", server.data, "--bindir", primary.bindir, *flags)
+        assert server.start().notes() == ALL and not (server.data / MARKER).exists()
+    pmwal.restart(primary_conninfo=server.conninfo)
+    assert pmwal.wait_for_streaming(2)["losses"] == []
+
+
 def test_a_daemon_with_a_stale_tail_learns_of_a_failover_from_its_peers(lab):
     primary, (a, b, c) = remote_cluster(lab, "abc", QUORUM)
     standby = standby_of(primary, a.conninfo)

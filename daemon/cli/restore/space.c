@@ -25,6 +25,7 @@ static uint64_t size_in(const Pmwal__Backup *facts, uint32_t oid)
 static uint64_t size_of(const struct restore *restore, uint32_t oid)
 {
     const struct stored_backup *backup = restore->backup;
+    bool is_chain = *backup->facts->parent;
     uint64_t total = 0;
     uint64_t largest = 0;
     if (backup_is_external(backup))
@@ -33,7 +34,7 @@ static uint64_t size_of(const struct restore *restore, uint32_t oid)
         total += size_in(part->facts, oid);
         largest = max_u64(largest, size_in(part->facts, oid));
     }
-    return total + (*backup->facts->parent ? largest : 0);
+    return total + (is_chain ? largest : 0);
 }
 
 static bool is_on(const char *path, dev_t device)

@@ -253,14 +253,14 @@ static bool tidy(const struct restore *restore, struct error *err)
 bool unpack_backup(struct restore *restore, struct error *err)
 {
     const struct stored_backup *backup = restore->backup;
+    bool is_chain = *backup->facts->parent;
     struct transfer transfer = {.restore = restore};
     for (const struct stored_backup *part = backup; part; part = backup_parent(restore, part))
         transfer.total += part->facts->stored_bytes;
     restore_say(restore, "%s the backup.", backup_is_external(backup) ? "Copying" : "Unpacking");
     bool unpacked = backup_is_external(backup) ? external_copy(restore, err)
-                    : *backup->facts->parent
-                        ? unpack_chain(&transfer, err)
-                        : unpack_one(&transfer, backup, restore->data.text, NULL, err);
+                    : is_chain                 ? unpack_chain(&transfer, err)
+                               : unpack_one(&transfer, backup, restore->data.text, NULL, err);
     meter_erase(&transfer.meter);
     return unpacked && tidy(restore, err);
 }

@@ -140,5 +140,7 @@ struct short_text format_time(int64_t seconds)
 struct short_text format_age(int64_t seconds)
 {
     time_t now = time(NULL);
-    return format_duration(seconds > 0 && seconds < now ? (now - seconds) * NS_PER_S : 0);
+    if (seconds <= 0 || seconds >= now)
+        return (struct short_text){"0 s"};
+    return format_duration((now - seconds) * NS_PER_S);
 }

@@ -78,9 +78,9 @@ static const json_t *next_on(const json_t *spans, size_t index, int64_t timeline
 static void print_span(const json_t *span)
 {
     int64_t end = json_integer_at(span, "to_time");
-    struct path to = json_is_true(json_object_get(span, "open")) ? path_format("the last commit")
-                     : end ? path_format("about %s", format_time(end).text)
-                           : path_format("its end");
+    bool open = json_is_true(json_object_get(span, "open"));
+    struct path to = end ? path_format("about %s", format_time(end).text)
+                         : path_format("%s", open ? "the last commit" : "its end");
     say("Restorable on timeline %" PRId64 ": %s to %s  (%s to %s, from backup %s)",
         json_integer_at(span, "timeline"), format_time(json_integer_at(span, "from_time")).text,
         to.text, json_text_at(span, "from_lsn"), json_text_at(span, "to_lsn"),

@@ -1,6 +1,7 @@
 #include "archive/reserve.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "archive/internal.h"
 
@@ -57,6 +58,11 @@ bool archive_fill_reserve(struct archive *archive, uint32_t segment_size, struct
 
 bool archive_keep_reserve(struct archive *archive, uint32_t segment_size, struct error *err)
 {
+    struct path path = reserve_path(archive);
+    struct stat file;
+    /* A sparse copy of the store has the file's size, and none of its space. */
+    if (stat(path.text, &file) == 0 && file.st_blocks * S_BLKSIZE < file.st_size)
+        unlink(path.text);
     archive->reserve.kept = true;
     return archive_fill_reserve(archive, segment_size, err);
 }

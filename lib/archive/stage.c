@@ -27,11 +27,13 @@ void archive_writer_close(struct archive_writer **writer)
     free(TAKE(*writer));
 }
 
-/* Asked again at the end, since the file may have got its room from a reserve that was released. */
+/* Asked again at the end, since the file may have got its room from a reserve that was released.
+ * A reserve that fails for any reason but space must not keep commits waiting. */
 static bool spares_reserve(const struct archive_writer *writer, struct error *err)
 {
     return !writer->scan ||
-           archive_fill_reserve(writer->archive, writer->scan->checker.cluster.segment_size, err);
+           archive_fill_reserve(writer->archive, writer->scan->checker.cluster.segment_size, err) ||
+           err->kind != ERROR_FULL;
 }
 
 bool archive_writer_open(struct archive *archive, struct wal_name name,

@@ -1,5 +1,6 @@
 """What frees space needs none, so a full disk is never a deadlock."""
 
+import os
 import signal
 
 import pytest
@@ -74,3 +75,18 @@ def test_a_slot_can_be_dropped_and_its_wal_pruned(lab, primary):
     wait_until(lambda: not pmwal.archived(held[0]), "pruning")
     pmwal.wait_for_archived(last)
     assert_same_wal(pmwal, primary, start)
+
+
+def test_a_reserve_with_holes_is_allocated_and_an_unusable_one_stops_no_commit(primary, pmwal):
+    finish_segment(pmwal, primary)
+    pmwal.stop()
+    reserve = pmwal.directory / "pmwal" / "reserve"
+    size = reserve.stat().st_size
+    for length in (0, size):  # as in a sparse copy of the store
+        os.truncate(reserve, length)
+    pmwal.start()
+    assert reserve.stat().st_blocks * 512 >= size
+
+    reserve.chmod(0)
+    pmwal.restart().wait_for_log("forwarding will need free space")
+    finish_segment(pmwal, primary)

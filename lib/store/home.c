@@ -69,16 +69,17 @@ bool home_may_use_ring(const char *directory, const struct control *control, con
     if (!control_read(home.text, &original, err)) {
         if (err->kind == ERROR_ABSENT)
             return true;
-        error_add_context(err, "store \"%s\" is a copy, and the original may use ring \"%s\"",
+        error_add_context(err, "store \"%s\" may be a copy, whose original uses ring \"%s\"",
                           directory, ring);
-    } else if (strcmp(control_store_id(&original).text, control_store_id(control).text) == 0 &&
-               uses_ring(home.text, &original, ring)) {
-        fail(err, "store \"%s\" is a copy of \"%s\", which uses ring \"%s\"", directory, home.text,
-             ring);
-    } else {
-        return true;
+        err->kind = ERROR_CONFLICT;
+        return with_hint(err, "If the store was moved, and no original is left, remove \"%s\".",
+                         path_format("%s/pmwal/%s", directory, home_format.name).text);
     }
-    err->kind = ERROR_CONFLICT;
+    if (strcmp(control_store_id(&original).text, control_store_id(control).text) != 0 ||
+        !uses_ring(home.text, &original, ring))
+        return true;
+    fail_as(err, ERROR_CONFLICT, "store \"%s\" is a copy of \"%s\", which uses ring \"%s\"",
+            directory, home.text, ring);
     return with_hint(err,
                      "To move the store, remove the original. To run both, copy the ring too, "
                      "and name that in ring_path, or mirror_ring_path. A restore from the copy "

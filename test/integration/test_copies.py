@@ -92,6 +92,19 @@ def test_a_copy_leaves_the_originals_ring_alone_and_a_moved_store_keeps_it(lab, 
     moved.start()
 
 
+def test_a_store_that_cannot_see_where_it_came_from_says_how_to_go_on(lab, primary):
+    closed = lab.directory("closed")
+    pmwal = lab.synchronous_pmwal(primary, archive_dir=closed / "old", ring_path=lab.root / "ring")
+    pmwal.stop()
+    moved = pmwal.directory.rename(lab.root / "moved")
+    closed.chmod(0)
+    refused = refusal(pmwal.configure(archive_dir=moved))
+    closed.chmod(0o700)
+    assert f'remove "{moved}/pmwal/home"' in refused
+    (moved / "pmwal" / "home").unlink()
+    pmwal.start().wait_for_streaming()
+
+
 def test_the_first_format_of_the_note_is_read(lab, primary):
     """The fixture names a path with no store, so this one counts as moved from there."""
     pmwal = lab.synchronous_pmwal(primary, ring_path=lab.root / "ring")

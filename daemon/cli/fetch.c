@@ -176,10 +176,11 @@ static bool improves_on_own_copy(struct client *client, const struct download *d
 }
 
 /* The other archive would take the padded segment for the whole one, and then refuse that. Archive
- * recovery gets it all the same, since it would otherwise end without those commits. */
+ * recovery gets it all the same, since it would otherwise end without those commits. So does a
+ * standby that has been asked to promote, which usually tries once more. */
 static bool may_reach_standby(const struct download *download, struct error *err)
 {
-    if (download->file.finished || !server_archives_elsewhere())
+    if (download->file.finished || access("promote", F_OK) == 0 || !server_archives_elsewhere())
         return true;
     fail_as(err, ERROR_ABSENT,
             "withholding the unfinished segment \"%s\": with archive_mode = always, this standby "

@@ -38,8 +38,8 @@ const struct command set_aside_command = {
         "restores follow the primary again. Use it when a promoted copy, such as a rehearsal, has "
         "archived to a store with `stream = off`. Nothing is deleted, and the copy's further WAL "
         "is refused.\n"
-        "It refuses a timeline that pmwal has streamed, and one that leaves out none of the stored "
-        "WAL.",
+        "It refuses if one of those timelines may be the primary's: pmwal has streamed it, it "
+        "leaves out none of the WAL that stays, or its history file is not in the store.",
     .example = "pmwal set-aside --dry-run 2\n"
                "pmwal set-aside 2",
     .takes = TAKES_STORE | TAKES_SERVER | TAKES_JSON,

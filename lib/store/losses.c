@@ -29,8 +29,8 @@ static void explain_gap(const struct loss *gap, const struct cluster_identity *c
 static void explain_rival(const struct loss *loss, struct error *text)
 {
     error_set(text, ERROR_CONFLICT,
-              "timeline %u has a rival: restores follow timeline %u, and leave out its WAL "
-              "from " LSN_FORMAT " to " LSN_FORMAT,
+              "timeline %u has a rival: timeline %u leaves out its WAL from " LSN_FORMAT
+              " to " LSN_FORMAT ", and restores follow the newest timeline",
               loss->timeline, loss->rival, LSN_ARGS(loss->from), LSN_ARGS(loss->to));
     error_set_hint(
         text,

@@ -101,12 +101,27 @@ bool admit_without_stream(struct snapshot *snapshot, const struct archive_file *
     return record_left_out(snapshot, &staged->entry, &history, err);
 }
 
-/* Otherwise it is the only continuation, and restores would lose its commits for nothing. */
+/* An interrupted run has already taken the history file. */
+static bool check_was_judged(struct snapshot *snapshot, uint32_t timeline, struct error *err)
+{
+    struct path path;
+    if (archive_find_set_aside(snapshot->store->archive, wal_history_name(timeline), &path, err))
+        return true;
+    if (err->kind != ERROR_ABSENT)
+        return false;
+    fail(err, "timeline %u has no history file in the store, so it may be the primary's", timeline);
+    return with_hint(err, "Give \"%s\" to \"pmwal archive-push\", and try again.",
+                     wal_name_format(wal_history_name(timeline)).text);
+}
+
+/* Otherwise it continues the WAL that is kept, and restores would lose its commits for nothing. */
 static bool check_is_rival(struct snapshot *snapshot, uint32_t timeline,
                            const struct catalog_entry *last, struct error *err)
 {
     AUTO_HISTORY struct wal_history history = {0};
     struct abandoned_tail tail = {0};
+    if (!has_ancestry(snapshot->listing, timeline))
+        return check_was_judged(snapshot, timeline, err);
     if (!snapshot_history(snapshot, timeline, &history, err) ||
         (last && !find_left_out(snapshot, last, &history, &tail, err)))
         return false;
@@ -115,14 +130,14 @@ static bool check_is_rival(struct snapshot *snapshot, uint32_t timeline,
     fail(err, "timeline %u leaves out no stored WAL, so it may be the primary's", timeline);
     return with_hint(err,
                      "If the primary is on an earlier one, run pg_switch_wal() there, wait for "
-                     "its archiver, and try again.");
+                     "its archiver, and try again. If it is on this one, accept what that leaves "
+                     "out with \"pmwal skip-gap\".");
 }
 
 static bool plan(struct snapshot *snapshot, uint32_t timeline, struct set_aside_result *result,
                  struct error *err)
 {
     const struct listing *listing = snapshot->listing;
-    const struct catalog_entry *history = history_from(listing, timeline);
     const struct catalog_entry *last = listing_last_wal(listing, timeline - 1);
     bool streamed = snapshot->ring.timeline >= timeline;
     *result = (struct set_aside_result){.timeline = last ? last->name.timeline : 0};
@@ -142,8 +157,16 @@ static bool plan(struct snapshot *snapshot, uint32_t timeline, struct set_aside_
         fail(err, "the store has no timeline %u, nor a later one", timeline);
         return with_hint(err, "\"pmwal list\" shows what is stored.");
     }
-    /* An interrupted run has already taken the history files. */
-    return !history || check_is_rival(snapshot, history->name.timeline, last, err);
+    /* Each of them, since a real failover after a rehearsal takes the next number. */
+    uint32_t checked = 0;
+    FOR_EACH (entry, listing) {
+        if (entry->name.timeline < timeline || entry->name.timeline == checked)
+            continue;
+        checked = entry->name.timeline;
+        if (!check_is_rival(snapshot, checked, last, err))
+            return false;
+    }
+    return true;
 }
 
 /* The tail of a timeline stays a loss while any later one is left. */

@@ -11,6 +11,6 @@ struct set_aside_result {
 };
 
 /* Sets aside the pushed files of this timeline and all later ones, and forgets that they abandoned
- * WAL. It refuses timelines that were streamed, and those that leave out no stored WAL. */
+ * WAL. It refuses if any of them was streamed, or is not known to leave out WAL that is kept. */
 bool store_set_aside_rival(struct store *store, uint32_t timeline, bool dry_run,
                            struct set_aside_result *result, struct error *err);

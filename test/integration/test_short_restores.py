@@ -78,6 +78,37 @@ def test_a_rival_timeline_is_reported_and_can_be_set_aside(lab, primary):
     assert store.start().status()["problems"] == []
 
 
+def test_the_primarys_timeline_is_not_set_aside_with_a_rival(lab, primary):
+    store = lab.pmwal()
+    backup = primary.base_backup(wal="fetch")
+    copy = primary.standby("rehearsal").promote()
+    store.push(copy.wal_file("00000002.history"))
+    primary.commit("after the rehearsal")
+    store.push(primary.wal_file(primary.switch_wal()))
+    store.wait_for_problem("has a rival")
+
+    # A real failover. It skips the number that it finds in the archive.
+    copy.kill()
+    for name in sorted(path.name for path in primary.wal_file("").glob("0*")):
+        if len(name) == 24 and name < primary.segment_name(primary.flush_lsn()):
+            store.push(primary.wal_file(name))
+    command = store.restore_command()
+    successor = backup.start_standby(restore_command=command, recovery_target_timeline="current")
+    successor.promote().commit("the successor's")
+    store.push(successor.wal_file("00000003.history"))
+    last = successor.wal_file(successor.switch_wal())
+    store.push(last)
+    refused = store.command("set-aside", 2, check=False)
+    assert "timeline 3 leaves out no stored WAL" in refused.stderr and store.set_aside() == []
+
+    # A store that began after the failover has no history file to judge by.
+    late = lab.pmwal(name="late")
+    successor.commit()
+    late.push(successor.wal_file(successor.switch_wal()))
+    assert "no history file" in late.command("set-aside", 3, check=False).stderr
+    assert late.set_aside() == []
+
+
 def test_a_streamed_timeline_cannot_be_set_aside(primary, pmwal):
     standby = primary.standby()
     primary.kill()
@@ -110,9 +141,15 @@ def test_a_standby_does_not_pass_the_padded_segment_on_to_another_archive(lab, p
     standby.wait_for_log(f'withholding the unfinished segment "{name}"')
     assert not (other / name).exists()
 
-    ours = backup.start_standby(archive_command=pmwal.archive_command(), **settings)
+    ours = backup.copy().start_standby(archive_command=pmwal.archive_command(), **settings)
     ours.wait_for_replay(primary.flush_lsn())
     ours.kill()
+
+    # What pg_promote() leaves for the server, whose last try must get those commits.
+    promoted = backup.copy().start_standby(archive_command="false", **settings)
+    system.write_file(promoted.wal_file("").parent / "promote", "")
+    promoted.wait_for_replay(primary.flush_lsn())
+    promoted.kill()
 
     finish_segment(pmwal, primary)
     wait_until(lambda: (other / name).exists(), "the finished segment")

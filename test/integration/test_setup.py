@@ -213,6 +213,8 @@ def test_no_failure_leaves_the_primary_waiting(lab, host):
     masked.unlink()
     options = system.write_file(host.units / "pmwal.service.options", "--set persist=none")
     assert "could not start pmwal.service" in failure()
+    options.write_text(f"--set ssl_cert_file={lab.root}/absent.crt")
+    assert re.search("could not start pmwal.service: .*absent.crt", failure())
     options.write_text(f"--port {free_port()}")
     assert re.search("does not stream: .*connecting", failure("--timeout", "1"))
     options.unlink()

@@ -5,6 +5,7 @@
 #include "cli/setup/setup.h"
 #include "client/status.h"
 #include "server/socket_link.h"
+#include "store/refusal.h"
 
 static bool unit_property(const struct setup *setup, const char *name, struct path *value,
                           struct error *err)
@@ -78,16 +79,21 @@ static bool apply_service(struct setup *setup, struct error *err)
 {
     const char *unit = setup->unit.text;
     struct path said;
-    struct error ignored;
+    struct error cause;
     if (!program_run(WORDS("systemctl", "enable", unit), NULL, err))
         return false;
     if (!setup->service_verb ||
         program_run(WORDS("systemctl", setup->service_verb, unit), NULL, err))
         return setup_await_streaming(setup, err);
-    if (unit_property(setup, "StatusText", &said, &ignored) && *said.text)
+    /* A daemon that has no store yet can leave its reason only with systemd. */
+    if (refusal_find(setup->settings.archive_dir, &cause))
+        *err = cause;
+    else if (unit_property(setup, "StatusText", &said, &cause) && *said.text)
         error_set(err, ERROR_OTHER, "%s", said.text);
-    error_add_context(err, "could not %s %s", setup->running ? setup->service_verb : "start", unit);
-    return with_hint(err, "\"journalctl -u %s\" has the cause.", unit);
+    if (!*err->hint)
+        error_set_hint(err, "See \"journalctl -u %s\".", unit);
+    return with_context(err, "could not %s %s", setup->running ? setup->service_verb : "start",
+                        unit);
 }
 
 const struct setup_step service_step = {"Waiting for the service to stream", plan_service,

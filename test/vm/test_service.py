@@ -24,9 +24,10 @@ def guide(page, heading):
 
 
 def set_up_by(guest, heading, options=""):
-    """Runs the guide's commands. There is no terminal on which setup could ask."""
+    """Runs the guide's commands. There is no terminal to ask on, and emulation is slow."""
     commands = guide("getting-started.md", heading)
-    return guest.run(commands.replace("pmwal setup", f"pmwal setup --yes {options}")).stdout
+    unattended = f"pmwal setup --yes --timeout 200 {options}"
+    return guest.run(commands.replace("pmwal setup", unattended)).stdout
 
 
 def eventually(guest, command, user="root"):

@@ -39,7 +39,9 @@ def show_counters(server: Postgres, counters: Counters) -> int:
 def show_restore(lab: Lab) -> int:
     heading("Starting a throw-away primary, with pmwal on ordinary disk as its standby")
     primary = lab.postgres(segment_mb=16, shared_buffers="64MB")
-    pmwal = lab.synchronous_pmwal(primary, ring_size=None, backup_bindir=primary.bindir)
+    pmwal = lab.synchronous_pmwal(
+        primary, ring_size=None, backup_bindir=primary.bindir, primary_check_interval="1s"
+    )
     primary.tool("pgbench", "-i", "-q", primary.conninfo)
     print(f"PostgreSQL {primary.version} is up.")
     print("It runs with fsync = off, so pmwal holds the only durable copy of its WAL.")

@@ -15,6 +15,8 @@ from harness.backups import create_backup, store_with_backups
 from harness.boundaries import end_wal_at
 from harness.failover import servers, start_quorum
 
+WORK = "pmwal-restore.unfinished"
+
 
 @pytest.fixture
 def pmwal(primary):
@@ -61,6 +63,11 @@ def lose(primary, pmwal):
     pmwal.wait_for_state("connecting")
 
 
+def learn_rule(pmwal):
+    pmwal.command("check", check=False)  # which has it look at once
+    pmwal.wait_for_status(lambda status: status["synchronous_standby_names"], "the rule")
+
+
 def follow(pmwal, server, timeline):
     pmwal.configure(primary_conninfo=server.conninfo).process.send_signal(signal.SIGHUP)
     pmwal.wait_for_streaming(timeline)
@@ -85,6 +92,7 @@ def test_a_lost_primary_comes_back_whole_and_protected(lab, primary, pmwal):
     assert result.returncode == 1 and "is not empty" in result.stderr
     assert pmwal.status()["fenced_timeline"] == 0
 
+    learn_rule(pmwal)
     primary.kill()
     pmwal.stop()
     server, result = restore(pmwal, primary)
@@ -192,7 +200,10 @@ def test_an_archive_with_rival_timelines_needs_a_choice(lab, primary):
     primary.commit("b")
     primary.wait_for_archiver(primary.switch_wal())
     assert "Choose with --timeline" in refusal(pmwal, primary, "--copy")
-    assert notes_of(restore(pmwal, primary, "--copy", "--timeline", 1)[0]) == ["a", "b"]
+    server, result = restore(pmwal, primary, "--copy", "--timeline", 1)
+    assert notes_of(server) == ["a", "b"]
+    server, result = restore(pmwal, primary, "--timeline", 2)
+    assert "acknowledged" not in result.stdout and "may be missing" in result.stderr
 
 
 def test_missing_or_damaged_files_never_give_a_short_restore(lab, primary, pmwal):
@@ -265,12 +276,55 @@ def test_a_copy_leaves_the_originals_tablespaces_and_store_alone(lab, primary, p
     assert pmwal.status()["fenced_timeline"] == 0
 
     moved = lab.root / "moved"
+    shared = [f"-T{path}={lab.root / 'shared'}" for path in (old, gone)]
+    assert "goes there already" in refusal(pmwal, primary, "--copy", *shared)
     mappings = {old: moved / "old", new: moved / "n=w", gone: moved / "gone"}
     escaped = [[str(path).replace("=", "\\=") for path in pair] for pair in mappings.items()]
     server, _ = restore(pmwal, primary, *(f"-T{'='.join(pair)}" for pair in escaped))
     assert server.start().value(total) == 7 and files_in(spaces) == before
     assert [path.name[:3] for path in (moved / "old").iterdir()] == ["PG_"]
     follow(pmwal, server, 2)
+
+
+def test_a_copy_at_the_primarys_address_is_not_followed(lab, primary, pmwal):
+    outside = lab.file("outside.conf", "")
+    primary.configure(log_directory=lab.root / "logs", include=outside)
+    # As a restore leaves it that is killed at its very end.
+    system.write_file(system.make_directory(primary.data / WORK) / "journal", "")
+    create_backup(pmwal)
+    primary.commit("a")
+    moment = now(primary)
+    primary.commit("b")
+    learn_rule(pmwal)
+    lose(primary, pmwal)
+
+    copy, result = restore(pmwal, primary, "--copy", "--time", moment)
+    assert str(outside) in result.stderr and not (copy.data / WORK).exists()
+    assert wait_until_up(start_as_it_is(copy)).value("SHOW log_directory") == "log"
+    pmwal.restart(primary_conninfo=copy.conninfo).wait_for_log("max_wal_senders")
+    server, result = restore(pmwal, primary)
+    assert "reached the last acknowledged commit" in result.stdout
+    assert notes_of(server) == ["a", "b"]
+
+
+@pytest.mark.skipif(not system.IS_ROOT, reason="needs root")
+def test_root_gives_away_no_directory_that_a_link_leads_to(lab, primary, pmwal):
+    create_backup(pmwal)
+    roots = lab.root / "roots" / "main"
+    roots.mkdir(parents=True)
+    links = lab.directory("links")
+    (links / "main").symlink_to(roots)
+    (links / "parent").symlink_to(roots.parent)
+
+    def restore_as_root(path):
+        words = ["-c", pmwal.config_path, "--copy", "--to", path, "--bindir", primary.bindir]
+        command = [pmwal.program, "restore", *words]
+        return subprocess.run(command, env=pmwal.env, capture_output=True, text=True, check=False)
+
+    for path in (links / "main", links / "parent" / "main"):
+        assert "symbolic link" in restore_as_root(path).stderr and roots.stat().st_uid == 0
+    assert restore_as_root(roots.resolve()).returncode == 0
+    assert {os.lstat(path).st_uid for path in files_in(roots)} == {primary.data.stat().st_uid}
 
 
 def test_an_interrupted_restore_does_not_start_and_can_be_run_again(lab, primary, pmwal):
@@ -336,9 +390,14 @@ def test_a_quorum_restores_from_the_daemon_that_has_every_commit(lab, primary):
     a.start()
     c.stop()
     assert "alone may lack" in refusal(a, primary)
+    for flags in ([], ["--quorum", "a"]):
+        result = restore(a, primary, "--copy", "--json", *flags)[1]
+        assert "last acknowledged commit" not in result.stderr
+        assert not json.loads(result.stdout)["reached_last_acknowledged_commit"]
     server = lab.empty_postgres("restored", primary)
     words = ["--to", server.data, "--bindir", primary.bindir, *servers([a, b, c])]
-    assert 'on daemon "b"' in a.run("restore", *words).stdout
+    said = a.run("restore", *words).stdout
+    assert 'on daemon "b"' in said and "reached the last acknowledged commit" in said
     assert server.start().notes() == ["not on a"]
     assert [daemon.status()["fenced_timeline"] for daemon in (a, b)] == [1, 1]
 

@@ -37,6 +37,8 @@ static const struct {
     {"ident_file", FROM_COPY | FROM_MOVED},
     {"external_pid_file", FROM_COPY | FROM_MOVED},
     {"stats_temp_directory", FROM_COPY | FROM_MOVED},
+    {"log_directory", FROM_COPY},
+    {"max_wal_senders", FROM_COPY},
     {"archive_mode", FROM_COPY},
     {"archive_command", FROM_COPY},
     {"archive_library", FROM_COPY},
@@ -51,10 +53,12 @@ static const struct {
 };
 
 /* These also hold if the copy is started with a configuration file from elsewhere. Its
- * subscriptions would take changes that the original's then never get. */
+ * subscriptions would take changes that the original's then never get. If it is started at
+ * the primary's address, pmwal would follow it and abandon the primary's last commits. */
 static const char copy_settings[] = "archive_mode = 'off'\n"
                                     "archive_command = ''\n"
                                     "synchronous_standby_names = ''\n"
+                                    "max_wal_senders = '0'\n"
                                     "max_logical_replication_workers = '0'\n";
 
 static struct path in_data(const struct restore *restore, const char *name)
@@ -109,8 +113,13 @@ static bool clean_included(const struct cleaning *cleaning, const char *from,
     struct path path = path_format("%s/%s", path_parent(from).text, include->value);
     bool cleaned = true;
     if (include->value[0] == '/' || strstr(include->value, "..") || depth == INCLUDE_DEPTH_MAX ||
-        strlen(path.text) >= DIRECTORY_MAX)
+        strlen(path.text) >= DIRECTORY_MAX) {
+        log_message(LEVEL_WARNING,
+                    "the configuration includes \"%s\", which is left as it is. Before you start "
+                    "the server, see that it sets no recovery target and no data_directory.",
+                    include->value);
         return true;
+    }
     if (strcasecmp(include->name, "include_dir") != 0)
         return clean_file(cleaning, path.text, depth + 1, err);
     struct dirent **entries;

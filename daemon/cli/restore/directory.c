@@ -10,7 +10,6 @@
 
 #include "cli/restore/restore.h"
 
-#define WORK_NAME "pmwal-restore.unfinished"
 #define MARK_PREFIX "pmwal-restore."
 #define JOURNAL_MAX (16 * MIB)
 /* The server of a run that was killed has the lock until it has stopped. */
@@ -24,7 +23,7 @@ static struct path inside(const char *directory, const char *name)
 
 static struct path work_of(const struct restore *restore)
 {
-    return inside(restore->directory.text, WORK_NAME);
+    return inside(restore->directory.text, RESTORE_WORK_NAME);
 }
 
 static struct path journal_of(const struct restore *restore)
@@ -112,26 +111,67 @@ static bool clear_unfinished(const struct restore *restore, struct error *err)
 
 /* ---- Claiming ---- */
 
+static bool is_reached_without_links(const char *path, const struct stat *wanted)
+{
+    struct path names = path_format("%s", path);
+    AUTO_CLOSE int fd = open("/", O_PATH | O_CLOEXEC);
+    struct stat found;
+    for (char *rest = names.text; rest && fd >= 0;) {
+        const char *name = strsep(&rest, "/");
+        AUTO_CLOSE int parent = fd;
+        fd = openat(parent, *name ? name : ".", O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    }
+    return fd >= 0 && fstat(fd, &found) == 0 && found.st_dev == wanted->st_dev &&
+           found.st_ino == wanted->st_ino;
+}
+
+/* Whoever owns a directory on the path could link it to any of root's, and be given that. */
+static bool give_to_user(const struct restore *restore, struct error *err)
+{
+    const char *path = restore->directory.text;
+    struct stat status;
+    if (fstat(restore->lock_fd, &status) != 0)
+        return fail_errno(err, "could not examine \"%s\"", path);
+    if (geteuid() != 0 || status.st_uid == restore->user)
+        return true;
+    if (!restore->made_directory && !is_reached_without_links(path, &status)) {
+        fail(err, "\"%s\" leads through a symbolic link to a directory of root's", path);
+        return with_hint(err, "If you mean \"%s\", give that to --to.", path_resolved(path).text);
+    }
+    return fchown(restore->lock_fd, restore->user, restore->group) == 0 ||
+           fail_errno(err, "could not change the owner of \"%s\"", path);
+}
+
+/* Through the parent's descriptor, so that a directory which it has made is the one it opens. */
+static bool open_directory(struct restore *restore, const char *parent, struct error *err)
+{
+    const char *path = restore->directory.text;
+    AUTO_CLOSE int above = file_open(parent, O_PATH | O_DIRECTORY, err);
+    if (above < 0)
+        return false;
+    restore->made_directory = mkdirat(above, basename(path), S_IRWXU) == 0;
+    if (!restore->made_directory && errno != EEXIST)
+        return fail_errno(err, "could not create directory \"%s\"", path);
+    restore->lock_fd =
+        openat(above, basename(path),
+               O_RDONLY | O_DIRECTORY | O_CLOEXEC | (restore->made_directory ? O_NOFOLLOW : 0));
+    return restore->lock_fd >= 0 || fail_errno(err, "could not open \"%s\"", path);
+}
+
 static bool make_directory(struct restore *restore, struct error *err)
 {
     const char *path = restore->directory.text;
     struct path parent = path_parent(path);
-    restore->made_directory = path_is_missing(path);
     if (path_is_missing(parent.text) &&
         !program_run(WORDS("mkdir", "-p", "--", parent.text), NULL, err))
         return false;
-    if (restore->made_directory && mkdir(path, S_IRWXU) != 0 && errno != EEXIST)
-        return fail_errno(err, "could not create directory \"%s\"", path);
-    int flags = O_RDONLY | O_DIRECTORY | (restore->made_directory ? O_NOFOLLOW : 0);
-    if ((restore->lock_fd = file_open(path, flags, err)) < 0)
+    if (!open_directory(restore, parent.text, err))
         return false;
     for (int64_t deadline = monotonic_ns() + LOCK_WAIT;
          !file_lock(restore->lock_fd, "directory", path, err); poll(NULL, 0, LOCK_PAUSE_MS))
         if (errno != EWOULDBLOCK || monotonic_ns() > deadline)
             return false;
-    return directory_check(restore, err) &&
-           (geteuid() != 0 || fchown(restore->lock_fd, restore->user, restore->group) == 0 ||
-            fail_errno(err, "could not change the owner of \"%s\"", path)) &&
+    return directory_check(restore, err) && give_to_user(restore, err) &&
            (!restore->made_directory || directory_sync(parent.text, err));
 }
 

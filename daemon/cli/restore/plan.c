@@ -29,6 +29,14 @@ const struct stored_backup *backup_parent(const struct restore *restore,
 
 /* ---- The timeline ---- */
 
+static bool has_streamed_wal(const struct restore *restore)
+{
+    const struct holding *streamed = restore->source->holding;
+    const struct wal_branch *branch =
+        wal_history_find(&restore->timeline->history, streamed->timeline);
+    return branch && branch->end >= streamed->end;
+}
+
 static bool choose_timeline(struct restore *restore, struct error *err)
 {
     const struct holding *streamed = restore->source->holding;
@@ -41,9 +49,7 @@ static bool choose_timeline(struct restore *restore, struct error *err)
         return with_hint(err, "\"pmwal list\" shows its timelines.");
     }
     restore->end = restore->timeline->end;
-    const struct wal_branch *branch =
-        wal_history_find(&restore->timeline->history, streamed->timeline);
-    if (restore->given_timeline || (branch && branch->end >= streamed->end))
+    if (restore->given_timeline || has_streamed_wal(restore))
         return true;
     fail(err,
          "the newest timeline, %u, was pushed to the store, and leaves out WAL that pmwal "
@@ -53,6 +59,12 @@ static bool choose_timeline(struct restore *restore, struct error *err)
                      streamed->timeline);
 }
 
+static bool leaves_out(const struct restore *restore, const Pmwal__Loss *loss)
+{
+    return strcmp(loss->kind, loss_names[LOSS_ABANDONED]) == 0 &&
+           loss->timeline != restore->timeline->id;
+}
+
 /* A daemon that streams has followed the primary. One that only archives cannot tell a primary's
  * new timeline from that of a copy which was left to archive. */
 static bool check_abandoned(const struct restore *restore, struct error *err)
@@ -60,8 +72,7 @@ static bool check_abandoned(const struct restore *restore, struct error *err)
     const Pmwal__Status *status = restore->source->status;
     for (size_t i = 0; i < status->n_losses && !restore->given_timeline; i++) {
         const Pmwal__Loss *loss = status->losses[i];
-        if (strcmp(loss->kind, loss_names[LOSS_ABANDONED]) != 0 ||
-            loss->timeline == restore->timeline->id || restore->end <= loss->from_lsn)
+        if (!leaves_out(restore, loss) || restore->end <= loss->from_lsn)
             continue;
         fail(err,
              "timeline %u leaves out the WAL of timeline %u from " LSN_FORMAT
@@ -209,6 +220,21 @@ bool plan_renew(struct restore *restore, struct error *err)
             check_end(restore, err));
 }
 
+bool plan_is_complete(const struct restore *restore)
+{
+    const Pmwal__Status *status = restore->source->status;
+    for (size_t i = 0; i < status->n_losses; i++)
+        if (leaves_out(restore, status->losses[i]))
+            return false;
+    return restore->target.kind == TARGET_NONE && !restore->doubt && has_streamed_wal(restore);
+}
+
+const char *plan_end_name(const struct restore *restore)
+{
+    return plan_is_complete(restore) ? "the last acknowledged commit"
+                                     : "the end of the timeline's stored WAL";
+}
+
 static struct path describe_target(const struct restore *restore)
 {
     const struct target *target = &restore->target;
@@ -222,9 +248,7 @@ static struct path describe_target(const struct restore *restore)
     case TARGET_XID:
         return path_format("just before transaction %u ends", target->xid);
     default:
-        return path_format(restore->timeline == restore->timelines.items
-                               ? "the last acknowledged commit"
-                               : "the timeline's last commit");
+        return path_format("%s", plan_end_name(restore));
     }
 }
 
@@ -232,6 +256,9 @@ void plan_tell(const struct restore *restore)
 {
     const Pmwal__Backup *facts = restore->backup->facts;
     const struct holder *source = restore->source;
+    if (restore->doubt && !restore->copy && restore->target.kind == TARGET_NONE)
+        log_message(LEVEL_WARNING, "%s, so commits that it never received may be missing",
+                    restore->doubt);
     restore_say(restore, "Restoring cluster %s to %s.", source->status->system_id,
                 describe_target(restore).text);
     restore_say(restore, "Picked backup %s (%s, PostgreSQL %d, ended %s).", facts->id, facts->kind,

@@ -64,7 +64,7 @@ static bool choose_directory(struct restore *restore, struct scratch *scratch, s
         return fail_memory(err);
     if (!scratch_create(scratch, err))
         return false;
-    restore->directory = scratch->path;
+    restore->directory = path_resolved(scratch->path.text);
     return true;
 }
 

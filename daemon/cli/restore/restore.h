@@ -18,6 +18,8 @@
 #include "util/array.h"
 #include "wal/records.h"
 
+#define RESTORE_WORK_NAME "pmwal-restore.unfinished"
+
 enum target_kind {
     TARGET_NONE,
     TARGET_TIME,
@@ -54,6 +56,7 @@ struct stored_backup {
 
 struct tablespace {
     uint32_t oid;
+    struct path original;
     struct path location;
 };
 
@@ -72,6 +75,7 @@ struct restore {
     /* What the daemons have. */
     struct agreement agreement;
     struct holder *source;
+    const char *doubt;               /* why the source may lack acknowledged commits; or NULL */
     struct cluster_identity cluster; /* only the segment size is set */
     uint32_t newest_timeline;        /* that any daemon has met or fenced */
     ARRAY_OF(struct stored_range) ranges;
@@ -152,6 +156,10 @@ bool plan_make(struct restore *restore, struct error *err);
 /* After the fence, when the end has become final. */
 bool plan_renew(struct restore *restore, struct error *err);
 void plan_tell(const struct restore *restore);
+/* Whether the plan is known to end with the last acknowledged commit. */
+bool plan_is_complete(const struct restore *restore);
+/* In words, where a plan without a target ends. */
+const char *plan_end_name(const struct restore *restore);
 /* NULL if the daemon that has this backup does not list its parent. */
 const struct stored_backup *backup_parent(const struct restore *restore,
                                           const struct stored_backup *backup);

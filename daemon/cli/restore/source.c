@@ -68,14 +68,27 @@ static bool go_by_lone_daemon(struct restore *restore, struct error *err)
     return true;
 }
 
-static void warn_of_unknown_rule(const struct restore *restore)
+/* --quorum lets a restore go on, but makes no daemon have what the primary's own rule let it miss.
+ */
+static const char *find_doubt(struct restore *restore)
 {
+    struct agreement *agreement = &restore->agreement;
     const Pmwal__Status *status = restore->source->status;
-    if (restore->copy || restore->target.kind != TARGET_NONE || restore->agreement.rule ||
-        restore->agreement.group.count > 1 || *status->synchronous_standby_names)
-        return;
-    log_message(LEVEL_WARNING, "pmwal is not known to have been the primary's synchronous standby, "
-                               "so commits that it never received may be missing");
+    const char *given = agreement->rule;
+    bool seen = false;
+    if (!restore->source->holding->counts || status->still_new ||
+        strcmp(status->state, "gap") == 0 || strcmp(status->state, "retired") == 0)
+        return "the store is not known to have kept up with the primary";
+    FOR_EACH_HOLDER (holder, agreement)
+        seen |= holder_backs_source(agreement, holder) &&
+                holder->holding->timeline == restore->source->holding->timeline &&
+                *holder->status->synchronous_standby_names;
+    if (!seen)
+        return given ? NULL : "pmwal is not known to have been the primary's synchronous standby";
+    agreement->rule = NULL;
+    bool suffices = agreement_would_do(agreement, agreement->backers);
+    agreement->rule = given;
+    return suffices ? NULL : "the primary could commit without this daemon";
 }
 
 bool source_connect(struct restore *restore, struct error *err)
@@ -100,10 +113,8 @@ bool source_connect(struct restore *restore, struct error *err)
         streaming = may_stream ? NULL : find_streaming(agreement);
     } while (streaming && monotonic_ns() < deadline && poll(NULL, 0, STREAMING_PAUSE_MS) == 0);
     set_timeout(restore, 0);
-    if (!streaming) {
-        warn_of_unknown_rule(restore);
+    if (!streaming)
         return true;
-    }
     fail(err, "a primary, %s, is streaming to %s", streaming->status->primary, streaming->label);
     return with_hint(err, "To replace that primary, give --fence, which stops its commits. For a "
                           "copy beside it, give --copy.");
@@ -219,6 +230,7 @@ bool source_list_wal(struct restore *restore, struct error *err)
 {
     struct holder *source = restore->source;
     forget_wal(restore);
+    restore->doubt = find_doubt(restore);
     restore->cluster.segment_size = source->status->segment_size;
     FOR_EACH_HOLDER (holder, &restore->agreement) {
         if (holder->status)

@@ -32,9 +32,7 @@ static void tell_result(const struct restore *restore)
 {
     const struct last_commit *last = &restore->last_commit;
     restore_say(restore, "Confirmed: replay reached %s, at " LSN_FORMAT ".",
-                restore->target.kind != TARGET_NONE             ? "the target"
-                : restore->timeline == restore->timelines.items ? "the last acknowledged commit"
-                                                                : "the timeline's end",
+                restore->target.kind != TARGET_NONE ? "the target" : plan_end_name(restore),
                 LSN_ARGS(restore->reached));
     if (last->xid != 0)
         restore_say(restore, "The last commit is transaction %u, of %s.", last->xid,
@@ -66,12 +64,13 @@ json_t *restore_json(const struct restore *restore)
                               json_pack("{s:I, s:o}", "oid", (json_int_t)tablespace->oid,
                                         "location", json_text(tablespace->location.text)));
     return json_pack(
-        "{s:o, s:b, s:o, s:o, s:I, s:I, s:o, s:o, s:o, s:o}", "directory",
+        "{s:o, s:b, s:o, s:o, s:I, s:I, s:o, s:b, s:o, s:o, s:o}", "directory",
         json_text(restore->directory.text), "copy", restore->copy, "backup",
         json_text(restore->backup->facts->id), "server",
         json_text(restore->source->member->label.text), "timeline",
         (json_int_t)restore->timeline->id, "new_timeline", (json_int_t)restore->new_timeline,
-        "reached_lsn", json_lsn(restore->reached), "last_commit_xid",
+        "reached_lsn", json_lsn(restore->reached), "reached_last_acknowledged_commit",
+        plan_is_complete(restore), "last_commit_xid",
         last->xid ? json_integer(last->xid) : json_null(), "last_commit_time",
         json_text(last->xid ? moment_format(last->time).text : NULL), "tablespaces", tablespaces);
 }

@@ -70,6 +70,19 @@ static bool note_if_inside(const struct restore *restore, const char *location, 
            directory_note(restore, name.text, err);
 }
 
+/* Only one that has replaced another, in the same original location, may share it. */
+static bool check_unshared(const struct restore *restore, const struct tablespace *tablespace,
+                           struct error *err)
+{
+    struct path location = path_resolved(tablespace->location.text);
+    FOR_EACH (other, &restore->tablespaces)
+        if (strcmp(other->original.text, tablespace->original.text) != 0 &&
+            strcmp(path_resolved(other->location.text).text, location.text) == 0)
+            return fail(err, "tablespace %u goes there already, to \"%s\"", other->oid,
+                        other->location.text);
+    return true;
+}
+
 static bool claim(const struct restore *restore, const char *location, struct error *err)
 {
     struct path mark = path_format("%s/%s", location, restore->mark.text);
@@ -92,12 +105,14 @@ bool tablespace_place(struct restore *restore, uint32_t oid, const char *origina
     if (original[0] != '/' || strlen(original) >= DIRECTORY_MAX)
         return fail_as(err, ERROR_DAMAGE, "tablespace %u has the location \"%.200s\"", oid,
                        original);
+    tablespace.original = path_format("%s", original);
     tablespace.location = restore->copy
                               ? path_format("%s/tablespace_%u", restore->directory.text, oid)
                               : path_format("%s", original);
     if (!find_mapping(restore->call, original, &tablespace.location, err))
         return false;
-    if (!claim(restore, tablespace.location.text, err)) {
+    if (!check_unshared(restore, &tablespace, err) ||
+        !claim(restore, tablespace.location.text, err)) {
         error_add_context(err, "could not place tablespace %u", oid);
         return with_hint(err,
                          "It needs an empty directory that belongs to the server's user. To name "

@@ -245,6 +245,10 @@ static bool tidy(const struct restore *restore, struct error *err)
     for (size_t i = 0; i < COUNT_OF(unwanted); i++)
         if (!file_remove(path_format("%s/%s", data, unwanted[i]).text, err))
             return false;
+    /* A restore that was killed at its very end has left this in the original. */
+    struct path work = path_format("%s/" RESTORE_WORK_NAME, data);
+    if (!path_is_missing(work.text) && !user_remove_tree(restore, work.text, err))
+        return false;
     return (chmod(data, version.st_mode & S_IRGRP ? 0750 : 0700) == 0 ||
             fail_errno(err, "could not set the mode of \"%s\"", data)) &&
            directory_create(path_format("%s/pg_wal/archive_status", data).text, err);

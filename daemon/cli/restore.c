@@ -114,8 +114,9 @@ static int run_restore(const struct invocation *call)
                     "It is a copy, which neither archives nor waits for pmwal. Beside the "
                     "original, start it on another port.");
     else
-        restore_say(&restore, "Start it. If its address is new, set pmwal's primary_conninfo and "
-                              "reload. Then run \"pmwal check\" and \"pmwal backup create\".");
+        restore_say(&restore,
+                    "See that pmwal runs, with the server's address in primary_conninfo. Then "
+                    "start the server, and run \"pmwal check\" and \"pmwal backup create\".");
     if (call->json)
         print_json(restore_json(&restore));
     return EXIT_OK;

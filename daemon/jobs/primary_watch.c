@@ -1,6 +1,8 @@
 /* A round gathers facts from every host, and each conclusion is a function of those facts. */
 #include "jobs/primary_watch.h"
 
+#include <sys/eventfd.h>
+
 #include "quorum/rule.h"
 #include "store/seen_rule.h"
 #include "walreceiver/hosts.h"
@@ -259,15 +261,17 @@ static int64_t look(struct job *job)
         HOLD(&watch->lock);
         round.source = watch->source;
         round.changes = watch->changes;
+        eventfd_read(watch->outdated_fd, &(eventfd_t){0});
     }
-    bool looks = settings.stream && settings.primary_check_interval != 0;
+    bool looks = settings.stream && settings.primary_check_interval != 0 &&
+                 !worker_is_stopping(&job->worker);
     round.tour = (struct host_tour){
         .settings = &settings,
         .overrides = &job->env->settings->overrides,
         .application_name = WATCH_NAME,
         .system_id = store_cluster(job->env->store).system_id,
         .first_host = round.source.host,
-        .interrupt_fd = job->worker.stop_fd,
+        .interrupt_fd = watch->outdated_fd,
         .context = &round,
         .visit = visit,
         .miss = miss,
@@ -291,22 +295,31 @@ bool primary_watch_start(struct primary_watch *watch, const struct job_env *env,
     *watch = (struct primary_watch){{"watch", env, look},
                                     .examining = PTHREAD_MUTEX_INITIALIZER,
                                     .lock = PTHREAD_MUTEX_INITIALIZER};
-    return job_start(&watch->job, err);
+    watch->outdated_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (watch->outdated_fd < 0)
+        return fail_errno(err, "could not start the watch thread");
+    if (!job_start(&watch->job, err))
+        cleanup_close(&watch->outdated_fd);
+    return watch->job.started;
 }
 
 void primary_watch_interrupt(struct primary_watch *watch)
 {
-    if (watch->job.started)
-        worker_interrupt(&watch->job.worker);
+    if (!watch->job.started)
+        return;
+    worker_interrupt(&watch->job.worker);
+    eventfd_write(watch->outdated_fd, 1);
 }
 
 /* The next daemon on this store may be a release that does not look. */
 void primary_watch_stop(struct primary_watch *watch)
 {
-    bool started = watch->job.started;
+    if (!watch->job.started)
+        return;
+    primary_watch_interrupt(watch);
     job_stop(&watch->job);
-    if (started)
-        limit_rule(watch);
+    cleanup_close(&watch->outdated_fd);
+    limit_rule(watch);
 }
 
 void primary_watch_follow(struct primary_watch *watch, const struct receiver_source *source)
@@ -320,8 +333,10 @@ void primary_watch_follow(struct primary_watch *watch, const struct receiver_sou
     watch->changed_at = monotonic_ns();
     watch->verdict = (struct watch_verdict){0};
     /* Not on a disconnection: that may be for a fence, which should have the disk to itself. */
-    if (source->server[0])
+    if (source->server[0]) {
+        eventfd_write(watch->outdated_fd, 1);
         job_wake(&watch->job);
+    }
 }
 
 struct watch_verdict primary_watch_verdict(struct primary_watch *watch)

@@ -20,6 +20,9 @@ struct primary_watch {
     struct job job; /* wake it after a reload */
     /* The store's copy of the rule could not be brought up to date. Any thread may read this. */
     atomic_bool rule_is_stale;
+    /* Ends the look under way, so that an old primary that hangs cannot delay the new one's rule.
+     */
+    int outdated_fd;
     uint64_t rounds;
     bool saw_rule;
     unsigned misses;        /* looks in a row that could not reach the source */

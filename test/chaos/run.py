@@ -364,7 +364,15 @@ class Run:
             if self._try_restore(which):
                 return
             self._regain_quorum()
-        require(self._try_restore(which), f"the restore stopped:\n{self.restored.log[-2000:]}")
+        self._await("a restore", lambda: self._restore_obstacle(which))
+
+    def _restore_obstacle(self, which: int) -> str | None:
+        """A daemon reads a new primary's rule just after it has connected."""
+        if self._try_restore(which):
+            return None
+        stopped = f"the restore stopped:\n{self.restored.log[-2000:]}"
+        require("synchronous_standby_names is unknown" in stopped, stopped)
+        return stopped
 
     def _try_restore(self, which: int) -> bool:
         server = self.restored

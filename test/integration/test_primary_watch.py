@@ -118,3 +118,14 @@ def test_a_host_that_hangs_holds_up_neither_commits_nor_a_stop(lab, primary):
     wait_until(lambda: silent.connections, "a look at the host that hangs")
     primary.commit()
     pmwal.stop()
+
+
+def test_a_look_at_a_host_that_hangs_does_not_delay_a_new_connections_rule(lab, primary):
+    silent = lab.proxy(primary)
+    silent.stall()
+    pmwal = lab.pmwal(f"{listing(primary, silent)} connect_timeout=3600")
+    wait_until(lambda: silent.connections, "a look at the host that hangs")
+    primary.require_standby(RULE)
+    pmwal.command("fence")
+    pmwal.command("unfence")
+    wait_for_rule(pmwal, RULE)

@@ -1,6 +1,7 @@
 """The daemon looks at the servers of primary_conninfo, beside the stream."""
 
 import json
+import socket
 
 import pytest
 
@@ -121,11 +122,12 @@ def test_a_host_that_hangs_holds_up_neither_commits_nor_a_stop(lab, primary):
 
 
 def test_a_look_at_a_host_that_hangs_does_not_delay_a_new_connections_rule(lab, primary):
-    silent = lab.proxy(primary)
-    silent.stall()
-    pmwal = lab.pmwal(f"{listing(primary, silent)} connect_timeout=3600")
-    wait_until(lambda: silent.connections, "a look at the host that hangs")
-    primary.require_standby(RULE)
-    pmwal.command("fence")
-    pmwal.command("unfence")
-    wait_for_rule(pmwal, RULE)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        ports = f"{primary.port},{silent.getsockname()[1]}"
+        hosts = f"host=127.0.0.1,127.0.0.1 port={ports} connect_timeout=3600"
+        pmwal = lab.pmwal(f"{primary.conninfo} {hosts}")
+        look, _ = silent.accept()
+    with look:
+        primary.require_standby(RULE)
+        primary.sql("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots")
+        wait_for_rule(pmwal, RULE)

@@ -22,10 +22,19 @@ struct login_key login_key_of(const struct sockaddr_storage *peer, const char *u
         memcpy(bytes + 12, &((const struct sockaddr_in *)peer)->sin_addr, sizeof(struct in_addr));
         return key;
     }
-    /* One IPv6 host may use every address of its /64. */
-    const struct in6_addr *address = &((const struct sockaddr_in6 *)peer)->sin6_addr;
-    memcpy(bytes, address, IN6_IS_ADDR_V4MAPPED(address) ? sizeof(*address) : IPV6_NETWORK_BYTES);
+    key.network = ((const struct sockaddr_in6 *)peer)->sin6_addr;
     return key;
+}
+
+/* One IPv6 host may use every address of its /64, but so may all the hosts of a site. So the /64
+ * has only the wider limit, which one host with a stale password cannot reach. */
+static struct login_key widened(struct login_key key)
+{
+    struct login_key wide = {.network = key.network, .any_user = true};
+    if (!IN6_IS_ADDR_V4MAPPED(&key.network))
+        memset(wide.network.s6_addr + IPV6_NETWORK_BYTES, 0,
+               sizeof(wide.network) - IPV6_NETWORK_BYTES);
+    return wide;
 }
 
 /* The key's entry, or else the one that is nearest to being forgiven. */
@@ -68,7 +77,7 @@ int64_t throttle_attempt(struct throttle *throttle, struct login_key key, int li
 {
     if (limit == 0)
         return 0;
-    struct login_key address = {.network = key.network, .any_user = true};
+    struct login_key address = widened(key);
     int64_t cost = MINUTE / limit;
     HOLD(&throttle->mutex);
     uint64_t wait = max_u64(time_to_wait(throttle, &key, cost, now),

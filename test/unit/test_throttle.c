@@ -56,7 +56,7 @@ static void the_limit_is_for_one_user_of_one_host(void **state)
     assert_int_equal(attempt("192.0.2.2", "a", false, START), 0);
     assert_int_equal(attempt("2001:db8:0:1::1", "a", false, START), 0);
     assert_int_not_equal(attempt("::ffff:192.0.2.1", "a", false, START), 0);
-    assert_int_not_equal(attempt("2001:db8::2", "a", false, START), 0);
+    assert_int_equal(attempt("2001:db8::2", "a", false, START), 0);
 }
 
 static void many_names_or_addresses_do_not_lift_the_limit(void **state)
@@ -67,6 +67,8 @@ static void many_names_or_addresses_do_not_lift_the_limit(void **state)
     for (int i = 0; i < 10 * LIMIT; i++) {
         snprintf(text, sizeof(text), "user%d", i);
         assert_int_equal(attempt("192.0.2.2", text, true, START), 0);
+        snprintf(text, sizeof(text), "2001:db8:ffff::%x", i);
+        assert_int_equal(attempt(text, "a", true, START), 0);
     }
     for (int i = 0; i < 2 * THROTTLE_ENTRIES; i++) {
         snprintf(text, sizeof(text), "2001:db8:%x::1", i);
@@ -74,6 +76,7 @@ static void many_names_or_addresses_do_not_lift_the_limit(void **state)
     }
     assert_int_not_equal(attempt("192.0.2.1", "a", false, START), 0);
     assert_int_not_equal(attempt("192.0.2.2", "new", false, START), 0);
+    assert_int_not_equal(attempt("2001:db8:ffff::ffff", "a", false, START), 0);
 }
 
 int main(void)

@@ -5,6 +5,8 @@
 #include "jobs/primary_watch.h"
 #include "walreceiver/hosts.h"
 
+#define TURN_TIMEOUTS 3
+
 static bool send_answer(const struct examiner *examiner, enum question question,
                         Pmwal__Answer *answer, struct error *err)
 {
@@ -126,12 +128,24 @@ bool examine_primary(const struct examiner *examiner, struct error *err)
     return examine_hosts(examiner, err);
 }
 
+/* While the primary is silent, a monitor's checks would pile up, and take the sessions that a
+ * failover needs. */
+static bool await_turn(pthread_mutex_t *turn, int64_t primary_timeout, struct error *err)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t end = now.tv_sec * NS_PER_S + now.tv_nsec + TURN_TIMEOUTS * primary_timeout;
+    return pthread_mutex_timedlock(turn, &(struct timespec){end / NS_PER_S, end % NS_PER_S}) == 0 ||
+           fail_as(err, ERROR_BUSY, "the daemon is examining the primary for other clients");
+}
+
 bool handle_examine(const struct call *call, struct error *err)
 {
     struct primary_watch *watch = call->daemon->primary_watch;
     if (!call->settings->stream)
         return fail(err, "with stream = off, pmwal has no primary");
-    HOLD(&watch->examining);
+    if (!await_turn(&watch->examining, call->settings->primary_timeout, err))
+        return false;
     bool sent =
         examine_primary(&(struct examiner){.settings = call->settings,
                                            .overrides = &call->daemon->settings->overrides,
@@ -139,6 +153,7 @@ bool handle_examine(const struct call *call, struct error *err)
                                            .interrupt_fd = watch->job.worker.stop_fd,
                                            .exchange = call->exchange},
                         err);
+    pthread_mutex_unlock(&watch->examining);
     job_wake(&watch->job); /* so that status soon agrees with check */
     return sent;
 }

@@ -147,7 +147,7 @@ def test_the_daemon_keeps_a_password_in_patronis_hook_to_itself(primary, pmwal):
     assert b"--no-promote" in replies and b"s3cret" not in replies
 
 
-def test_a_check_of_a_primary_that_hangs_does_not_hold_up_a_stop(lab, primary):
+def test_a_check_of_a_primary_that_hangs_holds_up_neither_others_nor_a_stop(lab, primary):
     proxy = lab.proxy(primary)
     pmwal = lab.pmwal(proxy, primary_timeout="1h", primary_check_interval=0)
     pmwal.wait_for_streaming()
@@ -155,4 +155,6 @@ def test_a_check_of_a_primary_that_hangs_does_not_hold_up_a_stop(lab, primary):
     before = proxy.connections
     lab.spawn("check", pmwal.program, "check", "-c", pmwal.config_path)
     wait_until(lambda: proxy.connections > before, "the daemon to ask the primary")
+    reload(pmwal, primary_timeout="100ms")
+    assert pmwal.command("check", check=False).returncode != 0
     pmwal.stop()

@@ -245,7 +245,8 @@ def test_it_refuses_a_server_that_it_cannot_protect(lab, host):
     server.configure(wal_level=None, max_wal_senders=None).restart()
     assert "--name takes" in host.refusal(server, "--yes", "--name", "../up")
     secret = f"primary_conninfo={server.conninfo} password=hidden"
-    assert "hidden" not in host.refusal(server, "--yes", "--set", secret)
+    for setting in (secret, secret.replace("password", "sslpassword")):
+        assert "hidden" not in host.refusal(server, "--yes", "--set", setting)
     server.stop()
     assert "is a standby" in host.refusal(server.start_standby(), "--yes")
 
@@ -261,7 +262,7 @@ def test_a_second_cluster_gets_its_own_service_and_status_shows_all(lab, host):
     assert "is already that of" in host.refusal(second, "--yes", "-D", host.store)
     store = lab.root / "new/sales"
     host.setup(second, *by_socket, "-D", store, "--set", "ring_size=8MB")
-    assert "is set up already" in host.setup(second, *by_socket).stdout
+    assert re.search("is set up already:\n.*sales.conf", host.setup(second, *by_socket).stdout)
     assert (host.etc / "pmwal.conf").read_text() == settings
     assert (host.units / "pmwal@sales.service.enabled").exists()
     for primary in (first, second):

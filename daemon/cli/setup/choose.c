@@ -17,6 +17,7 @@ enum claim {
     CLAIM_OUTDATED, /* it names this address, but its store is another cluster's */
     CLAIM_RETIRED,  /* the same, and that store is closed */
     CLAIM_BEGUN,    /* it names this address, and has yet to reach it */
+    CLAIM_ALIASED,  /* it seems to serve this primary under another address, or else its clone */
     CLAIM_SERVING,
 };
 
@@ -87,7 +88,7 @@ static bool examine(struct setup *setup, struct candidate *candidate, struct err
         (same_cluster && !streams_from_here(setup, candidate, addressed, &serving, err)))
         return false;
     if (serving)
-        candidate->claim = CLAIM_SERVING;
+        candidate->claim = addressed ? CLAIM_SERVING : CLAIM_ALIASED;
     else if (control.retired)
         candidate->claim = addressed ? CLAIM_RETIRED : CLAIM_NONE;
     else if (is_bound(&control))
@@ -298,7 +299,7 @@ bool setup_choose_cluster(struct setup *setup, struct error *err)
     setup->before = setup->settings = chosen.settings;
     setup->running = chosen.running;
     setup->streaming = chosen.streaming;
-    setup->established = chosen.claim == CLAIM_SERVING;
+    setup->established = chosen.claim >= CLAIM_ALIASED;
     setup->store_retired = chosen.retired;
     return check_claim(setup, &chosen, err) && propose_settings(setup, err) &&
            check_store(setup, &names, err) && check_names_are_free(setup, err);

@@ -111,10 +111,13 @@ static bool check_places_are_new(const struct setup *setup, struct error *err)
 
 static bool holds_password(const struct setting *setting, const char *value)
 {
-    AUTO_FREE char *password =
-        setting->check == conninfo_check ? conninfo_value(value, "password") : NULL;
-    return password || (setting->check == peers_check && conninfo_may_be_secret(value) &&
-                        (strstr(value, "password") || strstr(value, "://")));
+    if (setting->check == peers_check)
+        return conninfo_may_be_secret(value) && (strstr(value, "password") || strstr(value, "://"));
+    if (setting->check != conninfo_check)
+        return false;
+    AUTO_FREE char *whole = conninfo_moved(value, NULL, NULL);
+    AUTO_FREE char *plain = conninfo_without_secrets(value, &(struct conninfo_overrides){0});
+    return !whole || !plain || strcmp(whole, plain) != 0;
 }
 
 static bool plan_settings(struct setup *setup, FILE *plan, struct error *err)

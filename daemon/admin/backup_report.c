@@ -36,6 +36,28 @@ static void warn_of_age(const struct call *call, const Pmwal__Backups *backups, 
     add_warning(notes, "backups", &note);
 }
 
+/* One backup, such as the one that setup takes, would otherwise end all pruning in silence. */
+static void warn_of_growth(const struct settings *settings, const struct backup_set *set,
+                           struct notes *notes)
+{
+    struct error note;
+    if (!settings->retain_time || backup_rules_are_set(settings))
+        return;
+    FOR_EACH (backup, set) {
+        if (backup->unreadable ||
+            time(NULL) - backup->record->start_time <= settings->retain_time / NS_PER_S)
+            continue;
+        error_set(&note, ERROR_OTHER,
+                  "backup %s keeps WAL beyond retain_time, and no rule expires backups, so the "
+                  "archive only grows",
+                  backup->id.text);
+        error_set_hint(&note, "Set retain_backups or recovery_window, and take backups regularly. "
+                              "Or give it up with \"pmwal backup delete\".");
+        add_warning(notes, "retention", &note);
+        return;
+    }
+}
+
 static void report_rehearsals(const struct call *call, struct backup_report *report,
                               struct notes *notes)
 {
@@ -79,6 +101,7 @@ bool report_backups(const struct call *call, bool end_unknown, struct backup_rep
     }
     if (!end_unknown)
         warn_of_age(call, message, notes);
+    warn_of_growth(settings, &set, notes);
     report_rehearsals(call, report, notes);
     return true;
 }

@@ -31,10 +31,14 @@ def test_no_rule_removes_the_wal_of_a_backup_even_one_that_is_out_of_reach(lab, 
     primary.commit("kept")
     last = [finish_segment(pmwal, primary) for _ in range(2)][-1]
 
+    pmwal.restart(retain_time="1us")
+    pmwal.wait_for_status(lambda status: "only grows" in str(status["warnings"]), "a warning")
+
     home.rename(lab.root / "unmounted")
     pmwal.restart(retain_size="1MB", retain_time="1us", retain_backups=1)
     pmwal.wait_for_problem("a base backup needs it")
     pmwal.wait_for_status(lambda status: "Mount its" in str(status["warnings"]), "a warning")
+    assert "only grows" not in str(pmwal.status()["warnings"])
     assert "could not find" in list_backups(pmwal)[0]["fault"]
     assert json.loads(pmwal.command("list", "--json").stdout)["restorable"] == []
     assert "a base backup needs it" in pmwal.command("archive-cleanup", last).stdout

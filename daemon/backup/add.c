@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "backup/expire.h"
 #include "backup/reach.h"
 #include "store/store.h"
 
@@ -121,7 +122,9 @@ bool backup_add(const struct backup_env *env, const Pmwal__BackupAddition *addit
     }
     record.id = id->text;
     record.system_id = system_id.text;
-    record.store = (char *)archive_dir;
+    /* Two stores may share a backup_dir, and the files stay those of the one that took them. */
+    if (!own || !backup_is_anothers(archive_dir, own))
+        record.store = (char *)archive_dir;
     /* A deletion that was cut short would go on with the files. */
     return backups_load(archive_dir, &set, err) && check_is_new(&set, &record, err) &&
            check_wal(env, addition, err) &&

@@ -1,6 +1,7 @@
 #include "backup/config_files.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <tar.h>
 
 #define TAR_BLOCK 512
@@ -87,6 +88,17 @@ static bool may_read_here(const struct saver *saver, const char *path)
     return saver->source->local && known;
 }
 
+/* Whoever can put a link among the server's files must not get the daemon's passwords by it. */
+static bool read_here(const char *path, char **content, size_t *size, struct error *err)
+{
+    struct stat status;
+    AUTO_CLOSE int fd = file_open(path, O_PATH, err);
+    struct path opened = path_format("/proc/self/fd/%d", fd);
+    return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+           ((status.st_mode & S_IROTH) || strcmp(path_resolved(opened.text).text, path) == 0) &&
+           file_read_text(opened.text, CONFIG_SIZE_MAX, content, size, err);
+}
+
 static bool save_file(struct saver *saver, const char *path, const char *name, struct error *err)
 {
     AUTO_RESULT PGresult *row = NULL;
@@ -94,8 +106,7 @@ static bool save_file(struct saver *saver, const char *path, const char *name, s
     size_t size;
     if (call_on_path(saver, "pg_read_binary_file", path, &row, err) && PQntuples(row) == 1)
         content = (char *)PQunescapeBytea((unsigned char *)PQgetvalue(row, 0, 0), &size);
-    return (content || (may_read_here(saver, path) &&
-                        file_read_text(path, CONFIG_SIZE_MAX, &content, &size, err))) &&
+    return (content || (may_read_here(saver, path) && read_here(path, &content, &size, err))) &&
            add_member(saver, name, content, size, err);
 }
 

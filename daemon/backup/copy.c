@@ -10,14 +10,15 @@
 
 #define IDLE_WAIT_MS 10
 #define WRITE_BEHIND (4 * MIB)
-/* The archive keeps the ring's size and a twentieth of the file system, up to this. */
+/* A backup leaves the ring's size and a twentieth of the file system, up to this. It does so on any
+ * file system, since ZFS datasets and btrfs subvolumes share their space unseen. */
 #define MARGIN_MAX (16 * GIB)
 
 static bool fail_room(const struct taking *taking, struct error *err)
 {
     fail(err, "too little space for a backup in \"%s\", beside the room that is kept for WAL",
          backup_home(taking->env->settings).text);
-    return with_hint(err, "Delete a backup, free other space, or set backup_dir to another file "
+    return with_hint(err, "Delete a backup, free other space, or set backup_dir to a larger file "
                           "system.");
 }
 
@@ -25,11 +26,9 @@ bool check_room(const struct taking *taking, const char *directory, uint64_t *sp
                 struct error *err)
 {
     const struct settings *settings = taking->env->settings;
-    struct stat archive, backups;
     struct statvfs space;
     uint64_t room = UINT64_MAX, reserve = 0;
-    if (stat(settings->archive_dir, &archive) == 0 && stat(directory, &backups) == 0 &&
-        archive.st_dev == backups.st_dev && statvfs(directory, &space) == 0 && space.f_blocks) {
+    if (statvfs(directory, &space) == 0 && space.f_blocks) {
         room = (uint64_t)space.f_bavail * space.f_frsize;
         reserve =
             max_u64(settings->ring_size, 4 * (uint64_t)taking->source.facts.cluster.segment_size) +

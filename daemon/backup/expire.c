@@ -69,18 +69,27 @@ bool backup_discard(const char *archive_dir, const char *id, const char *directo
            file_remove(backup_record_path(archive_dir, id, UNFINISHED).text, err);
 }
 
-/* A copy of a store has the original's records, and must leave it the files that lie outside. */
-static bool owns_files(const char *archive_dir, const Pmwal__Backup *record)
+bool backup_is_anothers(const char *archive_dir, const Pmwal__Backup *record)
 {
     struct stat ours, theirs;
+    if (stat(backup_records_directory(record->store).text, &theirs) != 0)
+        return errno != ENOENT;
+    if (stat(backup_records_directory(archive_dir).text, &ours) == 0 &&
+        ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino)
+        return false;
+    return !path_is_missing(backup_record_path(record->store, record->id, "").text) ||
+           !path_is_missing(backup_record_path(record->store, record->id, UNFINISHED).text);
+}
+
+/* A copy of a store has the original's records, and must leave it the files that lie outside. The
+ * record's path does not tell that: it may lead through a link, or the files may have moved. */
+static bool owns_files(const char *archive_dir, const Pmwal__Backup *record, const char *directory)
+{
     if (!record->path[0] || strcmp(record->kind, KIND_EXTERNAL) == 0)
         return false;
-    if (record->path[0] != '/' || stat(backup_records_directory(record->store).text, &theirs) != 0)
-        return record->path[0] != '/' || errno == ENOENT;
-    return stat(backup_records_directory(archive_dir).text, &ours) == 0 &&
-           ((ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino) ||
-            (path_is_missing(backup_record_path(record->store, record->id, "").text) &&
-             path_is_missing(backup_record_path(record->store, record->id, UNFINISHED).text)));
+    struct path store = path_format("%s/", path_resolved(archive_dir).text);
+    return strncmp(path_resolved(directory).text, store.text, strlen(store.text)) == 0 ||
+           !backup_is_anothers(archive_dir, record);
 }
 
 /* 1. rename the record    from here on it does not count, and its WAL may go
@@ -118,9 +127,10 @@ bool backup_delete(const struct backup_env *env, const struct known_backup *back
     const char *id = backup->id.text;
     /* NFS takes an exclusive flock only from a writer. */
     AUTO_CLOSE int fd = file_open(backup_record_path(archive_dir, id, "").text, O_RDWR, err);
+    const char *directory = backup->directory.text;
     return fd >= 0 && disown(env, id, fd, err) &&
            backup_discard(archive_dir, id,
-                          owns_files(archive_dir, backup->record) ? backup->directory.text : NULL,
+                          owns_files(archive_dir, backup->record, directory) ? directory : NULL,
                           err);
 }
 
@@ -149,9 +159,10 @@ static bool clear_unfinished(void *context, const char *name, struct error *err)
     if (fd < 0)
         return true;
     /* A crash may have come just after the backup began to count. */
-    bool with_files = path_is_missing(backup_record_path(archive_dir, id.text, "").text) &&
-                      backup_record_read(path.text, &record, err) &&
-                      owns_files(archive_dir, record);
+    bool with_files =
+        path_is_missing(backup_record_path(archive_dir, id.text, "").text) &&
+        backup_record_read(path.text, &record, err) &&
+        owns_files(archive_dir, record, backup_record_directory(archive_dir, record).text);
     if (!with_files)
         return file_remove(path.text, err);
     log_message(LEVEL_INFO, "removing what is left of backup %s", id.text);

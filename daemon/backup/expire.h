@@ -16,6 +16,8 @@ bool backups_expire(const struct backup_env *env, struct backup_set *set, struct
 /* ERROR_CONFLICT if it is in use, or another builds on it. An external one's files stay. */
 bool backup_delete(const struct backup_env *env, const struct known_backup *backup,
                    struct error *err);
+/* Whether the store that the record names is another one, and may still know the backup. */
+bool backup_is_anothers(const char *archive_dir, const Pmwal__Backup *record);
 /* Removes a backup's directory, and then its unfinished record, whose flock the caller has. */
 bool backup_discard(const char *archive_dir, const char *id, const char *directory,
                     struct error *err);

@@ -42,7 +42,7 @@ bool taking_notice(struct taking *taking, struct error *err, const char *format,
 /* ---- copy.c ---- */
 
 /* Fails if the backup would take the room that the archive needs. Otherwise it gives what is
- * left, if asked, or UINT64_MAX on another file system. */
+ * left, if asked, or UINT64_MAX if that is unknown. */
 bool check_room(const struct taking *taking, const char *directory, uint64_t *spare,
                 struct error *err);
 /* Fills the directory with verified and synced files, and lists them. */

@@ -132,13 +132,23 @@ def test_configuration_outside_the_data_directory_is_saved(lab):
     pmwal = lab.pmwal(primary, backup_bindir=primary.bindir, backup_compression="lz4")
     pmwal.wait_for_streaming()
 
-    with tarfile.open(Path(create_backup(pmwal)["path"], "config.tar")) as tar:
-        saved = {file.name: tar.extractfile(file).read() for file in tar if file.isfile()}
-    assert saved == {str(p.relative_to(outside)): p.read_bytes() for p in outside.rglob("*.conf")}
+    def saved():
+        with tarfile.open(Path(create_backup(pmwal)["path"], "config.tar")) as tar:
+            return {file.name: tar.extractfile(file).read() for file in tar if file.isfile()}
+
+    files = {str(path.relative_to(outside)): path.read_bytes() for path in outside.rglob("*.conf")}
+    assert saved() == files
 
     primary.sql("CREATE ROLE copier LOGIN REPLICATION")
     pmwal.restart(primary_conninfo=f"{primary.conninfo} user=copier").wait_for_streaming()
     assert "lacks what pmwal may not read" in pmwal.command("backup create").stderr
+
+    # The daemon now reads them itself, and follows no link to a private file.
+    primary.sql("GRANT pg_monitor TO copier")
+    (outside / "pg_ident.conf").unlink()
+    (outside / "pg_ident.conf").symlink_to(system.write_file(lab.root / "private", "mine", 0o600))
+    del files["pg_ident.conf"]
+    assert saved() == files
 
 
 def test_a_backup_that_cannot_count_is_refused_and_leaves_nothing(lab, primary):
@@ -200,6 +210,9 @@ def test_a_backup_leaves_room_for_the_wal(lab, primary):
     finish_segment(pmwal, primary)
     pmwal.restart(backup_dir=volume / "store" / "pmwal" / "backups")
     refused(pmwal, "backup create", cause="among the store's own files")
+    # It looks like another file system, as does a dataset of the same pool.
+    pmwal.restart(backup_dir=lab.small_volume("dataset", 36))
+    refused(pmwal, "backup create", cause="too little space")
 
 
 def test_the_daemon_takes_backups_by_itself_and_warns_while_it_cannot(lab, primary):
@@ -298,7 +311,22 @@ def test_a_store_that_lost_its_record_takes_its_backup_back(lab, primary):
     copy = lab.root / "copied"
     system.run(["cp", "-a", pmwal.directory, copy])
     pmwal.run("backup", "delete", "-D", copy, backup["id"])
+    pmwal.command("backup add", "-D", copy, backup["path"])
+    assert '"full"' in pmwal.run("backup", "list", "--json", "-D", copy).stdout
+    pmwal.run("backup", "delete", "-D", copy, backup["id"])
     shutil.rmtree(copy)
     pmwal.command("verify")
     pmwal.command("backup delete", backup["id"])
     assert list(home.iterdir()) == []
+
+
+def test_a_copy_of_a_store_leaves_the_backups_behind_a_link(lab, primary):
+    pmwal = store_with_backups(primary, backup_compression="lz4")
+    (pmwal.directory / "backups").symlink_to(lab.directory("other-disk"))
+    backup = create_backup(pmwal)
+    pmwal.stop()
+    system.run(["cp", "-a", pmwal.directory, lab.root / "copied"])
+    pmwal.run("backup", "delete", "-D", lab.root / "copied", backup["id"])
+    pmwal.command("verify")
+    pmwal.command("backup delete", backup["id"])
+    assert leftovers(pmwal) == []

@@ -61,8 +61,10 @@ static bool read_upload(void *context, void *data, size_t size, struct error *er
     struct message *frame = &upload->frame;
     for (size_t done = 0; done < size;) {
         upload->failed |= frame->size == 0 && !next_frame(upload, err);
-        if (upload->failed)
+        if (upload->failed) {
+            err->kind = ERROR_UNREACHABLE; /* the session ends, and the store has refused nothing */
             return false;
+        }
         size_t n = min_u64(size - done, frame->size);
         if (data)
             memcpy((char *)data + done, frame->data, n);

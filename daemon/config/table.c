@@ -6,6 +6,7 @@
 #include "config/conninfo.h"
 #include "config/peers.h"
 #include "config/roles.h"
+#include "pgproto/replication.h"
 
 #define SETTING(field, kind)                                                                       \
     .name = #field, .offset = offsetof(struct settings, field),                                    \
@@ -18,7 +19,7 @@ static const char *const ssl_required_names[] = {"remote", "always", "never", NU
 
 static bool check_slot(const char *text, struct error *err)
 {
-    if (text[0] && !text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_")])
+    if (text[0] && !text[strspn(text, SLOT_CHARACTERS)])
         return true;
     return fail(err, "a slot's name is made of lower-case letters, digits and underscores");
 }

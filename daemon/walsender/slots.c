@@ -1,5 +1,6 @@
 #include "walsender/slots.h"
 
+#include "pgproto/replication.h"
 #include "store/table.h"
 
 struct slots {
@@ -92,7 +93,7 @@ bool slots_save(struct slots *slots, struct error *err)
 
 bool slot_name_check(const char *name, struct error *err)
 {
-    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_");
+    size_t length = strspn(name, SLOT_CHARACTERS);
     if (length > 0 && length < SETTING_NAME_MAX && name[length] == '\0')
         return true;
     fail(err, "invalid replication slot name \"%.100s\"", name);

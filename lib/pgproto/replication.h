@@ -4,6 +4,8 @@
 #include "util/error.h"
 #include "wal/position.h"
 
+#define SLOT_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_"
+
 #define STATUS_MESSAGE_SIZE 34
 #define DIRECT_STATUS_MESSAGE_SIZE 42
 #define PATH_REASON_SIZE 200

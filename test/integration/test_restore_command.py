@@ -105,6 +105,10 @@ def test_a_lost_primary_comes_back_whole_and_protected(lab, primary, pmwal):
     assert server.wal_file("archive_status/00000002.history.ready").exists()
 
     assert wait_until_up(start_as_it_is(server)).notes() == ["before", "last"]
+    server.sql("ALTER SYSTEM SET wal_keep_size = 0")
+    for _ in range(3):  # before pmwal is back, which would leave a gap if there were no slot
+        server.sql("SELECT pg_reload_conf(), pg_create_restore_point('x'), pg_switch_wal()")
+        server.sql("CHECKPOINT")
     pmwal.configure(primary_conninfo=server.conninfo).start().wait_for_streaming(2)
     server.commit("protected")
     assert pmwal.status()["losses"] == []

@@ -2,8 +2,7 @@
 #include <stdio.h>
 
 #include "cli/failover/internal.h"
-
-#define SLOT_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_"
+#include "pgproto/replication.h"
 
 static bool create_slot(struct failover *failover, const char *slot, bool *created,
                         struct error *err)

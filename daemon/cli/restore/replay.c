@@ -7,10 +7,12 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "base/log.h"
 #include "cli/postgres_text.h"
 #include "cli/restore/feeder.h"
 #include "cli/restore/meter.h"
 #include "cli/restore/server.h"
+#include "pgproto/replication.h"
 
 #define LOOK_INTERVAL_MS 20
 
@@ -136,6 +138,28 @@ static bool confirm_end(struct replay *replay, struct error *err)
                 LSN_ARGS(restore->reached), LSN_ARGS(expected));
 }
 
+/* Without its slot, the server could remove WAL before a daemon has connected. */
+static void create_slots(const struct restore *restore)
+{
+    FOR_EACH_HOLDER (holder, &restore->agreement) {
+        const char *slot = holder->status ? holder->status->slot : "";
+        struct error err;
+        if (restore->copy || !*slot || slot[strspn(slot, SLOT_CHARACTERS)])
+            continue;
+        struct path statement = path_format(
+            "SELECT pg_catalog.pg_create_physical_replication_slot('%s', true)"
+            " WHERE '%s' NOT IN (SELECT slot_name FROM pg_catalog.pg_replication_slots)",
+            slot, slot);
+        if (private_server_execute(restore, statement.text, &err)) {
+            restore_say(restore, "Slot \"%s\" keeps the server's WAL for pmwal.", slot);
+            continue;
+        }
+        error_add_context(&err, "could not create slot \"%s\"", slot);
+        error_set_hint(&err, "Point pmwal at the server before you start that.");
+        log_report(LEVEL_WARNING, &err);
+    }
+}
+
 /* The private server does not archive, so the real one is left to archive the new timeline. */
 static bool settle_file(void *context, const char *text, struct error *err)
 {
@@ -171,7 +195,9 @@ bool replay_wal(struct restore *restore, struct error *err)
     for (bool ready = false; !ready;)
         if (!answer_request(&replay, err) || !private_server_is_ready(&replay.server, &ready, err))
             return false;
-    return feeder_finish(&replay.feeder, err) && private_server_stop(&replay.server, err) &&
-           confirm_end(&replay, err) &&
-           directory_each(in_pg_wal(restore, "").text, settle_file, &replay, err);
+    if (!feeder_finish(&replay.feeder, err) || !private_server_stop(&replay.server, err) ||
+        !confirm_end(&replay, err))
+        return false;
+    create_slots(restore);
+    return directory_each(in_pg_wal(restore, "").text, settle_file, &replay, err);
 }

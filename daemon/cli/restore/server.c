@@ -263,7 +263,8 @@ bool private_server_execute(const struct restore *restore, const char *statement
 {
     AUTO_CLOSE int input = memfd_create("statement", MFD_CLOEXEC);
     pid_t pid;
-    if (input < 0 || dprintf(input, "%s\n", statement) < 0 || lseek(input, 0, SEEK_SET) != 0)
+    if (input < 0 || dprintf(input, "SET exit_on_error = on\n%s\n", statement) < 0 ||
+        lseek(input, 0, SEEK_SET) != 0)
         return fail_errno(err, "could not write a statement");
     return spawn_server(restore, (struct child){.input = input}, true, &pid, err) &&
            wait_for_success(restore, pid, err);

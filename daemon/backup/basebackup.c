@@ -285,8 +285,11 @@ bool basebackup_find(int server_version, const char *directory, bool from_client
                      struct basebackup_program *program, struct error *err)
 {
     struct path resolved = path_format("%s", directory);
-    if (from_client && !check_trusted(directory, &resolved, err))
+    if (from_client && !check_trusted(directory, &resolved, err)) {
+        if (path_is_missing(path_format("%.*s/" PROGRAM, DIRECTORY_MAX, directory).text))
+            return with_hint(err, "Name the directory that has it on the daemon's host.");
         return with_hint(err, "Name a directory of root's, or set backup_bindir to this one.");
+    }
     if (!directory[0]) {
         if (search(server_version, program))
             return true;

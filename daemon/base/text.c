@@ -11,7 +11,7 @@ struct short_text format_size(uint64_t bytes)
     struct short_text result;
     double value = (double)bytes / KIB;
     size_t unit = 0;
-    for (; value >= KIB; unit++)
+    for (; value >= KIB - 0.05; unit++) /* or it would round to 1024.0 */
         value /= KIB;
     if (bytes < KIB)
         snprintf(result.text, sizeof(result.text), "%" PRIu64 " bytes", bytes);

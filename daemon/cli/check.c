@@ -147,7 +147,10 @@ static void print_findings(const struct findings *findings, enum severity worst,
             fputs(": ", stdout);
         }
         print_escaped(stdout, finding->text.message);
-        fputs(finding->text.hint[0] ? ". FIX: " : "", stdout);
+        size_t length = strlen(finding->text.message);
+        bool ended = length > 0 && strchr(".?", finding->text.message[length - 1]); /* by libpq */
+        if (finding->text.hint[0])
+            fputs(ended ? " FIX: " : ". FIX: ", stdout);
         print_escaped(stdout, finding->text.hint);
         putchar('\n');
     }

@@ -116,8 +116,11 @@ static bool try_directory(int version, const char *directory, struct programs *p
 {
     static const char banner[] = "postgres (PostgreSQL) ";
     AUTO_FREE char *output = NULL;
-    if (!path_absolute(directory, &programs->bindir, err) ||
-        !programs_run(programs, WORDS("postgres", "--version"), &output, err))
+    if (!path_absolute(directory, &programs->bindir, err))
+        return false;
+    if (path_is_missing(path_format("%s/postgres", programs->bindir.text).text))
+        return fail(err, "there is no program \"postgres\" in \"%s\"", directory);
+    if (!programs_run(programs, WORDS("postgres", "--version"), &output, err))
         return false;
     return (strncmp(output, banner, strlen(banner)) == 0 &&
             strtol(output + strlen(banner), NULL, 10) == version) ||

@@ -94,8 +94,12 @@ static bool connect_to(const char *const *keys, const char *const *values,
             return false;
         step = PQconnectPoll(*connection);
     }
-    return PQstatus(*connection) == CONNECTION_OK ||
-           fail_libpq(err, "could not connect to pmwal", PQerrorMessage(*connection));
+    if (PQstatus(*connection) == CONNECTION_OK)
+        return true;
+    fail_libpq(err, "could not connect to pmwal", PQerrorMessage(*connection));
+    return PQconnectionNeedsPassword(*connection) &&
+           with_hint(err, "Put the account's password in a password file, such as ~/.pgpass, or in "
+                          "PGPASSWORD.");
 }
 
 /* Later values win, so the conninfo overrides the defaults before it. */

@@ -9,8 +9,11 @@ bool session_may(struct session *session, unsigned roles, const char *action, st
     refuse(session, SQLSTATE_PRIVILEGE, err,
            "permission denied: %s needs the role \"%s\", which user \"%s\" does not have", action,
            role_names[__builtin_ctz(roles)], session->identity.user);
-    return session_is_local(session) &&
-           with_hint(err, "Run the command as the daemon's user or as root, or see socket_roles.");
+    if (session_is_local(session))
+        return with_hint(err,
+                         "Run the command as the daemon's user or as root, or see socket_roles.");
+    return with_hint(
+        err, "Use an account with that role. \"pmwal user add\" on the daemon's host makes one.");
 }
 
 static void queue_failure(struct session *session, const char *severity, const char *usual,

@@ -90,9 +90,10 @@ void loss_explain(const struct loss *loss, const struct cluster_identity *cluste
                   ", which may hold acknowledged commits",
                   LSN_ARGS(loss->from), loss->timeline, LSN_ARGS(loss->to));
         error_set_hint(text,
-                       "To read them, restore a base backup with recovery_target_timeline = %u. "
-                       "Then accept the loss with \"pmwal skip-gap\".",
-                       loss->timeline);
+                       "To read them, run \"pmwal restore --copy --timeline %u --to DIR\", or "
+                       "recover by hand with recovery_target_timeline = %u. Then accept the loss "
+                       "with \"pmwal skip-gap\".",
+                       loss->timeline, loss->timeline);
         break;
     }
 }

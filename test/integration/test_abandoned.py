@@ -53,6 +53,7 @@ def test_abandoned_commits_are_critical_and_kept_until_accepted(lab, primary, da
     assert abandoned_bytes(pmwal) == end - parse_lsn(loss["from_lsn"])
     check = pmwal.command("check", check=False)
     assert check.returncode == 2 and "recovery_target_timeline = 1" in check.stdout
+    assert "pmwal restore --copy --timeline 1 " in check.stdout
     tail = primary.segment_name(end - MIB)
     pruned = pmwal.command("archive-cleanup", newest)
     assert "skip-gap" in pruned.stdout + pruned.stderr and pmwal.archived(tail)

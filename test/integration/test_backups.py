@@ -158,7 +158,8 @@ def test_a_backup_that_cannot_count_is_refused_and_leaves_nothing(lab, primary):
     other.kill()
     refused(pmwal, "backup create", "--from", f"127.0.0.1:{other.port}", cause="could not connect")
     assert pmwal.command("backup create", "--from", "host=a", check=False).returncode == 2
-    refused(pmwal, "backup create", "--bindir", lab.root, cause="could not find pg_basebackup")
+    absent = "could not find pg_basebackup.*\n.*the directory that has it"
+    refused(pmwal, "backup create", "--bindir", lab.root, cause=absent)
     for name in ("../control", "20200101T000000Z"):
         refused(pmwal, "backup delete", name, cause="there is no backup")
 

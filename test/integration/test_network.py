@@ -114,7 +114,8 @@ def test_each_role_allows_only_its_own_requests(lab, primary):
     }
     for command, allowed in needs.items():
         for user in {"reader", "pusher"} - {allowed}:
-            assert "permission denied" in refusal(pmwal, *command, user=user)
+            denial = refusal(pmwal, *command, user=user)
+            assert "permission denied" in denial and "an account with that role" in denial
         remote(pmwal, *command, user=allowed)
     stream = ["-d", address(pmwal, "pusher"), "-n", "-D", lab.directory("received")]
     assert "permission denied" in primary.tool("pg_receivewal", *stream, check=False).stderr
@@ -126,6 +127,7 @@ def test_an_unknown_user_looks_like_a_wrong_password(lab):
     assert seen == scram_challenge(pmwal, "reader")[1] and "28P01" in seen[-1]
     assert salt != scram_challenge(pmwal, "nobody else")[0]
     assert salt == scram_challenge(pmwal.restart(), "nobody")[0]
+    assert "~/.pgpass" in refusal(pmwal, extra="password=''")
 
 
 def test_failed_logins_lock_out_only_that_account_at_that_address(lab):

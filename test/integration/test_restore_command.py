@@ -164,6 +164,7 @@ def test_each_kind_of_target_stops_where_it_says(lab, primary, pmwal):
         (["--backup", "nothing"], "no backup"),
         (["--timeline", 7], "no WAL of timeline 7"),
         (["--bindir", wrong], "but the cluster is of version"),
+        (["--bindir", lab.root], 'there is no program "postgres" in'),
     ]:
         assert reason in refusal(pmwal, primary, "--fence", *flags)
     for flags in (["--lsn", "1/1", "--name", "n"], ["--copy", "--fence"], ["--before-xid", "x"]):

@@ -232,10 +232,14 @@ void check_primary(struct checkup *checkup, struct member *examiner)
     if (!gather_answers(checkup, examiner, &err)) {
         found(&checkup->findings, "primary", SEVERITY_UNKNOWN,
               "could not examine the primary's slot and settings: %s", err.message);
-        fix_by(&checkup->findings,
-               "This takes an ordinary connection: allow pmwal's role into database \"postgres\" "
-               "in pg_hba.conf. While pmwal is down, check as a user who has its password. Or "
-               "give -d.");
+        if (checkup->examiner && !has_answer(&checkup->answers, QUESTION_REPLICATION))
+            fix_by(&checkup->findings, "Repair the daemon's connection first, or give -d.");
+        else
+            fix_by(
+                &checkup->findings,
+                "This takes an ordinary connection: allow pmwal's role into database \"postgres\" "
+                "in pg_hba.conf. While pmwal is down, check as a user who has its password. Or "
+                "give -d.");
         if (alone && has_answer(&checkup->answers, QUESTION_REPLICATION))
             check_synchronous_names(checkup, QUESTION_REPLICATION);
         return;

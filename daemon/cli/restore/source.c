@@ -106,7 +106,10 @@ bool source_connect(struct restore *restore, struct error *err)
             restore->source = agreement->source;
         } else if (call->daemons.count == 1 && !agreement->holders->status) {
             *err = agreement->holders->reason;
-            return false;
+            return err->kind == ERROR_UNREACHABLE && !err->hint[0] &&
+                   agreement->holders->member->client.conninfo &&
+                   with_hint(err, "Check --server and the password. If the daemon is down, start "
+                                  "it, or restore on its host with -c or -D.");
         } else if (!go_by_lone_daemon(restore, err)) {
             return false;
         }

@@ -21,7 +21,7 @@ static const struct {
     [SEVERITY_NOTE] = {"note", "NOTE", "", 0, NULL},
     [SEVERITY_WARNING] = {"warning", "WARNING", COLOUR_YELLOW, 1, "the protection has weak points"},
     [SEVERITY_UNKNOWN] = {"unknown", "UNKNOWN", COLOUR_YELLOW, 3, "not all could be checked"},
-    [SEVERITY_CRITICAL] = {"critical", "CRITICAL", COLOUR_RED, 2, "commits are not protected"},
+    [SEVERITY_CRITICAL] = {"critical", "CRITICAL", COLOUR_RED, 2, "the stored WAL needs attention"},
 };
 
 static int failure_code(const struct invocation *call)
@@ -170,6 +170,28 @@ static json_t *findings_json(const struct findings *findings)
     return list;
 }
 
+/* These are critical for a restore, or will make commits wait. A new commit is as safe as ever. */
+static bool is_of_stored_wal(const struct finding *finding)
+{
+    static const char *const checks[] = {"gaps", "losses", "sweep", "space", "drain"};
+    for (size_t i = 0; i < COUNT_OF(checks); i++)
+        if (strcmp(finding->check, checks[i]) == 0)
+            return true;
+    return false;
+}
+
+static const char *choose_verdict(const struct checkup *checkup, enum severity worst)
+{
+    const struct findings *findings = &checkup->findings;
+    if (worst == SEVERITY_OK && !checkup->settings.stream)
+        return "the archive works; with stream = off, it acknowledges no commit";
+    for (size_t i = 0; i < findings->count; i++)
+        if (findings->list[i].severity == SEVERITY_CRITICAL &&
+            !is_of_stored_wal(&findings->list[i]))
+            return "commits are not protected";
+    return severities[worst].verdict;
+}
+
 static int check(const struct invocation *call)
 {
     AUTO_OVERVIEW struct overview overview = {0};
@@ -177,9 +199,7 @@ static int check(const struct invocation *call)
     examine(call, &checkup);
     CLEANUP(findings_free) struct findings findings = checkup.findings;
     enum severity worst = findings.worst == SEVERITY_NOTE ? SEVERITY_OK : findings.worst;
-    const char *verdict = severities[worst].verdict;
-    if (worst == SEVERITY_OK && !checkup.settings.stream)
-        verdict = "the archive works; with stream = off, it acknowledges no commit";
+    const char *verdict = choose_verdict(&checkup, worst);
     if (call->json)
         print_json(json_pack("{ss ss so so*}", "level", severities[worst].name, "verdict", verdict,
                              "findings", findings_json(&findings), "quorum",
@@ -205,7 +225,10 @@ const struct command check_command = {
         "histories and their names with the primary's rule, and says how many more may fail. A "
         "daemon that is down is then a warning, as long as enough others stream.\n"
         "The exit code is that of a monitoring plugin: 0 for ok, 1 for a warning, 2 for critical, "
-        "and 3 if something could not be checked. A note is advice, and counts as ok.",
+        "and 3 if something could not be checked. A note is advice, and counts as ok. A critical "
+        "verdict says \"commits are not protected\", unless all that is critical concerns the "
+        "stored "
+        "WAL: a gap, damage, abandoned WAL, or an archive that cannot take more.",
     .example = "pmwal check\n"
                "pmwal check --json -d 'host=db1 user=postgres'",
     .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS | TAKES_JSON,

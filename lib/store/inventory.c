@@ -158,7 +158,8 @@ static bool trace_timeline(struct snapshot *snapshot, struct wal_timeline *timel
         (err->kind == ERROR_MOVED ||
          !note_unreadable_history(inventory, timeline->timeline, &history, err)))
         return false;
-    if (history.count > 1) {
+    /* A timeline that pmwal never followed has a stand-in for its history, which forks at 0. */
+    if (wal_history_last(&history)->begin != 0) {
         timeline->parent = history.branches[history.count - 2].timeline;
         timeline->switchpoint = wal_history_last(&history)->begin;
     }

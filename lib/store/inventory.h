@@ -19,7 +19,7 @@ struct wal_range {
 
 struct wal_timeline {
     uint32_t timeline;
-    uint32_t parent; /* 0 without a history file */
+    uint32_t parent; /* 0 if it is not known */
     lsn_t switchpoint;
 };
 

@@ -122,7 +122,7 @@ static bool ask_postgres(const char *text, const struct programs *programs, char
 
 static bool refuse(const char *text, const char *cause, struct error *err)
 {
-    fail(err, "\"%.60s\" is not a time: %s", text, cause);
+    fail_as(err, ERROR_OPTION, "\"%.60s\" is not a time: %s", text, cause);
     return with_hint(err, "Write it as in \"2026-03-01 14:05:00+01\", \"yesterday 14:05\", "
                           "\"14:05\" or \"10 minutes ago\".");
 }

@@ -138,6 +138,8 @@ bool programs_find(int version, const char *given, const char *likely, struct pr
         return fail_memory(err);
     if (given) {
         found = try_directory(version, given, programs, err);
+        if (!found)
+            err->kind = ERROR_OPTION;
     } else {
         found =
             (likely && try_directory(version, likely, programs, err)) ||

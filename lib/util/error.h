@@ -13,8 +13,9 @@ enum error_kind {
     ERROR_CONFLICT, /* valid WAL, but of another history */
     ERROR_MOVED,    /* the bytes moved during a read; look them up again */
     ERROR_UNREACHABLE,
-    ERROR_BUSY, /* another process has the store's lock */
-    ERROR_FULL, /* a file system, or a quota */
+    ERROR_BUSY,   /* another process has the store's lock */
+    ERROR_FULL,   /* a file system, or a quota */
+    ERROR_OPTION, /* the command's line names something that will not do */
 };
 
 struct error {

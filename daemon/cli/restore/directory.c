@@ -111,6 +111,21 @@ static bool clear_unfinished(const struct restore *restore, struct error *err)
 
 /* ---- Claiming ---- */
 
+size_t path_existing_length(const char *path)
+{
+    struct path part = path_format("%s", path);
+    while (strlen(part.text) > 1 && path_is_missing(part.text))
+        part = path_parent(part.text);
+    return strlen(part.text);
+}
+
+/* Whatever is not empty stays. */
+static void remove_made(struct path path, size_t existed)
+{
+    for (; strlen(path.text) > existed; path = path_parent(path.text))
+        rmdir(path.text);
+}
+
 static bool is_reached_without_links(const char *path, const struct stat *wanted)
 {
     struct path names = path_format("%s", path);
@@ -126,12 +141,13 @@ static bool is_reached_without_links(const char *path, const struct stat *wanted
 }
 
 /* Whoever owns a directory on the path could link it to any of root's, and be given that. */
-static bool give_to_user(const struct restore *restore, struct error *err)
+static bool give_to_user(struct restore *restore, struct error *err)
 {
     const char *path = restore->directory.text;
     struct stat status;
     if (fstat(restore->lock_fd, &status) != 0)
         return fail_errno(err, "could not examine \"%s\"", path);
+    restore->found = status;
     if (geteuid() != 0 || status.st_uid == restore->user)
         return true;
     if (!restore->made_directory && !is_reached_without_links(path, &status)) {
@@ -162,6 +178,7 @@ static bool make_directory(struct restore *restore, struct error *err)
 {
     const char *path = restore->directory.text;
     struct path parent = path_parent(path);
+    restore->existed = path_existing_length(path);
     if (path_is_missing(parent.text) &&
         !program_run(WORDS("mkdir", "-p", "--", parent.text), NULL, err))
         return false;
@@ -183,7 +200,11 @@ bool directory_claim(struct restore *restore, struct error *err)
     restore->work = work_of(restore);
     restore->data = inside(restore->work.text, "data");
     restore->mark = path_format(MARK_PREFIX "%016" PRIx64, token);
-    if (!make_directory(restore, err) || !user_assume(restore, err))
+    if (!make_directory(restore, err)) {
+        err->kind = option_given(restore->call, "to") ? ERROR_OPTION : err->kind;
+        return false;
+    }
+    if (!user_assume(restore, err))
         return false;
     umask(S_IWGRP | S_IRWXO);
     if (is_unfinished(restore))
@@ -199,15 +220,27 @@ bool directory_claim(struct restore *restore, struct error *err)
 
 bool directory_discard(struct restore *restore, struct error *err)
 {
-    if (!restore->claimed)
-        return true;
+    const struct stat *found = &restore->found;
+    bool claimed = restore->claimed;
+    struct error ignored;
     restore->claimed = false;
-    if (!clear_unfinished(restore, err))
+    if (claimed && !clear_unfinished(restore, err))
         return false;
+    /* Files that stay are a whole data directory, or another run's. */
+    if (!found->st_mode || !directory_is_empty(restore->directory.text, &ignored))
+        return true;
+    for (size_t i = restore->tablespaces.count; i-- > 0;) {
+        const struct tablespace *tablespace = &restore->tablespaces.items[i];
+        if (tablespace->mode)
+            chmod(tablespace->location.text, tablespace->mode & ALLPERMS);
+        remove_made(tablespace->location, tablespace->existed);
+    }
     user_switch(geteuid(), getegid());
     if (restore->made_directory)
-        rmdir(restore->directory.text);
-    return true;
+        remove_made(restore->directory, restore->existed);
+    return restore->made_directory || found->st_uid == restore->user ||
+           fchown(restore->lock_fd, found->st_uid, found->st_gid) == 0 ||
+           fail_errno(err, "could not change the owner of \"%s\"", restore->directory.text);
 }
 
 /* ---- Publishing ---- */

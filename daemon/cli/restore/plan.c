@@ -45,7 +45,7 @@ static bool choose_timeline(struct restore *restore, struct error *err)
             (restore->given_timeline == 0 || restore->given_timeline == timeline->id))
             restore->timeline = timeline;
     if (!restore->timeline) {
-        fail(err, "the store has no WAL of timeline %u", restore->given_timeline);
+        fail_as(err, ERROR_OPTION, "the store has no WAL of timeline %u", restore->given_timeline);
         return with_hint(err, "\"pmwal list\" shows its timelines.");
     }
     restore->end = restore->timeline->end;
@@ -155,7 +155,7 @@ static bool choose_backup(struct restore *restore, struct error *err)
         return false;
     }
     if (!*unfit.message)
-        fail(err, "there is no backup \"%s\"", wanted);
+        fail_as(err, ERROR_OPTION, "there is no backup \"%s\"", wanted);
     else
         fail(err, "%s%s", wanted ? "" : "no backup leads there: ", unfit.message);
     return with_hint(err,

@@ -120,10 +120,11 @@ int restore_rehearse(struct restore *restore)
     int64_t restore_time = monotonic_ns() - began;
     bool sound = restored && check_tables(restore, &checked, &text);
     int64_t duration = monotonic_ns() - began;
-    /* With no daemon's answer, nothing is known of the backups. */
+    /* With no daemon's answer, or a mistaken option, nothing is known of the backups. */
     enum verdict verdict = sound ? VERDICT_OK : VERDICT_UNKNOWN;
     FOR_EACH_HOLDER (holder, &restore->agreement)
-        verdict = !sound && holder->status ? VERDICT_CRITICAL : verdict;
+        verdict =
+            !sound && holder->status && text.kind != ERROR_OPTION ? VERDICT_CRITICAL : verdict;
     if (sound)
         error_set(&text, ERROR_OTHER, "restored backup %s to " LSN_FORMAT " in %s; %s",
                   restore->backup->facts->id, LSN_ARGS(restore->reached),

@@ -11,6 +11,8 @@
  * removes what was made, and after an interruption the next run does. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "cli/command.h"
 #include "cli/moment.h"
 #include "client/backup_hold.h"
@@ -58,6 +60,8 @@ struct tablespace {
     uint32_t oid;
     struct path original;
     struct path location;
+    size_t existed; /* see path_existing_length */
+    mode_t mode;    /* that it had; 0 if this run made it */
 };
 
 struct last_commit {
@@ -97,6 +101,8 @@ struct restore {
     struct path data; /* the data directory, while it is in the work directory */
     struct path mark; /* the name by which this run claims a tablespace's location */
     bool made_directory;
+    size_t existed;    /* see path_existing_length */
+    struct stat found; /* once it is locked, and before its owner changes; else zeros */
     bool claimed;
     int lock_fd;
     uid_t user;
@@ -187,7 +193,10 @@ bool directory_note(const struct restore *restore, const char *path, struct erro
 /* Fails unless it is missing, or has nothing but lost+found. */
 bool directory_is_empty(const char *path, struct error *err);
 bool directory_publish(struct restore *restore, struct error *err);
+/* Puts the directory and the tablespaces' locations back as they were found. */
 bool directory_discard(struct restore *restore, struct error *err);
+/* How much of an absolute path exists. What follows is the run's own, once it is made. */
+size_t path_existing_length(const char *path);
 
 /* tablespaces.c */
 bool tablespaces_check_options(const struct invocation *call, struct error *err);

@@ -100,6 +100,7 @@ bool tablespace_place(struct restore *restore, uint32_t oid, const char *origina
                       struct error *err)
 {
     struct tablespace tablespace = {.oid = oid};
+    struct stat found;
     if (tablespace_find(restore, oid))
         return true;
     if (original[0] != '/' || strlen(original) >= DIRECTORY_MAX)
@@ -111,8 +112,11 @@ bool tablespace_place(struct restore *restore, uint32_t oid, const char *origina
                               : path_format("%s", original);
     if (!find_mapping(restore->call, original, &tablespace.location, err))
         return false;
+    tablespace.existed = path_existing_length(tablespace.location.text);
+    tablespace.mode = stat(tablespace.location.text, &found) == 0 ? found.st_mode : 0;
     if (!check_unshared(restore, &tablespace, err) ||
         !claim(restore, tablespace.location.text, err)) {
+        err->kind = option_given(restore->call, MAPPING) ? ERROR_OPTION : err->kind;
         error_add_context(err, "could not place tablespace %u", oid);
         return with_hint(err,
                          "It needs an empty directory that belongs to the server's user. To name "

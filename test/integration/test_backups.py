@@ -92,6 +92,11 @@ def test_a_backup_from_a_standby_logs_in_with_the_daemons_password(lab, primary)
     (server.data / "standby.signal").unlink()
     assert server.restore(pmwal.restore_command()).notes() == ["before", "after"]
 
+    copy = lab.empty_postgres("restored", primary)
+    pmwal.command("restore", "--copy", "--to", copy.data, "--bindir", primary.bindir)
+    assert copy.start().notes() == ["before", "after"]
+    assert not copy.value("SELECT pg_is_in_recovery()")
+
 
 @pytest.mark.versions
 def test_an_incremental_backup_builds_on_its_parent_and_keeps_it(lab, primary):

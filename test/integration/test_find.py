@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from harness import MIB, parse_lsn, system, wait_until
+from harness.backups import add_backup
 from harness.checks import assert_explains, catch_up, finish_segment, flip_bit
 
 
@@ -40,14 +41,12 @@ def commit(server, statement="SELECT 1"):
     return server.value(f"{statement}; SELECT txid_current()")
 
 
-def recover_before(backup, pmwal, found):
-    """With the settings that its options stand for."""
-    option, value = found["restore_options"].split()[:2]
-    target = {
-        "--lsn": {"recovery_target_lsn": value},
-        "--before-xid": {"recovery_target_xid": value, "recovery_target_inclusive": False},
-    }[option]
-    return backup.copy("restored").restore(pmwal.restore_command(), **target)
+def recover_before(primary, pmwal, found):
+    copy = primary.lab.empty_postgres("restored", primary)
+    words = ["--copy", "--to", copy.data, "--bindir", primary.bindir]
+    words += found["restore_options"].split()
+    pmwal.command("restore", *words, env=pmwal.env | primary.installation.env)
+    return copy.start()
 
 
 @pytest.mark.versions
@@ -55,7 +54,7 @@ def test_a_drop_is_found_and_a_recovery_stops_just_before_it(primary, pmwal, fin
     primary.configure(wal_level="logical").restart().wait_for_synchronous()
     primary.sql("CREATE DATABASE shop")
     database = primary.value("SELECT oid FROM pg_database WHERE datname = 'shop'")
-    backup = primary.base_backup()
+    add_backup(pmwal, primary.base_backup().data)
     primary.commit("before the table")
     path = primary.value("SELECT pg_relation_filepath('notes')")
     before = primary.value("SELECT clock_timestamp()")
@@ -73,8 +72,8 @@ def test_a_drop_is_found_and_a_recovery_stops_just_before_it(primary, pmwal, fin
     assert f"--before-xid {dropped}  (drops base/" in text and "2 commits" in text
     assert f"{shop['restore_options']}  (drops database {database})" in text
 
-    assert recover_before(backup, pmwal, table).notes() == ["before the table"]
-    restored = recover_before(backup, pmwal, shop)
+    assert recover_before(primary, pmwal, table).notes() == ["before the table"]
+    restored = recover_before(primary, pmwal, shop)
     assert restored.notes() == ["before the database"]
     restored.tool("psql", "-Xc", "TABLE pg_class", f"{restored.conninfo} dbname=shop")
 

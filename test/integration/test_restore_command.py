@@ -183,15 +183,40 @@ def test_a_second_recovery_can_go_further_than_the_first(lab, primary, pmwal):
     follow(pmwal, first.start(), 2)
     first.make_synchronous()
     first.commit("x")
+    result = pmwal.command("check", check=False)
+    assert result.returncode == 2 and "CRITICAL: the stored WAL needs attention" in result.stdout
     on_second = now(first)
     first.commit("y")
     lose(first, pmwal)
+    assert "CRITICAL: commits are not protected" in pmwal.command("check", check=False).stdout
 
     copy, result = restore(pmwal, primary, "--copy", "--time", on_second)
     assert "Picked timeline 2" in result.stdout and notes_of(copy) == ["a", "x"]
     second, result = restore(pmwal, primary, "--time", later)
     assert "Picked timeline 1" in result.stdout and second.start().notes() == ["a", "b"]
     follow(pmwal, second, 3)
+
+    new = lab.pmwal(second, name="new", slot="new", application_name="new")
+    new.wait_for_streaming(3)
+    listed = new.command("list").stdout
+    assert "Timeline 2\n" in listed and "Timeline 3, from timeline 1 at" in listed
+
+
+def test_a_reader_on_another_host_restores_once_the_fence_is_set(lab, primary):
+    pmwal = store_with_backups(primary, listen_addresses="127.0.0.1", port=free_port())
+    pmwal.command("user add", "reader", "--roles", "read", stdin="secret\n")
+    create_backup(pmwal)
+    primary.commit("last")
+    lose(primary, pmwal)
+    server = lab.empty_postgres("restored", primary)
+    address = f"host=127.0.0.1 port={pmwal.port} user=reader password=secret"
+    words = ["restore", "--server", address, "--to", server.data, "--bindir", primary.bindir]
+
+    result = pmwal.run(*words, check=False)
+    assert result.returncode == 1 and "admin" in result.stderr and not server.data.exists()
+    pmwal.command("fence")
+    assert "fenced already" in pmwal.run(*words).stdout
+    assert notes_of(server) == ["last"]
 
 
 def test_an_archive_with_rival_timelines_needs_a_choice(lab, primary):
@@ -283,6 +308,11 @@ def test_a_copy_leaves_the_originals_tablespaces_and_store_alone(lab, primary, p
     moved = lab.root / "moved"
     shared = [f"-T{path}={lab.root / 'shared'}" for path in (old, gone)]
     assert "goes there already" in refusal(pmwal, primary, "--copy", *shared)
+    empty = lab.directory("empty")
+    empty.chmod(0o755)
+    refusal(pmwal, primary, "--copy", f"-T{old}={empty}", f"-T{gone}={empty}")
+    assert empty.stat().st_mode & 0o777 == 0o755
+    assert not (lab.root / "shared").exists()
     mappings = {old: moved / "old", new: moved / "n=w", gone: moved / "gone"}
     escaped = [[str(path).replace("=", "\\=") for path in pair] for pair in mappings.items()]
     server, _ = restore(pmwal, primary, *(f"-T{'='.join(pair)}" for pair in escaped))
@@ -321,13 +351,18 @@ def test_root_gives_away_no_directory_that_a_link_leads_to(lab, primary, pmwal):
     (links / "main").symlink_to(roots)
     (links / "parent").symlink_to(roots.parent)
 
-    def restore_as_root(path):
+    def restore_as_root(path, *flags):
         words = ["-c", pmwal.config_path, "--copy", "--to", path, "--bindir", primary.bindir]
-        command = [pmwal.program, "restore", *words]
+        command = [pmwal.program, "restore", *words, *flags]
         return subprocess.run(command, env=pmwal.env, capture_output=True, text=True, check=False)
 
     for path in (links / "main", links / "parent" / "main"):
         assert "symbolic link" in restore_as_root(path).stderr and roots.stat().st_uid == 0
+    before = roots.stat()
+    for path in (roots.resolve(), roots.resolve() / "new" / "deeper"):
+        assert "Unpacking" in restore_as_root(path, "--replay-setting", "work_mem=x").stdout
+    assert list(roots.iterdir()) == []
+    assert (roots.stat().st_uid, roots.stat().st_gid) == (before.st_uid, before.st_gid)
     assert restore_as_root(roots.resolve()).returncode == 0
     assert {os.lstat(path).st_uid for path in files_in(roots)} == {primary.data.stat().st_uid}
 
@@ -372,6 +407,11 @@ def test_a_rehearsal_checks_records_and_leaves_nothing(lab, primary, pmwal):
     assert rehearsal["succeeded"] and rehearsal["duration_ms"] > 0
     nowhere = f"host=127.0.0.1 port={free_port()}"
     assert pmwal.run("restore", *flags, "--server", nowhere, check=False).returncode == 3
+    for mistake in ("--bindir=/nowhere", "--backup=nothing", "--timeline=7", "--time=teatime"):
+        given = flags[:1] if mistake.startswith("--bindir") else flags
+        result = pmwal.command("restore", *given, mistake, env=env, check=False)
+        assert result.returncode == 3 and result.stdout.startswith("UNKNOWN: "), result.stdout
+    assert pmwal.status()["backups"]["last_rehearsal"] == rehearsal
     if primary.version < 14:
         return
 

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "config/redirect.h"
+#include "util/thread.h"
 #include "walreceiver/internal.h"
 #include "walreceiver/slot.h"
 
@@ -119,6 +120,7 @@ static void *run(void *argument)
 {
     struct receiver *receiver = argument;
     pthread_setname_np(pthread_self(), "pmwal ack");
+    thread_progress = &receiver->heartbeat.beats;
     for (enum event event = EVENT_DONE;;) {
         enum fsm_state before = receiver->fsm.state;
         const struct action *action = receiver_step(&receiver->fsm, event, &receiver->facts);
@@ -303,7 +305,7 @@ void receiver_status(struct receiver *receiver, struct receiver_status *status)
     memcpy(status->server, from->server, sizeof(status->server));
 }
 
-/* One action may have to archive the whole ring, so each segment of that counts too. */
+/* An action may wait for another thread to archive the ring, so each segment of that counts too. */
 uint64_t receiver_heartbeat(struct receiver *receiver)
 {
     if (__atomic_load_n(&receiver->heartbeat.waiting, __ATOMIC_RELAXED))

@@ -6,6 +6,9 @@
 #include <sys/mman.h>
 
 #include "medium/backends.h"
+#include "util/thread.h"
+
+#define PREFAULT_STEP (16 * MIB)
 
 struct mapped {
     struct medium medium;
@@ -51,6 +54,7 @@ static bool guarded_copy(void *to, const void *from, size_t size, bool persisten
         memcpy(to, from, size);
     atomic_signal_fence(memory_order_seq_cst);
     access_in_progress = NULL;
+    thread_note_progress();
     return true;
 }
 
@@ -97,10 +101,14 @@ static void mapped_close(struct medium *medium)
 static void mapped_prefault(struct medium *medium, uint64_t size)
 {
     uint8_t *address = ((struct mapped *)medium)->address;
-    if (madvise(address, size, MADV_POPULATE_WRITE) == 0)
-        return;
+    uint64_t offset = 0;
+    for (; offset < size; offset += PREFAULT_STEP) {
+        if (madvise(address + offset, min_u64(PREFAULT_STEP, size - offset), MADV_POPULATE_WRITE))
+            break;
+        thread_note_progress();
+    }
     /* Before Linux 5.14, or around a poisoned page. */
-    for (uint64_t offset = 0; offset < size; offset += 4 * KIB) {
+    for (; offset < size; offset += 4 * KIB) {
         uint8_t byte;
         if (!guarded_copy(&byte, address + offset, 1, false) ||
             !guarded_copy(address + offset, &byte, 1, false))

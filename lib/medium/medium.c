@@ -9,6 +9,9 @@
 #include "medium/backends.h"
 #include "util/mount.h"
 
+/* One sync of a whole ring on a slow disk would look like a hang. */
+#define SYNC_STEP (32 * MIB)
+
 const char *const persist_names[] = {"auto", "pmem", "direct", "fdatasync", "emulate", NULL};
 
 bool medium_is_device(const char *path)
@@ -179,6 +182,8 @@ bool medium_create_file(const char *path, uint64_t size, struct error *err)
                           (unsigned long long)(size / MIB), path);
     for (uint64_t offset = 0; offset < size; offset += CHUNK_SIZE) {
         if (!file_write(fd, path, offset, zeros, min_u64(CHUNK_SIZE, size - offset), err))
+            return false;
+        if (offset > 0 && offset % SYNC_STEP == 0 && !file_sync(fd, path, err))
             return false;
     }
     if (!file_sync(fd, path, err))

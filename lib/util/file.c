@@ -9,6 +9,7 @@
 
 #include "util/digest.h"
 #include "util/mount.h"
+#include "util/thread.h"
 
 #define DIRECTORY_MODE 0750
 
@@ -85,6 +86,7 @@ bool file_read(int fd, const char *path, uint64_t offset, void *data, size_t siz
         if (n == 0)
             return fail_as(err, ERROR_DAMAGE, "\"%s\" is truncated", path);
         done += (size_t)n;
+        thread_note_progress();
     }
     return true;
 }
@@ -100,6 +102,7 @@ bool file_write(int fd, const char *path, uint64_t offset, const void *data, siz
         if (n <= 0)
             return fail_errno(err, "could not write \"%s\"", path);
         done += (size_t)n;
+        thread_note_progress();
     }
     return true;
 }
@@ -194,6 +197,7 @@ bool directory_each(const char *path, bool (*visit)(void *, const char *, struct
         const struct dirent *entry = readdir(directory);
         if (!entry)
             return errno == 0 || fail_errno(err, "could not read directory \"%s\"", path);
+        thread_note_progress();
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
             !visit(context, entry->d_name, err))
             return false;

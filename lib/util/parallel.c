@@ -11,6 +11,7 @@ struct team {
     bool (*job)(void *context, size_t index, struct error *err);
     void *context;
     size_t count;
+    uint64_t *progress; /* that of the thread which waits for the team */
 
     pthread_mutex_t mutex;
     size_t started;
@@ -47,9 +48,11 @@ static void *work(void *argument)
     struct team *team = argument;
     struct error err;
     thread_run_in_background();
+    thread_progress = team->progress;
     for (size_t index; take_job(team, &index); count_done(team, 1)) {
         if (!team->job(team->context, index, &err))
             give_up(team, &err);
+        thread_note_progress();
     }
     return NULL;
 }
@@ -66,7 +69,8 @@ static bool join_soon(pthread_t thread)
 bool parallel_each(size_t count, bool (*job)(void *context, size_t index, struct error *err),
                    void *context, const struct progress *progress, struct error *err)
 {
-    struct team team = {.job = job, .context = context, .count = count, .err = err};
+    struct team team = {
+        .job = job, .context = context, .count = count, .progress = thread_progress, .err = err};
     struct error why;
     pthread_t threads[THREADS_MAX];
     size_t cores = max_u64(thread_core_count(), THREADS_MIN);

@@ -19,6 +19,8 @@ struct scheduling {
     uint64_t period;
 };
 
+_Thread_local uint64_t *thread_progress;
+
 size_t thread_core_count(void)
 {
     cpu_set_t cores;

@@ -99,6 +99,31 @@ def test_a_disk_that_hangs_during_the_handshake_stops_the_notifications(
     assert_the_watchdog_sees_the_hang(pmwal, primary, systemd, hang)
 
 
+def test_each_write_of_a_new_ring_is_progress(primary, pmwal, systemd, hang):
+    def let_one_write_through():
+        ticket = hang.with_suffix(".pass")
+        ticket.touch()
+        wait_until(lambda: not ticket.exists(), "a write")
+
+    def wait_for_silence():
+        wait_until(lambda: not any(systemd.notified_ticks(1)), "a silent tick")
+
+    hang.touch()
+    pmwal.start(wait=False)
+    wait_until(hang.with_suffix(".reached").exists, "a write to hang")
+    wait_for_silence()
+    while not any(pmwal.directory.rglob("*ring*.new")):
+        let_one_write_through()
+        wait_for_silence()
+    for _ in range(2):
+        first = len(systemd.ticks)
+        let_one_write_through()
+        wait_until(lambda first=first: any(systemd.ticks[first:]), "a notification")
+        wait_for_silence()
+    hang.unlink()
+    catch_up(pmwal, primary)
+
+
 def test_a_disk_that_hangs_during_a_backlog_stops_the_notifications(
     primary, pmwal, proxy, systemd, hang
 ):

@@ -93,7 +93,8 @@ bool report_backups(const struct call *call, bool end_unknown, struct backup_rep
     message->expected = settings->backup_interval || backup_rules_are_set(settings);
     message->last_id = report->last_id.text;
     FOR_EACH (backup, &set) {
-        message->stored_bytes += backup_is_external(backup) ? 0 : backup->record->stored_bytes;
+        message->stored_bytes +=
+            backup_is_external(backup->record) ? 0 : backup->record->stored_bytes;
         if (backup_is_good(backup)) {
             report->last_id = backup->id;
             message->last_time = backup->record->end_time;

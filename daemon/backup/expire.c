@@ -33,7 +33,7 @@ bool backups_apply_rules(struct backup_set *set, const struct settings *settings
     for (size_t i = set->count; i-- > 0;) {
         struct known_backup *backup = &set->items[i];
         bool before_window = backup->record->end_time <= window_start;
-        backup->expired = meet_rules(backup_is_external(backup) ? all : own, settings) &&
+        backup->expired = meet_rules(backup_is_external(backup->record) ? all : own, settings) &&
                           (settings->recovery_window == 0 || before_window) && !backup->absent;
         for (size_t child = i + 1; child < set->count; child++)
             if (!set->items[child].expired &&
@@ -41,7 +41,7 @@ bool backups_apply_rules(struct backup_set *set, const struct settings *settings
                 backup->expired = false;
         if (backup_is_good(backup))
             add_successor(&all, before_window);
-        if (backup_is_good(backup) && !backup_is_external(backup))
+        if (backup_is_good(backup) && !backup_is_external(backup->record))
             add_successor(&own, before_window);
     }
     return meet_rules(all, settings);
@@ -85,7 +85,7 @@ bool backup_is_anothers(const char *archive_dir, const Pmwal__Backup *record)
  * record's path does not tell that: it may lead through a link, or the files may have moved. */
 static bool owns_files(const char *archive_dir, const Pmwal__Backup *record, const char *directory)
 {
-    if (!record->path[0] || strcmp(record->kind, KIND_EXTERNAL) == 0)
+    if (!record->path[0] || backup_is_external(record))
         return false;
     struct path store = path_format("%s/", path_resolved(archive_dir).text);
     return strncmp(path_resolved(directory).text, store.text, strlen(store.text)) == 0 ||

@@ -37,7 +37,7 @@ void backups_check_files(const struct settings *settings, struct backup_set *set
     FOR_EACH (backup, set) {
         struct path moved = path_format("%s/%s", backup_home(settings).text, backup->id.text);
         struct error fault;
-        if (backup->unreadable || backup_is_external(backup))
+        if (backup->unreadable || backup_is_external(backup->record))
             continue;
         if (path_is_missing(backup->directory.text) && access(moved.text, F_OK) == 0)
             backup->directory = moved;

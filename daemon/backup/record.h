@@ -85,9 +85,9 @@ bool backups_find(const struct backup_set *set, const char *id, struct known_bac
 /* Gives the fault of each backup to those that build on it. */
 void backups_inherit_faults(struct backup_set *set);
 
-static inline bool backup_is_external(const struct known_backup *backup)
+static inline bool backup_is_external(const Pmwal__Backup *record)
 {
-    return strcmp(backup->record->kind, KIND_EXTERNAL) == 0;
+    return strcmp(record->kind, KIND_EXTERNAL) == 0;
 }
 
 /* Whether, as far as is known, it can restore the last commit. */

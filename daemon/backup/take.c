@@ -73,7 +73,7 @@ static bool choose_parent(struct taking *taking, struct short_text *parent, int 
     if (!backups_examine(taking->env, &set, err))
         return false;
     FOR_EACH (backup, &set) {
-        if (backup_is_good(backup) && !backup_is_external(backup))
+        if (backup_is_good(backup) && !backup_is_external(backup->record))
             newest = backup;
     }
     if (!newest)

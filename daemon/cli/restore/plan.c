@@ -6,11 +6,6 @@
 
 #define TIMELINES_APART_MAX 10000
 
-bool backup_is_external(const struct stored_backup *backup)
-{
-    return strcmp(backup->facts->kind, "external") == 0;
-}
-
 bool backup_is_on(const struct stored_backup *backup, const struct wal_history *history)
 {
     const struct wal_branch *branch = wal_history_find(history, backup->facts->end_timeline);
@@ -104,7 +99,7 @@ static bool check_sound(const struct restore *restore, const struct stored_backu
         if (*part->facts->parent && !backup_parent(restore, part))
             return fail(err, "it builds on backup %s, which is missing", part->facts->parent);
     }
-    return !backup_is_external(backup) || external_check(backup->facts, version, err);
+    return !backup_is_external(backup->facts) || external_check(backup->facts, version, err);
 }
 
 static bool check_fits(const struct restore *restore, const struct stored_backup *backup,

@@ -13,6 +13,7 @@
 
 #include <sys/stat.h>
 
+#include "backup/record.h"
 #include "cli/command.h"
 #include "cli/moment.h"
 #include "client/backup_hold.h"
@@ -170,7 +171,6 @@ const char *plan_end_name(const struct restore *restore);
 const struct stored_backup *backup_parent(const struct restore *restore,
                                           const struct stored_backup *backup);
 bool backup_is_on(const struct stored_backup *backup, const struct wal_history *history);
-bool backup_is_external(const struct stored_backup *backup);
 
 /* target.c: moves the plan from the newest timeline's end to the target. */
 bool target_find(struct restore *restore, struct error *err);

@@ -28,7 +28,7 @@ static uint64_t size_of(const struct restore *restore, uint32_t oid)
     bool is_chain = *backup->facts->parent;
     uint64_t total = 0;
     uint64_t largest = 0;
-    if (backup_is_external(backup))
+    if (backup_is_external(backup->facts))
         return external_size(restore, oid);
     for (const struct stored_backup *part = backup; part; part = backup_parent(restore, part)) {
         total += size_in(part->facts, oid);

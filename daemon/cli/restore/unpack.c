@@ -220,7 +220,7 @@ static bool unpack_chain(struct transfer *transfer, struct error *err)
 bool unpack_place_tablespaces(struct restore *restore, struct error *err)
 {
     const Pmwal__Backup *facts = restore->backup->facts;
-    if (backup_is_external(restore->backup))
+    if (backup_is_external(restore->backup->facts))
         return external_place_tablespaces(restore, err);
     for (size_t i = 0; i < facts->n_files; i++) {
         const Pmwal__BackupFile *file = facts->files[i];
@@ -261,9 +261,10 @@ bool unpack_backup(struct restore *restore, struct error *err)
     struct transfer transfer = {.restore = restore};
     for (const struct stored_backup *part = backup; part; part = backup_parent(restore, part))
         transfer.total += part->facts->stored_bytes;
-    restore_say(restore, "%s the backup.", backup_is_external(backup) ? "Copying" : "Unpacking");
-    bool unpacked = backup_is_external(backup) ? external_copy(restore, err)
-                    : is_chain                 ? unpack_chain(&transfer, err)
+    restore_say(restore, "%s the backup.",
+                backup_is_external(backup->facts) ? "Copying" : "Unpacking");
+    bool unpacked = backup_is_external(backup->facts) ? external_copy(restore, err)
+                    : is_chain                        ? unpack_chain(&transfer, err)
                                : unpack_one(&transfer, backup, restore->data.text, NULL, err);
     meter_erase(&transfer.meter);
     return unpacked && tidy(restore, err);

@@ -63,7 +63,8 @@ static bool verify_files(struct verifier *verifier, const struct known_backup *b
             !send_finding(verifier->call, backup, file->name, fault_of(&cause), &cause, err))
             return false;
         sound = false;
-        damaged |= fault_of(&cause) == FAULT_DAMAGED;
+        /* Every listing sees a missing file for itself, and sees it come back. */
+        damaged |= access(path_format("%s/%s", backup->directory.text, file->name).text, F_OK) == 0;
     }
     /* Only the daemon may write that down. */
     if (verifier->call->daemon && (damaged || sound))

@@ -136,7 +136,8 @@ static bool load_record(void *context, const char *name, struct error *err)
     }
     if (!backup.unreadable &&
         access(backup_record_path(loader->archive_dir, name, DAMAGED).text, F_OK) == 0) {
-        error_set(&backup.fault, ERROR_DAMAGE, "one of its files has failed its checksum");
+        error_set(&backup.fault, ERROR_DAMAGE,
+                  "one of its files has failed its checksum, or could not be read");
         error_set_hint(&backup.fault, "Take another with \"pmwal backup create\", and then delete "
                                       "this one. Or repair its files, and run \"pmwal verify\".");
     }

@@ -3,7 +3,7 @@
  *
  *     ID              the backup counts. A shared flock on it keeps the backup.
  *     ID.unfinished   it is being taken or deleted. Without an flock, a crash has left it.
- *     ID.damaged      a reader has found it damaged
+ *     ID.damaged      a reader has found it damaged, or verify could not read it
  *
  * Only the process that has the store's lock changes these. */
 #pragma once

@@ -61,7 +61,15 @@ def test_retain_backups_counts_only_sound_ones_and_spares_one_in_use(lab, primar
     wait_until(lambda: oldest_segment(pmwal) == first_segment(first, primary), "pruning")
 
     tar = Path(second["path"], second["files"][0]["name"])
-    sound = tar.read_bytes()
+    sound, mode = tar.read_bytes(), tar.stat().st_mode
+    tar.chmod(0)
+    report = json.loads(pmwal.command("verify", "--json", check=False).stdout)
+    assert [found["fault"] for found in report["findings"]] == ["unreadable"]
+    assert pmwal.status()["backups"]["last_id"] == first["id"]
+    tar.chmod(mode)
+    pmwal.command("verify")
+    assert pmwal.status()["backups"]["last_id"] == second["id"]
+
     tar.write_bytes(flip_bit(sound, len(sound) // 2))
     report = json.loads(pmwal.command("verify", "--json", check=False).stdout)
     assert [(found["file"], found["fault"]) for found in report["findings"]] == [

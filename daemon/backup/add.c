@@ -50,6 +50,27 @@ static bool check_is_new(const struct backup_set *set, const Pmwal__Backup *reco
     return with_hint(err, "Add that one first.");
 }
 
+/* Another tool's incremental backup names its parent only by where that starts. */
+static bool link_parent(struct backup_set *set, Pmwal__Backup *record, struct error *err)
+{
+    if (record->parent[0] || record->parent_lsn == 0)
+        return true;
+    FOR_EACH (known, set) {
+        if (known->record->start_lsn == record->parent_lsn &&
+            known->record->start_timeline == record->parent_timeline) {
+            record->parent = known->id.text;
+            return true;
+        }
+    }
+    fail(err,
+         "it is incremental, and the store knows no backup that starts at " LSN_FORMAT
+         " on timeline %u, as its parent does",
+         LSN_ARGS(record->parent_lsn), record->parent_timeline);
+    return with_hint(err,
+                     "Add the backups that it builds on first, beginning with the full one. Or "
+                     "add what pg_combinebackup makes of them all.");
+}
+
 static struct short_text unused_id(const char *archive_dir, time_t when)
 {
     for (int tries = 1;; tries++) {
@@ -127,7 +148,7 @@ bool backup_add(const struct backup_env *env, const Pmwal__BackupAddition *addit
         record.store = (char *)archive_dir;
     /* A deletion that was cut short would go on with the files. */
     return backups_load(archive_dir, &set, err) && check_is_new(&set, &record, err) &&
-           check_wal(env, addition, err) &&
+           link_parent(&set, &record, err) && check_wal(env, addition, err) &&
            file_remove(backup_record_path(archive_dir, id->text, UNFINISHED).text, err) &&
            backup_record_write(backup_record_path(archive_dir, id->text, "").text, &record, err);
 }

@@ -41,6 +41,10 @@ bool label_parse(const char *text, Pmwal__Backup *backup, struct error *err)
         backup->end_timeline = backup->start_timeline;
         backup->end_lsn = backup->checkpoint_lsn + 1;
     }
+    const char *parent = value_of(text, "INCREMENTAL FROM LSN: ");
+    backup->parent_timeline = (uint32_t)strtoul(value_of(text, "INCREMENTAL FROM TLI: "), NULL, 10);
+    if (*parent && (!lsn_parse(parent, &backup->parent_lsn, &rest) || backup->parent_lsn == 0))
+        return fail_as(err, ERROR_DAMAGE, "its backup_label does not say what it builds on");
     backup->from_standby =
         strncmp(value_of(text, "BACKUP FROM: "), "standby", strlen("standby")) == 0;
     return true;

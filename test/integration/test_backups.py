@@ -123,6 +123,14 @@ def test_an_incremental_backup_builds_on_its_parent_and_keeps_it(lab, primary):
     latest = create_backup(pmwal)
     assert backup_ids(pmwal) == [latest["id"]]
 
+    theirs = copy_server(primary, "theirs", "-Xnone", "-Ft")
+    changes = copy_server(primary, "changes", "-Xnone", "-Ft", "-i", theirs / "backup_manifest")
+    catch_up(pmwal, primary)
+    refused(pmwal, "backup add", changes, cause="is incremental")
+    parent = add_backup(pmwal, theirs)["id"]
+    assert add_backup(pmwal, changes)["parent"] == parent
+    refused(pmwal, "backup delete", parent, cause="builds on")
+
 
 def test_configuration_outside_the_data_directory_is_saved(lab):
     primary = lab.postgres(start=False)

@@ -15,6 +15,7 @@
 /* In CheckPoint. */
 #define CHECKPOINT_TIME_OFFSET 64
 #define TWO_CREATES_MAGIC 0xD110 /* from PostgreSQL 15, there are two ways to create a database */
+#define MORE_CODECS_MAGIC 0xD110 /* from PostgreSQL 15, a page image has a flag for each codec */
 #define WIDER_STATS_MAGIC 0xD117 /* from PostgreSQL 18, a statistics object's ID has 64 bits */
 
 enum {
@@ -22,7 +23,13 @@ enum {
     MANAGER_TRANSACTION = 1,
     MANAGER_DATABASE = 4,
     MANAGER_TABLESPACE = 5,
+    MANAGER_HEAP = 10,
 };
+
+#define HEAP_INPLACE 7
+#define GLOBAL_TABLESPACE 1664
+#define BLOCK_HAS_IMAGE 0x10
+#define IMAGE_HAS_HOLE 0x01
 
 enum {
     BLOCK_TOPLEVEL_XID = 252,
@@ -90,6 +97,8 @@ static enum record_kind kind_of(const struct decoder_state *decoder)
                    : RECORD_OTHER;
     case MANAGER_TABLESPACE:
         return operation == 0 ? RECORD_CREATE_TABLESPACE : RECORD_OTHER;
+    case MANAGER_HEAP: /* decode() looks at the table */
+        return operation == HEAP_INPLACE ? RECORD_OVERWRITE_DATABASE : RECORD_OTHER;
     default:
         return RECORD_OTHER;
     }
@@ -102,7 +111,22 @@ static bool ends_prepared(const uint8_t *header)
            (operation == 0x30 || operation == 0x40);
 }
 
-/* None of these records refers to a block, so their main data follows its own header. */
+/* As PostgreSQL's DecodeXLogRecord. No other shared catalog is changed in place. */
+static bool first_block_is_shared(const struct record_walk *walk)
+{
+    struct cursor cursor = {walk->body, walk->kept, 1};
+    uint64_t compressed = walk->checker.decoder.page_magic >= MORE_CODECS_MAGIC ? 0x1C : 0x02;
+    bool has_image = take(&cursor, 1) & BLOCK_HAS_IMAGE;
+    cursor.offset += 2;
+    if (has_image) {
+        cursor.offset += 4;
+        uint64_t image = take(&cursor, 1);
+        cursor.offset += (image & IMAGE_HAS_HOLE) && (image & compressed) ? 2 : 0;
+    }
+    return take(&cursor, sizeof(uint32_t)) == GLOBAL_TABLESPACE;
+}
+
+/* None of the other records refers to a block, so their main data follows its own header. */
 static struct cursor main_data(const struct record_walk *walk)
 {
     struct cursor cursor = {walk->body, walk->kept, 0};
@@ -129,8 +153,9 @@ static void decode(const struct record_walk *walk, struct decoded_record *record
 {
     const struct decoder_state *decoder = &walk->checker.decoder;
     struct cursor data = main_data(walk);
-    memcpy(&record->id, decoder->record_header + XID_OFFSET, sizeof(record->id));
-    if (record->kind == RECORD_CREATE_TABLESPACE) {
+    if (record->kind == RECORD_OVERWRITE_DATABASE) {
+        record->kind = first_block_is_shared(walk) ? record->kind : RECORD_OTHER;
+    } else if (record->kind == RECORD_CREATE_TABLESPACE) {
         record->id = (uint32_t)take(&data, sizeof(uint32_t));
     } else if (record->kind == RECORD_SHUTDOWN_CHECKPOINT) {
         data.offset += CHECKPOINT_TIME_OFFSET;
@@ -212,6 +237,7 @@ bool record_walk_add(struct record_walk *walk, const void *data, size_t size, st
             continue;
         struct decoded_record record = {.start = decoder->last.record_start,
                                         .previous_end = previous_end};
+        memcpy(&record.id, decoder->record_header + XID_OFFSET, sizeof(record.id));
         if (walk->kept > 0) {
             record.kind = kind_of(decoder);
             decode(walk, &record);

@@ -13,6 +13,7 @@ enum record_kind {
     RECORD_SHUTDOWN_CHECKPOINT, /* its time is cut to whole seconds */
     RECORD_CREATE_TABLESPACE,
     RECORD_DROP_DATABASE,
+    RECORD_OVERWRITE_DATABASE, /* a row of pg_database is changed in place */
 };
 
 struct decoded_record {

@@ -172,6 +172,46 @@ def test_each_kind_of_target_stops_where_it_says(lab, primary, pmwal):
     primary.commit("nothing was fenced")
 
 
+@pytest.mark.versions
+def test_a_dropped_database_comes_back_valid_or_the_target_is_refused(primary, pmwal):
+    primary.sql("CREATE DATABASE quiet")
+    primary.sql("CREATE DATABASE busy")
+    create_backup(pmwal)
+    primary.commit("a")
+    moment = now(primary)
+    xid = "SELECT txid_snapshot_xmax(txid_current_snapshot())"
+    checkpointer = primary.value("SELECT pid FROM pg_stat_activity WHERE backend_type ~ '^checkp'")
+    with primary.session() as session:
+        os.kill(checkpointer, signal.SIGSTOP)
+        try:
+            session.send("DROP DATABASE busy")
+            busy = primary.wait_for(
+                "SELECT backend_xid FROM pg_stat_activity WHERE wait_event = 'CheckpointStart'"
+            )
+            primary.commit("b")
+        finally:
+            os.kill(checkpointer, signal.SIGCONT)
+        session.result()
+    quiet = primary.value(xid)
+    primary.sql("DROP DATABASE quiet")
+
+    assert "find --drops" in refusal(pmwal, primary, "--copy", "--before-xid", busy)
+    lsn = re.search(
+        r"--lsn (\S+)", pmwal.command("find", "--drops", "--bindir", primary.bindir).stdout
+    )[1]
+    for flags, notes, valid in [
+        (["--lsn", lsn], ["a"], 2),
+        (["--time", moment], ["a"], 2),
+        (["--before-xid", quiet], ["a", "b"], 1),
+    ]:
+        server = restore(pmwal, primary, "--copy", *flags)[0].start()
+        count = (
+            "SELECT count(*) FROM pg_database WHERE datname ~ 'quiet|busy' AND datconnlimit = -1"
+        )
+        assert (server.notes(), server.value(count)) == (notes, valid)
+        server.stop("immediate")
+
+
 def test_a_second_recovery_can_go_further_than_the_first(lab, primary, pmwal):
     create_backup(pmwal)
     primary.commit("a")

@@ -12,7 +12,9 @@ struct search {
     bool has_earlier; /* a transaction ended by the target's time */
     struct last_commit last;
     lsn_t quiet_from; /* no transaction has ended or been prepared since */
-    lsn_t drop;       /* where the first DROP DATABASE since then removes its files; or 0 */
+    lsn_t overwrite;  /* the last change of pg_database in place, as when a drop begins */
+    bool dropping;    /* a DROP DATABASE has begun that the restore must leave out */
+    lsn_t drop;       /* where it began; 0 if that is before this search */
 };
 
 static lsn_t end_for(const struct search *search, const struct decoded_record *record)
@@ -46,18 +48,37 @@ static lsn_t spare_database(const struct restore *restore, const struct search *
     return end;
 }
 
+/* A drop marks the database invalid in place, perhaps without an xid, and then deletes its row.
+ * After a checkpoint it removes the files, and commits. */
 static void watch_drops(struct search *search, const struct decoded_record *record)
 {
     const struct target *target = search->target;
+    bool by_time = target->kind == TARGET_TIME;
+    bool overwrites = record->kind == RECORD_OVERWRITE_DATABASE;
+    bool removes = record->kind == RECORD_DROP_DATABASE;
+    if (overwrites)
+        search->overwrite = record->start;
     if (record->kind == RECORD_COMMIT || record->kind == RECORD_ABORT ||
         record->kind == RECORD_PREPARE) {
         search->quiet_from = search->walk.checker.decoder.last.end;
-        search->drop = 0;
-    } else if (record->kind == RECORD_DROP_DATABASE && search->drop == 0 &&
-               (target->kind == TARGET_TIME ||
-                (target->kind == TARGET_XID && record->id == target->xid))) {
+        search->dropping &= !by_time;
+    } else if (by_time && !search->dropping && (overwrites || removes)) {
+        search->dropping = true;
         search->drop = record->start;
+    } else if (target->kind == TARGET_XID && record->id == target->xid && !search->dropping) {
+        search->dropping = removes;
+        search->drop = removes ? search->drop : search->overwrite;
     }
+}
+
+static bool refuse_busy_drop(const struct target *target, struct error *err)
+{
+    fail(err,
+         "transaction %u drops a database, which was already invalid when other transactions "
+         "ended before it",
+         target->xid);
+    return with_hint(err, "Give the --lsn that \"pmwal find --drops\" prints for it. That leaves "
+                          "those transactions out too.");
 }
 
 static bool look_at(void *context, const struct decoded_record *record, struct error *err)
@@ -84,10 +105,11 @@ static bool search_between(const struct restore *restore, const struct stored_ti
     search->walk = (struct record_walk){.visit = look_at, .context = search};
     search->from = search->quiet_from = from;
     search->to = to;
-    search->end = search->drop = 0;
+    search->end = search->overwrite = search->drop = 0;
+    search->dropping = false;
     bool walked = wal_walk(restore, &timeline->history, from, timeline->end, &search->walk, err);
     record_walk_free(&search->walk);
-    if (search->end != 0 && search->drop != 0)
+    if (search->end != 0 && search->dropping)
         search->end = spare_database(restore, search);
     return walked;
 }
@@ -275,6 +297,8 @@ static bool find_on_one_timeline(struct restore *restore, struct error *err)
                  restore->target.text);
             return with_hint(err, "Choose with --timeline. \"pmwal list\" shows where they part.");
         }
+        if (search.end != 0 && search.dropping && search.drop < search.quiet_from)
+            return refuse_busy_drop(&restore->target, err);
         if (search.end != 0) {
             holder = timeline;
             restore->end = search.end;

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <sys/stat.h>
 
+#include "config/conninfo.h"
 #include "config/syntax.h"
 
 #define FILE_SIZE_MAX MIB
@@ -112,6 +113,17 @@ static void settings_default(struct settings *settings)
         }
 }
 
+/* libpq lets the connection string win, so that is the name by which the primary knows the daemon.
+ */
+static void take_name_from_conninfo(struct settings *settings)
+{
+    AUTO_FREE char *name = conninfo_value(settings->primary_conninfo, "application_name");
+    if (!name)
+        return;
+    memset(settings->application_name, 0, sizeof(settings->application_name));
+    snprintf(settings->application_name, sizeof(settings->application_name), "%s", name);
+}
+
 bool settings_load(const struct settings_source *source, struct settings *settings,
                    struct error *err)
 {
@@ -126,6 +138,7 @@ bool settings_load(const struct settings_source *source, struct settings *settin
         if (!setting_assign(override->setting, override->value, NULL, settings, err))
             return false;
     }
+    take_name_from_conninfo(settings);
     if (!settings->socket_dir[0])
         memcpy(settings->socket_dir, settings->archive_dir, sizeof(settings->socket_dir));
     return true;

@@ -139,7 +139,8 @@ const struct setting setting_table[] = {
         .initial = "pmwal",
         .change = CHANGE_ON_RECONNECT,
         .check = check_application_name,
-        .help = "The name to put in the primary's `synchronous_standby_names`.",
+        .help = "The name to put in the primary's `synchronous_standby_names`. An "
+                "`application_name` in `primary_conninfo` overrides it.",
     },
     {
         SETTING(stall_timeout, TIME),

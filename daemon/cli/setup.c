@@ -166,9 +166,9 @@ const struct command setup_command = {
     .description =
         "Creates a role and its password, writes the settings, starts the service, waits for it to "
         "stream, makes it synchronous, takes a first backup, and runs `check`. It shows its plan "
-        "and "
-        "asks first. Run it as root, on the host where pmwal is to run. It does only what is "
-        "missing, so it can be run again.\n"
+        "and asks first. Run it as root, on the host where pmwal is to run. It does only what is "
+        "missing, so it can be run again. A new settings file also gets `backup_interval = 7d` and "
+        "`retain_backups = 2`, unless `--no-backup` is given.\n"
         "Without `-d` it takes this host's PostgreSQL on the default port. On a Unix socket, root "
         "connects as the system user `postgres`. The first cluster gets `pmwal.service`, and each "
         "further one `pmwal@NAME.service`. A retired store gets a successor, with its accounts.\n"

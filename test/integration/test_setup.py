@@ -131,6 +131,7 @@ def test_one_command_protects_commits_and_can_be_run_again(lab, host):
     assert rule(primary) == "pmwal"
     mended = host.setup(primary, "--yes", "--bindir", primary.bindir, backup=True)
     assert "Took full backup" in mended.stdout
+    assert "retain_backups" not in (host.etc / "pmwal.conf").read_text()
 
     finished = host.state(primary)
     assert "is set up already" in host.setup(primary, backup=True).stdout
@@ -162,6 +163,24 @@ def test_it_names_the_missing_lines_of_pg_hba_conf_and_they_work(lab, host):
     assert re.search("OK +backups", host.setup(primary, *flags, backup=True).stdout)
     synchronous = "SELECT usename FROM pg_stat_replication WHERE sync_state = 'sync'"
     assert primary.sql(synchronous) == [(role,)]
+
+
+def test_a_new_file_gets_a_schedule_of_backups_and_an_old_one_keeps_its_own(lab, host):
+    primary = guarded_primary(lab)
+    file = host.etc / "pmwal.conf"
+    assert "backup_interval" not in host.setup(primary, "-n", backup=True).stdout
+    system.write_file(file, f"# As shipped.\narchive_dir = '{host.store}'\n", 0o644)
+    assert "backup_interval" not in host.setup(primary, "-n").stdout
+    given = host.setup(primary, "-n", "--set", "retain_backups=0", backup=True).stdout
+    assert "backup_interval" in given and "retain_backups" not in given
+
+    flags = ("--yes", "--set", "ring_size=8MB", "--bindir", primary.bindir)
+    said = host.setup(primary, *flags, backup=True).stdout
+    for text in (said, file.read_text()):
+        assert re.search("backup_interval = '?7d", text) and re.search("retain_backups = '?2", text)
+    assert re.search("OK +backups", said)
+    system.write_file(file, re.sub("retain_backups.*", "", file.read_text()), 0o644)
+    assert "is set up already" in host.setup(primary, backup=True).stdout
 
 
 def test_it_takes_nothing_that_is_anothers_unasked(lab, host):

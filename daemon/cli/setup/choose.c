@@ -4,6 +4,7 @@
 
 #include "cli/setup/setup.h"
 #include "client/status.h"
+#include "config/syntax.h"
 #include "server/socket_link.h"
 #include "store/control.h"
 
@@ -182,6 +183,15 @@ static bool assign(struct setup *setup, const char *name, const char *value, str
            setting_assign(setting, value, NULL, &setup->settings, err);
 }
 
+static bool assign_given(struct setup *setup, struct error *err)
+{
+    const struct settings_source *source = &setup->call->source;
+    for (size_t i = 0; i < source->override_count; i++)
+        if (!assign(setup, source->overrides[i].setting->name, source->overrides[i].value, err))
+            return false;
+    return true;
+}
+
 /* A connection string that already leads to this primary is the operator's, and stays. */
 static bool propose_conninfo(struct setup *setup, struct error *err)
 {
@@ -199,7 +209,6 @@ static bool propose_conninfo(struct setup *setup, struct error *err)
 
 static bool propose_settings(struct setup *setup, struct error *err)
 {
-    const struct settings_source *source = &setup->call->source;
     bool is_default = strcmp(setup->name.text, DEFAULT_CLUSTER) == 0;
     struct path store = path_format(STORES "/%s", is_default ? "main" : setup->name.text);
     if (setup->store_retired && !name_next_store(setup, &store, err))
@@ -210,11 +219,8 @@ static bool propose_settings(struct setup *setup, struct error *err)
     if ((setup->store_retired || !(setup->established || *setup->settings.backup_bindir)) &&
         !assign(setup, "backup_bindir", setup->bindir.text, err))
         return false;
-    if (!propose_conninfo(setup, err))
+    if (!propose_conninfo(setup, err) || !assign_given(setup, err))
         return false;
-    for (size_t i = 0; i < source->override_count; i++)
-        if (!assign(setup, source->overrides[i].setting->name, source->overrides[i].value, err))
-            return false;
     AUTO_FREE char *user = conninfo_value(setup->settings.primary_conninfo, "user");
     setup->role = path_format("%s", user ? user : "pmwal");
     if (setup->settings.stream)
@@ -222,6 +228,39 @@ static bool propose_settings(struct setup *setup, struct error *err)
     fail(err, "with stream = off, the daemon of \"%s\" would acknowledge no commit",
          setup->file.text);
     return with_hint(err, "Set stream = on in that file, and run setup again.");
+}
+
+/* Missing, or as the package ships it: it names a store, and nothing else. */
+static bool file_is_new(const struct setup *setup)
+{
+    AUTO_FREE char *text = NULL;
+    struct assignment line;
+    struct error ignored;
+    if (!setup_read_file(setup->file.text, &text, &ignored))
+        return false;
+    for (char *rest = text; rest;)
+        if (!syntax_parse_line(strsep(&rest, "\r\n"), &line, &ignored) ||
+            (line.name && strcasecmp(line.name, "archive_dir") != 0))
+            return false;
+    return true;
+}
+
+static bool is_not_wal(void *context, const char *name, struct error *err)
+{
+    (void)context;
+    return strspn(name, "0123456789ABCDEF") < 24 || fail(err, "it holds WAL");
+}
+
+/* Without these the archive grows until commits wait. WAL that was there before may be needed by
+ * backups that the store does not know, so it gets no rule unasked. */
+static bool propose_backups(struct setup *setup, struct error *err)
+{
+    const char *store = setup->settings.archive_dir;
+    if (option_given(setup->call, "no-backup") || setup->store_bound || !file_is_new(setup) ||
+        (!path_is_missing(store) && !directory_each(store, is_not_wal, NULL, err)))
+        return true;
+    return assign(setup, "backup_interval", "7d", err) &&
+           assign(setup, "retain_backups", "2", err) && assign_given(setup, err);
 }
 
 static bool check_store(struct setup *setup, const struct cluster_names *names, struct error *err)
@@ -302,5 +341,6 @@ bool setup_choose_cluster(struct setup *setup, struct error *err)
     setup->established = chosen.claim >= CLAIM_ALIASED;
     setup->store_retired = chosen.retired;
     return check_claim(setup, &chosen, err) && propose_settings(setup, err) &&
-           check_store(setup, &names, err) && check_names_are_free(setup, err);
+           check_store(setup, &names, err) && propose_backups(setup, err) &&
+           check_names_are_free(setup, err);
 }

@@ -1,6 +1,7 @@
 /* The first backup. */
 #include <poll.h>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/setup/setup.h"
 #include "client/status.h"

@@ -32,7 +32,8 @@ static uint32_t count_waiting_backups(const struct call *call,
     if (!backups_load(call->settings->archive_dir, &set, &ignored))
         return count;
     FOR_EACH (backup, &set)
-        count += !backup_is_external(backup) && backup->record->start_lsn >= progress->new_backups;
+        count += !backup_is_external(backup->record) &&
+                 backup->record->start_lsn >= progress->new_backups;
     return count;
 }
 

@@ -1,7 +1,12 @@
 #include "backup/add.h"
 
+#include <poll.h>
+
+#include "backup/expire.h"
 #include "backup/reach.h"
 #include "store/store.h"
+
+#define WAL_POLL_MS 20
 
 static bool is_in_home(const struct settings *settings, const char *directory)
 {
@@ -45,6 +50,27 @@ static bool check_is_new(const struct backup_set *set, const Pmwal__Backup *reco
     return with_hint(err, "Add that one first.");
 }
 
+/* Another tool's incremental backup names its parent only by where that starts. */
+static bool link_parent(struct backup_set *set, Pmwal__Backup *record, struct error *err)
+{
+    if (record->parent[0] || record->parent_lsn == 0)
+        return true;
+    FOR_EACH (known, set) {
+        if (known->record->start_lsn == record->parent_lsn &&
+            known->record->start_timeline == record->parent_timeline) {
+            record->parent = known->id.text;
+            return true;
+        }
+    }
+    fail(err,
+         "it is incremental, and the store knows no backup that starts at " LSN_FORMAT
+         " on timeline %u, as its parent does",
+         LSN_ARGS(record->parent_lsn), record->parent_timeline);
+    return with_hint(err,
+                     "Add the backups that it builds on first, beginning with the full one. Or "
+                     "add what pg_combinebackup makes of them all.");
+}
+
 static struct short_text unused_id(const char *archive_dir, time_t when)
 {
     for (int tries = 1;; tries++) {
@@ -69,6 +95,16 @@ static bool check_wal(const struct backup_env *env, const Pmwal__BackupAddition 
     return backup_prove(env->store, addition->backup, &control, err);
 }
 
+/* The backup may have ended a moment ago. */
+static void await_wal(const struct backup_env *env, const Pmwal__Backup *backup, int64_t patience)
+{
+    struct error lack;
+    for (int64_t deadline = monotonic_ns() + patience; !backup_has_wal(env->store, backup, &lack) &&
+                                                       lack.kind == ERROR_ABSENT &&
+                                                       monotonic_ns() < deadline;)
+        poll(NULL, 0, WAL_POLL_MS);
+}
+
 static bool is_plausible(const Pmwal__Backup *backup)
 {
     static const int64_t year_10000 = 253402300800;
@@ -79,7 +115,7 @@ static bool is_plausible(const Pmwal__Backup *backup)
 }
 
 bool backup_add(const struct backup_env *env, const Pmwal__BackupAddition *addition,
-                struct short_text *id, struct error *err)
+                int64_t patience, struct short_text *id, struct error *err)
 {
     const char *archive_dir = env->settings->archive_dir;
     AUTO_BACKUP_RECORD Pmwal__Backup *own = NULL;
@@ -89,6 +125,7 @@ bool backup_add(const struct backup_env *env, const Pmwal__BackupAddition *addit
     if (!read_own_record(env->settings, addition->backup, &own, err) ||
         !directory_create(backup_records_directory(archive_dir).text, err))
         return false;
+    await_wal(env, addition->backup, patience);
 
     /* No pruning may come between the look at the WAL and the record. */
     HOLD_RECORDS(env->state, wrlock);
@@ -106,10 +143,12 @@ bool backup_add(const struct backup_env *env, const Pmwal__BackupAddition *addit
     }
     record.id = id->text;
     record.system_id = system_id.text;
-    record.store = (char *)archive_dir;
+    /* Two stores may share a backup_dir, and the files stay those of the one that took them. */
+    if (!own || !backup_is_anothers(archive_dir, own))
+        record.store = (char *)archive_dir;
     /* A deletion that was cut short would go on with the files. */
     return backups_load(archive_dir, &set, err) && check_is_new(&set, &record, err) &&
-           check_wal(env, addition, err) &&
+           link_parent(&set, &record, err) && check_wal(env, addition, err) &&
            file_remove(backup_record_path(archive_dir, id->text, UNFINISHED).text, err) &&
            backup_record_write(backup_record_path(archive_dir, id->text, "").text, &record, err);
 }

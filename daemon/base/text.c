@@ -11,7 +11,7 @@ struct short_text format_size(uint64_t bytes)
     struct short_text result;
     double value = (double)bytes / KIB;
     size_t unit = 0;
-    for (; value >= KIB; unit++)
+    for (; value >= KIB - 0.05; unit++) /* or it would round to 1024.0 */
         value /= KIB;
     if (bytes < KIB)
         snprintf(result.text, sizeof(result.text), "%" PRIu64 " bytes", bytes);
@@ -140,5 +140,7 @@ struct short_text format_time(int64_t seconds)
 struct short_text format_age(int64_t seconds)
 {
     time_t now = time(NULL);
-    return format_duration(seconds > 0 && seconds < now ? (now - seconds) * NS_PER_S : 0);
+    if (seconds <= 0 || seconds >= now)
+        return (struct short_text){"0 s"};
+    return format_duration((now - seconds) * NS_PER_S);
 }

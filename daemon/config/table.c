@@ -7,6 +7,7 @@
 #include "config/peers.h"
 #include "config/remote.h"
 #include "config/roles.h"
+#include "pgproto/replication.h"
 
 #define SETTING(field, kind)                                                                       \
     .name = #field, .offset = offsetof(struct settings, field),                                    \
@@ -19,7 +20,7 @@ static const char *const ssl_required_names[] = {"remote", "always", "never", NU
 
 static bool check_slot(const char *text, struct error *err)
 {
-    if (text[0] && !text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_")])
+    if (text[0] && !text[strspn(text, SLOT_CHARACTERS)])
         return true;
     return fail(err, "a slot's name is made of lower-case letters, digits and underscores");
 }
@@ -144,7 +145,8 @@ const struct setting setting_table[] = {
         .initial = "pmwal",
         .change = CHANGE_ON_RECONNECT,
         .check = check_application_name,
-        .help = "The name to put in the primary's `synchronous_standby_names`.",
+        .help = "The name to put in the primary's `synchronous_standby_names`. An "
+                "`application_name` in `primary_conninfo` overrides it.",
     },
     {
         SETTING(stall_timeout, TIME),

@@ -69,7 +69,8 @@ static bool collect(struct candidates *candidates, struct error *err)
     FOR_EACH (backup, &candidates->local) {
         if (!backup->unreadable && !ledger_backup(ledger, backup->id.text) &&
             backup->record->start_lsn >= ledger->kept)
-            added = added && add(candidates, backup->record, backup_is_external(backup), err);
+            added =
+                added && add(candidates, backup->record, backup_is_external(backup->record), err);
     }
     backup_set_sort(&candidates->all);
     backups_inherit_faults(&candidates->all);
@@ -103,8 +104,8 @@ static void find_unsent(const struct candidates *candidates, struct expiry *expi
     lsn_t first = UINT64_MAX;
     FOR_EACH (backup, &candidates->local) {
         const Pmwal__Backup *record = backup->record;
-        bool waits =
-            is_kept(candidates, record) && !backup_is_external(backup) && !backup->fault.message[0];
+        bool waits = is_kept(candidates, record) && !backup_is_external(backup->record) &&
+                     !backup->fault.message[0];
         expiry->new_from = max_u64(expiry->new_from, record->start_lsn + 1);
         first = waits ? min_u64(first, record->start_lsn) : first;
         expiry->waiting += waits;

@@ -29,8 +29,8 @@ static void explain_gap(const struct loss *gap, const struct cluster_identity *c
 static void explain_rival(const struct loss *loss, struct error *text)
 {
     error_set(text, ERROR_CONFLICT,
-              "timeline %u has a rival: restores follow timeline %u, and leave out its WAL "
-              "from " LSN_FORMAT " to " LSN_FORMAT,
+              "timeline %u has a rival: timeline %u leaves out its WAL from " LSN_FORMAT
+              " to " LSN_FORMAT ", and restores follow the newest timeline",
               loss->timeline, loss->rival, LSN_ARGS(loss->from), LSN_ARGS(loss->to));
     error_set_hint(
         text,
@@ -90,9 +90,10 @@ void loss_explain(const struct loss *loss, const struct cluster_identity *cluste
                   ", which may hold acknowledged commits",
                   LSN_ARGS(loss->from), loss->timeline, LSN_ARGS(loss->to));
         error_set_hint(text,
-                       "To read them, restore a base backup with recovery_target_timeline = %u. "
-                       "Then accept the loss with \"pmwal skip-gap\".",
-                       loss->timeline);
+                       "To read them, run \"pmwal restore --copy --timeline %u --to DIR\", or "
+                       "recover by hand with recovery_target_timeline = %u. Then accept the loss "
+                       "with \"pmwal skip-gap\".",
+                       loss->timeline, loss->timeline);
         break;
     }
 }

@@ -14,13 +14,22 @@
 #define CRC_OFFSET 20
 /* In CheckPoint. */
 #define CHECKPOINT_TIME_OFFSET 64
+#define TWO_CREATES_MAGIC 0xD110 /* from PostgreSQL 15, there are two ways to create a database */
+#define MORE_CODECS_MAGIC 0xD110 /* from PostgreSQL 15, a page image has a flag for each codec */
 #define WIDER_STATS_MAGIC 0xD117 /* from PostgreSQL 18, a statistics object's ID has 64 bits */
 
 enum {
     MANAGER_XLOG = 0,
     MANAGER_TRANSACTION = 1,
+    MANAGER_DATABASE = 4,
     MANAGER_TABLESPACE = 5,
+    MANAGER_HEAP = 10,
 };
+
+#define HEAP_INPLACE 7
+#define GLOBAL_TABLESPACE 1664
+#define BLOCK_HAS_IMAGE 0x10
+#define IMAGE_HAS_HOLE 0x01
 
 enum {
     BLOCK_TOPLEVEL_XID = 252,
@@ -69,22 +78,27 @@ static void skip_list(struct cursor *cursor, bool present, uint64_t item_size)
     cursor->offset += count * item_size;
 }
 
-static enum record_kind kind_of(const uint8_t *header)
+static enum record_kind kind_of(const struct decoder_state *decoder)
 {
-    uint8_t info = header[INFO_OFFSET] & 0xF0;
-    switch (header[MANAGER_OFFSET]) {
+    /* By the record's operation. */
+    static const enum record_kind of_xlog[16] = {
+        [0] = RECORD_SHUTDOWN_CHECKPOINT, [7] = RECORD_RESTORE_POINT, [9] = RECORD_END_OF_RECOVERY};
+    static const enum record_kind of_transaction[8] = {RECORD_COMMIT, RECORD_PREPARE, RECORD_ABORT,
+                                                       RECORD_COMMIT, RECORD_ABORT};
+    unsigned operation = decoder->record_header[INFO_OFFSET] >> 4;
+    switch (decoder->record_header[MANAGER_OFFSET]) {
     case MANAGER_XLOG:
-        return info == 0x00   ? RECORD_SHUTDOWN_CHECKPOINT
-               : info == 0x70 ? RECORD_RESTORE_POINT
-               : info == 0x90 ? RECORD_END_OF_RECOVERY
-                              : RECORD_OTHER;
+        return of_xlog[operation];
     case MANAGER_TRANSACTION:
-        info &= 0x70;
-        return info == 0x00 || info == 0x30   ? RECORD_COMMIT
-               : info == 0x20 || info == 0x40 ? RECORD_ABORT
-                                              : RECORD_OTHER;
+        return of_transaction[operation % COUNT_OF(of_transaction)];
+    case MANAGER_DATABASE:
+        return operation == (decoder->page_magic >= TWO_CREATES_MAGIC ? 2 : 1)
+                   ? RECORD_DROP_DATABASE
+                   : RECORD_OTHER;
     case MANAGER_TABLESPACE:
-        return info == 0x00 ? RECORD_CREATE_TABLESPACE : RECORD_OTHER;
+        return operation == 0 ? RECORD_CREATE_TABLESPACE : RECORD_OTHER;
+    case MANAGER_HEAP: /* decode() looks at the table */
+        return operation == HEAP_INPLACE ? RECORD_OVERWRITE_DATABASE : RECORD_OTHER;
     default:
         return RECORD_OTHER;
     }
@@ -97,7 +111,22 @@ static bool ends_prepared(const uint8_t *header)
            (operation == 0x30 || operation == 0x40);
 }
 
-/* None of these records refers to a block, so their main data follows its own header. */
+/* As PostgreSQL's DecodeXLogRecord. No other shared catalog is changed in place. */
+static bool first_block_is_shared(const struct record_walk *walk)
+{
+    struct cursor cursor = {walk->body, walk->kept, 1};
+    uint64_t compressed = walk->checker.decoder.page_magic >= MORE_CODECS_MAGIC ? 0x1C : 0x02;
+    bool has_image = take(&cursor, 1) & BLOCK_HAS_IMAGE;
+    cursor.offset += 2;
+    if (has_image) {
+        cursor.offset += 4;
+        uint64_t image = take(&cursor, 1);
+        cursor.offset += (image & IMAGE_HAS_HOLE) && (image & compressed) ? 2 : 0;
+    }
+    return take(&cursor, sizeof(uint32_t)) == GLOBAL_TABLESPACE;
+}
+
+/* None of the other records refers to a block, so their main data follows its own header. */
 static struct cursor main_data(const struct record_walk *walk)
 {
     struct cursor cursor = {walk->body, walk->kept, 0};
@@ -124,14 +153,15 @@ static void decode(const struct record_walk *walk, struct decoded_record *record
 {
     const struct decoder_state *decoder = &walk->checker.decoder;
     struct cursor data = main_data(walk);
-    if (record->kind == RECORD_CREATE_TABLESPACE) {
+    if (record->kind == RECORD_OVERWRITE_DATABASE) {
+        record->kind = first_block_is_shared(walk) ? record->kind : RECORD_OTHER;
+    } else if (record->kind == RECORD_CREATE_TABLESPACE) {
         record->id = (uint32_t)take(&data, sizeof(uint32_t));
     } else if (record->kind == RECORD_SHUTDOWN_CHECKPOINT) {
         data.offset += CHECKPOINT_TIME_OFFSET;
         record->time = (int64_t)(take(&data, sizeof(int64_t)) * 1000000);
-    } else {
+    } else if (record->kind != RECORD_PREPARE && record->kind != RECORD_DROP_DATABASE) {
         record->time = take_time(&data);
-        memcpy(&record->id, decoder->record_header + XID_OFFSET, sizeof(record->id));
         if (ends_prepared(decoder->record_header))
             record->id = take_prepared_xid(&data, decoder->page_magic);
     }
@@ -184,7 +214,7 @@ static uint64_t next_step(struct record_walk *walk, uint64_t *wanted)
         step = WAL_RECORD_HEADER_SIZE;
     } else if (decoder->phase == WAL_IN_RECORD && decoder->record_seen < WAL_RECORD_HEADER_SIZE) {
         step = WAL_RECORD_HEADER_SIZE - decoder->record_seen;
-    } else if (decoder->phase == WAL_IN_RECORD && kind_of(decoder->record_header) != RECORD_OTHER) {
+    } else if (decoder->phase == WAL_IN_RECORD && kind_of(decoder) != RECORD_OTHER) {
         *wanted = rest;
     }
     return min_u64(step, cluster->page_size - offset);
@@ -207,8 +237,9 @@ bool record_walk_add(struct record_walk *walk, const void *data, size_t size, st
             continue;
         struct decoded_record record = {.start = decoder->last.record_start,
                                         .previous_end = previous_end};
+        memcpy(&record.id, decoder->record_header + XID_OFFSET, sizeof(record.id));
         if (walk->kept > 0) {
-            record.kind = kind_of(decoder->record_header);
+            record.kind = kind_of(decoder);
             decode(walk, &record);
         }
         if (!walk->visit(walk->context, &record, err))

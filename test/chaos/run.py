@@ -364,7 +364,15 @@ class Run:
             if self._try_restore(which):
                 return
             self._regain_quorum()
-        require(self._try_restore(which), f"the restore stopped:\n{self.restored.log[-2000:]}")
+        self._await("a restore", lambda: self._restore_obstacle(which))
+
+    def _restore_obstacle(self, which: int) -> str | None:
+        """A daemon reads a new primary's rule just after it has connected."""
+        if self._try_restore(which):
+            return None
+        stopped = f"the restore stopped:\n{self.restored.log[-2000:]}"
+        require("synchronous_standby_names is unknown" in stopped, stopped)
+        return stopped
 
     def _try_restore(self, which: int) -> bool:
         server = self.restored
@@ -402,10 +410,12 @@ class Run:
         self.restarts.clear()
 
     def _daemon_obstacle(self) -> str | None:
+        """Leaves refused pushes to the verdict, since only a later push ends that problem."""
         self._replace_diverged_stores()
         for name, daemon in self.cluster.daemons.items():
             status = daemon.status()
-            seen = (status["state"], status["timeline"], status["problems"])
+            problems = [each for each in status["problems"] if "archive-push failed" not in each]
+            seen = (status["state"], status["timeline"], problems)
             if seen != ("streaming", self.timeline, []):
                 return f"daemon {name} has {seen}"
         return None
@@ -428,6 +438,13 @@ class Run:
             findings = [each for each in verdict["findings"] if each["level"] not in ("ok", "note")]
             if not self.cluster.options.volumes:  # then all may be on one device
                 findings = [each for each in findings if each["check"] != "placement"]
+            # A server that was deposed after a refusal pushes no more.
+            archive = DAEMONS[SERVERS.index(self.primary.name)]
+            findings = [
+                each
+                for each in findings
+                if each["check"] != "push" or each.get("daemon", name) == archive
+            ]
             if findings:
                 return f"check of {name} finds {findings}"
             if (result := daemon.command("verify", check=False)).returncode != 0:

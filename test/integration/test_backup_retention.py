@@ -31,10 +31,14 @@ def test_no_rule_removes_the_wal_of_a_backup_even_one_that_is_out_of_reach(lab, 
     primary.commit("kept")
     last = [finish_segment(pmwal, primary) for _ in range(2)][-1]
 
+    pmwal.restart(retain_time="1us")
+    pmwal.wait_for_status(lambda status: "only grows" in str(status["warnings"]), "a warning")
+
     home.rename(lab.root / "unmounted")
     pmwal.restart(retain_size="1MB", retain_time="1us", retain_backups=1)
     pmwal.wait_for_problem("a base backup needs it")
     pmwal.wait_for_status(lambda status: "Mount its" in str(status["warnings"]), "a warning")
+    assert "only grows" not in str(pmwal.status()["warnings"])
     assert "could not find" in list_backups(pmwal)[0]["fault"]
     assert json.loads(pmwal.command("list", "--json").stdout)["restorable"] == []
     assert "a base backup needs it" in pmwal.command("archive-cleanup", last).stdout
@@ -57,7 +61,15 @@ def test_retain_backups_counts_only_sound_ones_and_spares_one_in_use(lab, primar
     wait_until(lambda: oldest_segment(pmwal) == first_segment(first, primary), "pruning")
 
     tar = Path(second["path"], second["files"][0]["name"])
-    sound = tar.read_bytes()
+    sound, mode = tar.read_bytes(), tar.stat().st_mode
+    tar.chmod(0)
+    report = json.loads(pmwal.command("verify", "--json", check=False).stdout)
+    assert [found["fault"] for found in report["findings"]] == ["unreadable"]
+    assert pmwal.status()["backups"]["last_id"] == first["id"]
+    tar.chmod(mode)
+    pmwal.command("verify")
+    assert pmwal.status()["backups"]["last_id"] == second["id"]
+
     tar.write_bytes(flip_bit(sound, len(sound) // 2))
     report = json.loads(pmwal.command("verify", "--json", check=False).stdout)
     assert [(found["file"], found["fault"]) for found in report["findings"]] == [

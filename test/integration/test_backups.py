@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -44,6 +45,7 @@ def test_a_backup_with_a_tablespace_restores_with_tar_alone(lab, primary):
     place = lab.directory("odd näme")
     primary.sql("CREATE TABLESPACE extra LOCATION %s", str(place))
     primary.sql("CREATE TABLE notes (id serial, note text) TABLESPACE extra")
+    system.write_file(primary.data / os.fsdecode(b"not utf-8: \xff"), "x")
     primary.commit("before")
     backup = create_backup(pmwal)
     primary.commit("after")
@@ -90,6 +92,11 @@ def test_a_backup_from_a_standby_logs_in_with_the_daemons_password(lab, primary)
     (server.data / "standby.signal").unlink()
     assert server.restore(pmwal.restore_command()).notes() == ["before", "after"]
 
+    copy = lab.empty_postgres("restored", primary)
+    pmwal.command("restore", "--copy", "--to", copy.data, "--bindir", primary.bindir)
+    assert copy.start().notes() == ["before", "after"]
+    assert not copy.value("SELECT pg_is_in_recovery()")
+
 
 @pytest.mark.versions
 def test_an_incremental_backup_builds_on_its_parent_and_keeps_it(lab, primary):
@@ -116,6 +123,14 @@ def test_an_incremental_backup_builds_on_its_parent_and_keeps_it(lab, primary):
     latest = create_backup(pmwal)
     assert backup_ids(pmwal) == [latest["id"]]
 
+    theirs = copy_server(primary, "theirs", "-Xnone", "-Ft")
+    changes = copy_server(primary, "changes", "-Xnone", "-Ft", "-i", theirs / "backup_manifest")
+    catch_up(pmwal, primary)
+    refused(pmwal, "backup add", changes, cause="is incremental")
+    parent = add_backup(pmwal, theirs)["id"]
+    assert add_backup(pmwal, changes)["parent"] == parent
+    refused(pmwal, "backup delete", parent, cause="builds on")
+
 
 def test_configuration_outside_the_data_directory_is_saved(lab):
     primary = lab.postgres(start=False)
@@ -130,13 +145,23 @@ def test_configuration_outside_the_data_directory_is_saved(lab):
     pmwal = lab.pmwal(primary, backup_bindir=primary.bindir, backup_compression="lz4")
     pmwal.wait_for_streaming()
 
-    with tarfile.open(Path(create_backup(pmwal)["path"], "config.tar")) as tar:
-        saved = {file.name: tar.extractfile(file).read() for file in tar if file.isfile()}
-    assert saved == {str(p.relative_to(outside)): p.read_bytes() for p in outside.rglob("*.conf")}
+    def saved():
+        with tarfile.open(Path(create_backup(pmwal)["path"], "config.tar")) as tar:
+            return {file.name: tar.extractfile(file).read() for file in tar if file.isfile()}
+
+    files = {str(path.relative_to(outside)): path.read_bytes() for path in outside.rglob("*.conf")}
+    assert saved() == files
 
     primary.sql("CREATE ROLE copier LOGIN REPLICATION")
     pmwal.restart(primary_conninfo=f"{primary.conninfo} user=copier").wait_for_streaming()
     assert "lacks what pmwal may not read" in pmwal.command("backup create").stderr
+
+    # The daemon now reads them itself, and follows no link to a private file.
+    primary.sql("GRANT pg_monitor TO copier")
+    (outside / "pg_ident.conf").unlink()
+    (outside / "pg_ident.conf").symlink_to(system.write_file(lab.root / "private", "mine", 0o600))
+    del files["pg_ident.conf"]
+    assert saved() == files
 
 
 def test_a_backup_that_cannot_count_is_refused_and_leaves_nothing(lab, primary):
@@ -146,7 +171,8 @@ def test_a_backup_that_cannot_count_is_refused_and_leaves_nothing(lab, primary):
     other.kill()
     refused(pmwal, "backup create", "--from", f"127.0.0.1:{other.port}", cause="could not connect")
     assert pmwal.command("backup create", "--from", "host=a", check=False).returncode == 2
-    refused(pmwal, "backup create", "--bindir", lab.root, cause="could not find pg_basebackup")
+    absent = "could not find pg_basebackup.*\n.*the directory that has it"
+    refused(pmwal, "backup create", "--bindir", lab.root, cause=absent)
     for name in ("../control", "20200101T000000Z"):
         refused(pmwal, "backup delete", name, cause="there is no backup")
 
@@ -192,10 +218,15 @@ def test_a_backup_leaves_room_for_the_wal(lab, primary):
     volume = lab.small_volume("volume", 44)
     settings = {"persist": "emulate", "ring_size": "16MB", "backup_compression": "none"}
     pmwal = store_with_backups(primary, archive_dir=volume / "store", **settings)
-    refused(pmwal, "backup create", cause="too little space|No space left")
+    refused(pmwal, "backup create", cause="too little space")
     assert leftovers(pmwal) == []
     primary.commit()
     finish_segment(pmwal, primary)
+    pmwal.restart(backup_dir=volume / "store" / "pmwal" / "backups")
+    refused(pmwal, "backup create", cause="among the store's own files")
+    # It looks like another file system, as does a dataset of the same pool.
+    pmwal.restart(backup_dir=lab.small_volume("dataset", 36))
+    refused(pmwal, "backup create", cause="too little space")
 
 
 def test_the_daemon_takes_backups_by_itself_and_warns_while_it_cannot(lab, primary):
@@ -204,6 +235,7 @@ def test_the_daemon_takes_backups_by_itself_and_warns_while_it_cannot(lab, prima
         lambda status: "nowhere/pg_basebackup" in str(status["warnings"]), "a warning"
     )
     assert status["problems"] == [] and findings(pmwal, "backup") == ["warning"]
+    pmwal.wait_for_status(lambda status: "there is no backup" in str(status["warnings"]), "another")
     pmwal.restart(backup_bindir=primary.bindir, backup_interval="1s", retain_backups=1)
     first = wait_until(lambda: backup_ids(pmwal), "a backup")[0]
     wait_until(lambda: first not in backup_ids(pmwal), "its successor")
@@ -293,7 +325,22 @@ def test_a_store_that_lost_its_record_takes_its_backup_back(lab, primary):
     copy = lab.root / "copied"
     system.run(["cp", "-a", pmwal.directory, copy])
     pmwal.run("backup", "delete", "-D", copy, backup["id"])
+    pmwal.command("backup add", "-D", copy, backup["path"])
+    assert '"full"' in pmwal.run("backup", "list", "--json", "-D", copy).stdout
+    pmwal.run("backup", "delete", "-D", copy, backup["id"])
     shutil.rmtree(copy)
     pmwal.command("verify")
     pmwal.command("backup delete", backup["id"])
     assert list(home.iterdir()) == []
+
+
+def test_a_copy_of_a_store_leaves_the_backups_behind_a_link(lab, primary):
+    pmwal = store_with_backups(primary, backup_compression="lz4")
+    (pmwal.directory / "backups").symlink_to(lab.directory("other-disk"))
+    backup = create_backup(pmwal)
+    pmwal.stop()
+    system.run(["cp", "-a", pmwal.directory, lab.root / "copied"])
+    pmwal.run("backup", "delete", "-D", lab.root / "copied", backup["id"])
+    pmwal.command("verify")
+    pmwal.command("backup delete", backup["id"])
+    assert leftovers(pmwal) == []

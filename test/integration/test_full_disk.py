@@ -1,5 +1,6 @@
 """What frees space needs none, so a full disk is never a deadlock."""
 
+import os
 import signal
 
 import pytest
@@ -10,7 +11,7 @@ from harness.checks import assert_same_wal, catch_up, fill, finish_segment
 pytestmark = pytest.mark.skipif(not system.can_mount(), reason="needs to mount a file system")
 
 
-def test_forwarding_and_pruning_empty_a_disk_that_they_have_filled(lab, primary):
+def test_forwarding_and_pruning_empty_a_full_disk_unaided(lab, primary):
     volume, offsite = lab.small_volume("volume", 14), lab.root / "offsite"
     pmwal = lab.synchronous_pmwal(
         primary,
@@ -18,9 +19,7 @@ def test_forwarding_and_pruning_empty_a_disk_that_they_have_filled(lab, primary)
         ring_size="4MB",
         persist="emulate",
         compression="lz4",
-        retain_size="1MB",
         stall_timeout="1s",
-        forward_command=f"cp %p {offsite}/%f",
     )
     noise = "SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 1000) WHERE i = i"
     write = (
@@ -34,7 +33,9 @@ def test_forwarding_and_pruning_empty_a_disk_that_they_have_filled(lab, primary)
     pmwal.wait_for_state("stalled")
 
     # Even a start works, though the ring cannot be replaced as it asks.
-    pmwal.restart(ring_size="5MB").wait_for_log("the ring keeps its size and place")
+    pmwal.restart(ring_size="5MB", retain_size="1MB", forward_command=f"cp %p {offsite}/%f")
+    pmwal.wait_for_problem("forward_command failed")
+    pmwal.wait_for_log("the ring keeps its size and place")
     assert "No space left" in pmwal.wait_for_problem("could not archive")
     system.make_directory(offsite)
     pmwal.process.send_signal(signal.SIGHUP)
@@ -74,3 +75,18 @@ def test_a_slot_can_be_dropped_and_its_wal_pruned(lab, primary):
     wait_until(lambda: not pmwal.archived(held[0]), "pruning")
     pmwal.wait_for_archived(last)
     assert_same_wal(pmwal, primary, start)
+
+
+def test_a_reserve_with_holes_is_allocated_and_an_unusable_one_stops_no_commit(primary, pmwal):
+    finish_segment(pmwal, primary)
+    pmwal.stop()
+    reserve = pmwal.directory / "pmwal" / "reserve"
+    size = reserve.stat().st_size
+    for length in (0, size):  # as in a sparse copy of the store
+        os.truncate(reserve, length)
+    pmwal.start()
+    assert reserve.stat().st_blocks * 512 >= size
+
+    reserve.chmod(0)
+    pmwal.restart().wait_for_log("forwarding will need free space")
+    finish_segment(pmwal, primary)

@@ -1,6 +1,7 @@
 """The daemon looks at the servers of primary_conninfo, beside the stream."""
 
 import json
+import socket
 
 import pytest
 
@@ -118,3 +119,15 @@ def test_a_host_that_hangs_holds_up_neither_commits_nor_a_stop(lab, primary):
     wait_until(lambda: silent.connections, "a look at the host that hangs")
     primary.commit()
     pmwal.stop()
+
+
+def test_a_look_at_a_host_that_hangs_does_not_delay_a_new_connections_rule(lab, primary):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        ports = f"{primary.port},{silent.getsockname()[1]}"
+        hosts = f"host=127.0.0.1,127.0.0.1 port={ports} connect_timeout=3600"
+        pmwal = lab.pmwal(f"{primary.conninfo} {hosts}")
+        look, _ = silent.accept()
+    with look:
+        primary.require_standby(RULE)
+        primary.sql("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots")
+        wait_for_rule(pmwal, RULE)

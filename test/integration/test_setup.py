@@ -131,6 +131,7 @@ def test_one_command_protects_commits_and_can_be_run_again(lab, host):
     assert rule(primary) == "pmwal"
     mended = host.setup(primary, "--yes", "--bindir", primary.bindir, backup=True)
     assert "Took full backup" in mended.stdout
+    assert "retain_backups" not in (host.etc / "pmwal.conf").read_text()
 
     finished = host.state(primary)
     assert "is set up already" in host.setup(primary, backup=True).stdout
@@ -162,6 +163,24 @@ def test_it_names_the_missing_lines_of_pg_hba_conf_and_they_work(lab, host):
     assert re.search("OK +backups", host.setup(primary, *flags, backup=True).stdout)
     synchronous = "SELECT usename FROM pg_stat_replication WHERE sync_state = 'sync'"
     assert primary.sql(synchronous) == [(role,)]
+
+
+def test_a_new_file_gets_a_schedule_of_backups_and_an_old_one_keeps_its_own(lab, host):
+    primary = guarded_primary(lab)
+    file = host.etc / "pmwal.conf"
+    assert "backup_interval" not in host.setup(primary, "-n", backup=True).stdout
+    system.write_file(file, f"# As shipped.\narchive_dir = '{host.store}'\n", 0o644)
+    assert "backup_interval" not in host.setup(primary, "-n").stdout
+    given = host.setup(primary, "-n", "--set", "retain_backups=0", backup=True).stdout
+    assert "backup_interval" in given and "retain_backups" not in given
+
+    flags = ("--yes", "--set", "ring_size=8MB", "--bindir", primary.bindir)
+    said = host.setup(primary, *flags, backup=True).stdout
+    for text in (said, file.read_text()):
+        assert re.search("backup_interval = '?7d", text) and re.search("retain_backups = '?2", text)
+    assert re.search("OK +backups", said)
+    system.write_file(file, re.sub("retain_backups.*", "", file.read_text()), 0o644)
+    assert "is set up already" in host.setup(primary, backup=True).stdout
 
 
 def test_it_takes_nothing_that_is_anothers_unasked(lab, host):
@@ -213,6 +232,8 @@ def test_no_failure_leaves_the_primary_waiting(lab, host):
     masked.unlink()
     options = system.write_file(host.units / "pmwal.service.options", "--set persist=none")
     assert "could not start pmwal.service" in failure()
+    options.write_text(f"--set ssl_cert_file={lab.root}/absent.crt")
+    assert re.search("could not start pmwal.service: .*absent.crt", failure())
     options.write_text(f"--port {free_port()}")
     assert re.search("does not stream: .*connecting", failure("--timeout", "1"))
     options.unlink()
@@ -243,7 +264,8 @@ def test_it_refuses_a_server_that_it_cannot_protect(lab, host):
     server.configure(wal_level=None, max_wal_senders=None).restart()
     assert "--name takes" in host.refusal(server, "--yes", "--name", "../up")
     secret = f"primary_conninfo={server.conninfo} password=hidden"
-    assert "hidden" not in host.refusal(server, "--yes", "--set", secret)
+    for setting in (secret, secret.replace("password", "sslpassword")):
+        assert "hidden" not in host.refusal(server, "--yes", "--set", setting)
     server.stop()
     assert "is a standby" in host.refusal(server.start_standby(), "--yes")
 
@@ -259,7 +281,7 @@ def test_a_second_cluster_gets_its_own_service_and_status_shows_all(lab, host):
     assert "is already that of" in host.refusal(second, "--yes", "-D", host.store)
     store = lab.root / "new/sales"
     host.setup(second, *by_socket, "-D", store, "--set", "ring_size=8MB")
-    assert "is set up already" in host.setup(second, *by_socket).stdout
+    assert re.search("is set up already:\n.*sales.conf", host.setup(second, *by_socket).stdout)
     assert (host.etc / "pmwal.conf").read_text() == settings
     assert (host.units / "pmwal@sales.service.enabled").exists()
     for primary in (first, second):

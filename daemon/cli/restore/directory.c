@@ -10,7 +10,6 @@
 
 #include "cli/restore/restore.h"
 
-#define WORK_NAME "pmwal-restore.unfinished"
 #define MARK_PREFIX "pmwal-restore."
 #define JOURNAL_MAX (16 * MIB)
 /* The server of a run that was killed has the lock until it has stopped. */
@@ -24,7 +23,7 @@ static struct path inside(const char *directory, const char *name)
 
 static struct path work_of(const struct restore *restore)
 {
-    return inside(restore->directory.text, WORK_NAME);
+    return inside(restore->directory.text, RESTORE_WORK_NAME);
 }
 
 static struct path journal_of(const struct restore *restore)
@@ -112,26 +111,84 @@ static bool clear_unfinished(const struct restore *restore, struct error *err)
 
 /* ---- Claiming ---- */
 
+size_t path_existing_length(const char *path)
+{
+    struct path part = path_format("%s", path);
+    while (strlen(part.text) > 1 && path_is_missing(part.text))
+        part = path_parent(part.text);
+    return strlen(part.text);
+}
+
+/* Whatever is not empty stays. */
+static void remove_made(struct path path, size_t existed)
+{
+    for (; strlen(path.text) > existed; path = path_parent(path.text))
+        rmdir(path.text);
+}
+
+static bool is_reached_without_links(const char *path, const struct stat *wanted)
+{
+    struct path names = path_format("%s", path);
+    AUTO_CLOSE int fd = open("/", O_PATH | O_CLOEXEC);
+    struct stat found;
+    for (char *rest = names.text; rest && fd >= 0;) {
+        const char *name = strsep(&rest, "/");
+        AUTO_CLOSE int parent = fd;
+        fd = openat(parent, *name ? name : ".", O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    }
+    return fd >= 0 && fstat(fd, &found) == 0 && found.st_dev == wanted->st_dev &&
+           found.st_ino == wanted->st_ino;
+}
+
+/* Whoever owns a directory on the path could link it to any of root's, and be given that. */
+static bool give_to_user(struct restore *restore, struct error *err)
+{
+    const char *path = restore->directory.text;
+    struct stat status;
+    if (fstat(restore->lock_fd, &status) != 0)
+        return fail_errno(err, "could not examine \"%s\"", path);
+    restore->found = status;
+    if (geteuid() != 0 || status.st_uid == restore->user)
+        return true;
+    if (!restore->made_directory && !is_reached_without_links(path, &status)) {
+        fail(err, "\"%s\" leads through a symbolic link to a directory of root's", path);
+        return with_hint(err, "If you mean \"%s\", give that to --to.", path_resolved(path).text);
+    }
+    return fchown(restore->lock_fd, restore->user, restore->group) == 0 ||
+           fail_errno(err, "could not change the owner of \"%s\"", path);
+}
+
+/* Through the parent's descriptor, so that a directory which it has made is the one it opens. */
+static bool open_directory(struct restore *restore, const char *parent, struct error *err)
+{
+    const char *path = restore->directory.text;
+    AUTO_CLOSE int above = file_open(parent, O_PATH | O_DIRECTORY, err);
+    if (above < 0)
+        return false;
+    restore->made_directory = mkdirat(above, basename(path), S_IRWXU) == 0;
+    if (!restore->made_directory && errno != EEXIST)
+        return fail_errno(err, "could not create directory \"%s\"", path);
+    restore->lock_fd =
+        openat(above, basename(path),
+               O_RDONLY | O_DIRECTORY | O_CLOEXEC | (restore->made_directory ? O_NOFOLLOW : 0));
+    return restore->lock_fd >= 0 || fail_errno(err, "could not open \"%s\"", path);
+}
+
 static bool make_directory(struct restore *restore, struct error *err)
 {
     const char *path = restore->directory.text;
     struct path parent = path_parent(path);
-    restore->made_directory = path_is_missing(path);
+    restore->existed = path_existing_length(path);
     if (path_is_missing(parent.text) &&
         !program_run(WORDS("mkdir", "-p", "--", parent.text), NULL, err))
         return false;
-    if (restore->made_directory && mkdir(path, S_IRWXU) != 0 && errno != EEXIST)
-        return fail_errno(err, "could not create directory \"%s\"", path);
-    int flags = O_RDONLY | O_DIRECTORY | (restore->made_directory ? O_NOFOLLOW : 0);
-    if ((restore->lock_fd = file_open(path, flags, err)) < 0)
+    if (!open_directory(restore, parent.text, err))
         return false;
     for (int64_t deadline = monotonic_ns() + LOCK_WAIT;
          !file_lock(restore->lock_fd, "directory", path, err); poll(NULL, 0, LOCK_PAUSE_MS))
         if (errno != EWOULDBLOCK || monotonic_ns() > deadline)
             return false;
-    return directory_check(restore, err) &&
-           (geteuid() != 0 || fchown(restore->lock_fd, restore->user, restore->group) == 0 ||
-            fail_errno(err, "could not change the owner of \"%s\"", path)) &&
+    return directory_check(restore, err) && give_to_user(restore, err) &&
            (!restore->made_directory || directory_sync(parent.text, err));
 }
 
@@ -143,7 +200,11 @@ bool directory_claim(struct restore *restore, struct error *err)
     restore->work = work_of(restore);
     restore->data = inside(restore->work.text, "data");
     restore->mark = path_format(MARK_PREFIX "%016" PRIx64, token);
-    if (!make_directory(restore, err) || !user_assume(restore, err))
+    if (!make_directory(restore, err)) {
+        err->kind = option_given(restore->call, "to") ? ERROR_OPTION : err->kind;
+        return false;
+    }
+    if (!user_assume(restore, err))
         return false;
     umask(S_IWGRP | S_IRWXO);
     if (is_unfinished(restore))
@@ -159,15 +220,27 @@ bool directory_claim(struct restore *restore, struct error *err)
 
 bool directory_discard(struct restore *restore, struct error *err)
 {
-    if (!restore->claimed)
-        return true;
+    const struct stat *found = &restore->found;
+    bool claimed = restore->claimed;
+    struct error ignored;
     restore->claimed = false;
-    if (!clear_unfinished(restore, err))
+    if (claimed && !clear_unfinished(restore, err))
         return false;
+    /* Files that stay are a whole data directory, or another run's. */
+    if (!found->st_mode || !directory_is_empty(restore->directory.text, &ignored))
+        return true;
+    for (size_t i = restore->tablespaces.count; i-- > 0;) {
+        const struct tablespace *tablespace = &restore->tablespaces.items[i];
+        if (tablespace->mode)
+            chmod(tablespace->location.text, tablespace->mode & ALLPERMS);
+        remove_made(tablespace->location, tablespace->existed);
+    }
     user_switch(geteuid(), getegid());
     if (restore->made_directory)
-        rmdir(restore->directory.text);
-    return true;
+        remove_made(restore->directory, restore->existed);
+    return restore->made_directory || found->st_uid == restore->user ||
+           fchown(restore->lock_fd, found->st_uid, found->st_gid) == 0 ||
+           fail_errno(err, "could not change the owner of \"%s\"", restore->directory.text);
 }
 
 /* ---- Publishing ---- */

@@ -11,12 +11,17 @@
  * removes what was made, and after an interruption the next run does. */
 #pragma once
 
+#include <sys/stat.h>
+
+#include "backup/record.h"
 #include "cli/command.h"
 #include "cli/moment.h"
 #include "client/backup_hold.h"
 #include "quorum/agreement.h"
 #include "util/array.h"
 #include "wal/records.h"
+
+#define RESTORE_WORK_NAME "pmwal-restore.unfinished"
 
 enum target_kind {
     TARGET_NONE,
@@ -54,7 +59,10 @@ struct stored_backup {
 
 struct tablespace {
     uint32_t oid;
+    struct path original;
     struct path location;
+    size_t existed; /* see path_existing_length */
+    mode_t mode;    /* that it had; 0 if this run made it */
 };
 
 struct last_commit {
@@ -72,6 +80,7 @@ struct restore {
     /* What the daemons have. */
     struct agreement agreement;
     struct holder *source;
+    const char *doubt;               /* why the source may lack acknowledged commits; or NULL */
     struct cluster_identity cluster; /* only the segment size is set */
     uint32_t newest_timeline;        /* that any daemon has met or fenced */
     ARRAY_OF(struct stored_range) ranges;
@@ -93,6 +102,8 @@ struct restore {
     struct path data; /* the data directory, while it is in the work directory */
     struct path mark; /* the name by which this run claims a tablespace's location */
     bool made_directory;
+    size_t existed;    /* see path_existing_length */
+    struct stat found; /* once it is locked, and before its owner changes; else zeros */
     bool claimed;
     int lock_fd;
     uid_t user;
@@ -115,8 +126,6 @@ struct restore {
 bool restore_recover(struct restore *restore, struct error *err);
 void restore_close(struct restore *restore);
 void restore_say(const struct restore *restore, const char *format, ...) PRINTF_LIKE(2);
-/* The end of the newest timeline, in words. */
-const char *restore_end_name(const struct restore *restore);
 json_t *restore_json(const struct restore *restore);
 
 /* rehearse.c: returns the exit code. */
@@ -154,11 +163,14 @@ bool plan_make(struct restore *restore, struct error *err);
 /* After the fence, when the end has become final. */
 bool plan_renew(struct restore *restore, struct error *err);
 void plan_tell(const struct restore *restore);
+/* Whether the plan is known to end with the last acknowledged commit. */
+bool plan_is_complete(const struct restore *restore);
+/* In words, where a plan without a target ends. */
+const char *plan_end_name(const struct restore *restore);
 /* NULL if the daemon that has this backup does not list its parent. */
 const struct stored_backup *backup_parent(const struct restore *restore,
                                           const struct stored_backup *backup);
 bool backup_is_on(const struct stored_backup *backup, const struct wal_history *history);
-bool backup_is_external(const struct stored_backup *backup);
 
 /* target.c: moves the plan from the newest timeline's end to the target. */
 bool target_find(struct restore *restore, struct error *err);
@@ -181,7 +193,10 @@ bool directory_note(const struct restore *restore, const char *path, struct erro
 /* Fails unless it is missing, or has nothing but lost+found. */
 bool directory_is_empty(const char *path, struct error *err);
 bool directory_publish(struct restore *restore, struct error *err);
+/* Puts the directory and the tablespaces' locations back as they were found. */
 bool directory_discard(struct restore *restore, struct error *err);
+/* How much of an absolute path exists. What follows is the run's own, once it is made. */
+size_t path_existing_length(const char *path);
 
 /* tablespaces.c */
 bool tablespaces_check_options(const struct invocation *call, struct error *err);

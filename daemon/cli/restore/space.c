@@ -25,15 +25,16 @@ static uint64_t size_in(const Pmwal__Backup *facts, uint32_t oid)
 static uint64_t size_of(const struct restore *restore, uint32_t oid)
 {
     const struct stored_backup *backup = restore->backup;
+    bool is_chain = *backup->facts->parent;
     uint64_t total = 0;
     uint64_t largest = 0;
-    if (backup_is_external(backup))
+    if (backup_is_external(backup->facts))
         return external_size(restore, oid);
     for (const struct stored_backup *part = backup; part; part = backup_parent(restore, part)) {
         total += size_in(part->facts, oid);
         largest = max_u64(largest, size_in(part->facts, oid));
     }
-    return total + (*backup->facts->parent ? largest : 0);
+    return total + (is_chain ? largest : 0);
 }
 
 static bool is_on(const char *path, dev_t device)

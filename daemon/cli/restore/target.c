@@ -11,6 +11,10 @@ struct search {
     lsn_t end;        /* where replay would end; 0 while the target is not found */
     bool has_earlier; /* a transaction ended by the target's time */
     struct last_commit last;
+    lsn_t quiet_from; /* no transaction has ended or been prepared since */
+    lsn_t overwrite;  /* the last change of pg_database in place, as when a drop begins */
+    bool dropping;    /* a DROP DATABASE has begun that the restore must leave out */
+    lsn_t drop;       /* where it began; 0 if that is before this search */
 };
 
 static lsn_t end_for(const struct search *search, const struct decoded_record *record)
@@ -31,6 +35,52 @@ static lsn_t end_for(const struct search *search, const struct decoded_record *r
     }
 }
 
+/* DROP DATABASE destroys the database before it commits. Nothing is lost by stopping at the last
+ * transaction before that, or at the end of a backup in between. */
+static lsn_t spare_database(const struct restore *restore, const struct search *search)
+{
+    const struct target *target = search->target;
+    lsn_t end = search->quiet_from;
+    FOR_EACH (backup, &restore->backups)
+        if (backup->facts->end_lsn <= search->drop &&
+            (target->kind == TARGET_XID || backup->facts->end_time_us <= target->moment.time))
+            end = max_u64(end, backup->facts->end_lsn);
+    return end;
+}
+
+/* A drop marks the database invalid in place, perhaps without an xid, and then deletes its row.
+ * After a checkpoint it removes the files, and commits. */
+static void watch_drops(struct search *search, const struct decoded_record *record)
+{
+    const struct target *target = search->target;
+    bool by_time = target->kind == TARGET_TIME;
+    bool overwrites = record->kind == RECORD_OVERWRITE_DATABASE;
+    bool removes = record->kind == RECORD_DROP_DATABASE;
+    if (overwrites)
+        search->overwrite = record->start;
+    if (record->kind == RECORD_COMMIT || record->kind == RECORD_ABORT ||
+        record->kind == RECORD_PREPARE) {
+        search->quiet_from = search->walk.checker.decoder.last.end;
+        search->dropping &= !by_time;
+    } else if (by_time && !search->dropping && (overwrites || removes)) {
+        search->dropping = true;
+        search->drop = record->start;
+    } else if (target->kind == TARGET_XID && record->id == target->xid && !search->dropping) {
+        search->dropping = removes;
+        search->drop = removes ? search->drop : search->overwrite;
+    }
+}
+
+static bool refuse_busy_drop(const struct target *target, struct error *err)
+{
+    fail(err,
+         "transaction %u drops a database, which was already invalid when other transactions "
+         "ended before it",
+         target->xid);
+    return with_hint(err, "Give the --lsn that \"pmwal find --drops\" prints for it. That leaves "
+                          "those transactions out too.");
+}
+
 static bool look_at(void *context, const struct decoded_record *record, struct error *err)
 {
     struct search *search = context;
@@ -40,6 +90,8 @@ static bool look_at(void *context, const struct decoded_record *record, struct e
     if (record->start < search->to)
         search->end = end_for(search, record);
     search->walk.done = search->end != 0 || record->start >= search->to;
+    if (!search->walk.done)
+        watch_drops(search, record);
     if (record->kind == RECORD_COMMIT && record->time >= search->last.time)
         search->last = (struct last_commit){record->id, record->time};
     search->has_earlier |=
@@ -51,11 +103,14 @@ static bool search_between(const struct restore *restore, const struct stored_ti
                            lsn_t from, lsn_t to, struct search *search, struct error *err)
 {
     search->walk = (struct record_walk){.visit = look_at, .context = search};
-    search->from = from;
+    search->from = search->quiet_from = from;
     search->to = to;
-    search->end = 0;
+    search->end = search->overwrite = search->drop = 0;
+    search->dropping = false;
     bool walked = wal_walk(restore, &timeline->history, from, timeline->end, &search->walk, err);
     record_walk_free(&search->walk);
+    if (search->end != 0 && search->dropping)
+        search->end = spare_database(restore, search);
     return walked;
 }
 
@@ -67,7 +122,7 @@ static bool search_position(const struct restore *restore, const struct stored_t
     if (lsn <= floor || lsn > timeline->end)
         return true;
     if (!search_between(restore, timeline, lsn, UINT64_MAX, search, err) &&
-        (err->kind == ERROR_UNREACHABLE || err->kind == ERROR_OTHER))
+        err->kind != ERROR_GAP && err->kind != ERROR_DAMAGE && err->kind != ERROR_ABSENT)
         return false;
     if (search->end == 0)
         search->end = max_u64(lsn, search->walk.checker.decoder.last.end);
@@ -242,6 +297,8 @@ static bool find_on_one_timeline(struct restore *restore, struct error *err)
                  restore->target.text);
             return with_hint(err, "Choose with --timeline. \"pmwal list\" shows where they part.");
         }
+        if (search.end != 0 && search.dropping && search.drop < search.quiet_from)
+            return refuse_busy_drop(&restore->target, err);
         if (search.end != 0) {
             holder = timeline;
             restore->end = search.end;

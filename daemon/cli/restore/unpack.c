@@ -220,7 +220,7 @@ static bool unpack_chain(struct transfer *transfer, struct error *err)
 bool unpack_place_tablespaces(struct restore *restore, struct error *err)
 {
     const Pmwal__Backup *facts = restore->backup->facts;
-    if (backup_is_external(restore->backup))
+    if (backup_is_external(restore->backup->facts))
         return external_place_tablespaces(restore, err);
     for (size_t i = 0; i < facts->n_files; i++) {
         const Pmwal__BackupFile *file = facts->files[i];
@@ -245,6 +245,10 @@ static bool tidy(const struct restore *restore, struct error *err)
     for (size_t i = 0; i < COUNT_OF(unwanted); i++)
         if (!file_remove(path_format("%s/%s", data, unwanted[i]).text, err))
             return false;
+    /* A restore that was killed at its very end has left this in the original. */
+    struct path work = path_format("%s/" RESTORE_WORK_NAME, data);
+    if (!path_is_missing(work.text) && !user_remove_tree(restore, work.text, err))
+        return false;
     return (chmod(data, version.st_mode & S_IRGRP ? 0750 : 0700) == 0 ||
             fail_errno(err, "could not set the mode of \"%s\"", data)) &&
            directory_create(path_format("%s/pg_wal/archive_status", data).text, err);
@@ -253,14 +257,15 @@ static bool tidy(const struct restore *restore, struct error *err)
 bool unpack_backup(struct restore *restore, struct error *err)
 {
     const struct stored_backup *backup = restore->backup;
+    bool is_chain = *backup->facts->parent;
     struct transfer transfer = {.restore = restore};
     for (const struct stored_backup *part = backup; part; part = backup_parent(restore, part))
         transfer.total += part->facts->stored_bytes;
-    restore_say(restore, "%s the backup.", backup_is_external(backup) ? "Copying" : "Unpacking");
-    bool unpacked = backup_is_external(backup) ? external_copy(restore, err)
-                    : *backup->facts->parent
-                        ? unpack_chain(&transfer, err)
-                        : unpack_one(&transfer, backup, restore->data.text, NULL, err);
+    restore_say(restore, "%s the backup.",
+                backup_is_external(backup->facts) ? "Copying" : "Unpacking");
+    bool unpacked = backup_is_external(backup->facts) ? external_copy(restore, err)
+                    : is_chain                        ? unpack_chain(&transfer, err)
+                               : unpack_one(&transfer, backup, restore->data.text, NULL, err);
     meter_erase(&transfer.meter);
     return unpacked && tidy(restore, err);
 }

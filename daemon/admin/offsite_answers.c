@@ -5,6 +5,10 @@
 #include "base/log.h"
 #include "config/load.h"
 
+#define MISSING_WAL_HINT                                                                           \
+    "Bring back what is missing, if the remote keeps versions. Or use a backup from after it, or " \
+    "stop before it with --lsn."
+
 static struct {
     struct remote remote; /* without a name unless it stands in for the store */
     const char *store_id;
@@ -16,6 +20,12 @@ struct relay {
     const struct offsite_view *view;
     const struct call *call;
 };
+
+/* A store's ways on change the store, and a copy can only be read. */
+static bool needs_store(const char *hint)
+{
+    return strstr(hint, "archive-push") || strstr(hint, "skip-gap");
+}
 
 /* The handlers know only the scratch directory, and the one head. */
 static bool relay_reply(void *context, const Pmwal__Reply *reply, struct error *err)
@@ -32,6 +42,8 @@ static bool relay_reply(void *context, const Pmwal__Reply *reply, struct error *
     Pmwal__Backup backup = *reply->backup;
     struct path path = offsite_view_backup_path(relay->view, backup.id);
     backup.path = path.text;
+    if (needs_store(backup.fault_hint))
+        backup.fault_hint = MISSING_WAL_HINT;
     return call_reply(relay->call, REPLY(BACKUP, backup, &backup), err);
 }
 
@@ -93,13 +105,15 @@ const struct offsite_view *offsite_answers_view(void)
 
 static bool open_own_view(const struct call *call, struct error *err)
 {
+    struct offsite_view *view;
     HOLD(&own.mutex);
     if (own.view)
         return true;
-    if (!offsite_view_open(&own.remote, (struct leader_choice){own.store_id}, 0, &own.view, err))
+    if (!offsite_view_open(&own.remote, (struct leader_choice){own.store_id}, 0, &view, err))
         return false;
+    own.view = view;
     /* verify has the faults among its findings. */
-    FOR_EACH (warning, &own.view->combination.warnings)
+    FOR_EACH (warning, &view->combination.warnings)
         if (warning->kind != ERROR_DAMAGE ||
             call->request->kind_case != PMWAL__REQUEST__KIND_VERIFY)
             log_report(LEVEL_WARNING, warning);
@@ -108,7 +122,10 @@ static bool open_own_view(const struct call *call, struct error *err)
 
 bool offsite_answer(const struct call *call, struct error *err)
 {
-    return open_own_view(call, err) && answer_from_view(own.view, call, err);
+    if (!open_own_view(call, err))
+        return false;
+    return answer_from_view(own.view, call, err) ||
+           (needs_store(err->hint) && with_hint(err, MISSING_WAL_HINT));
 }
 
 void offsite_answers_end(void)

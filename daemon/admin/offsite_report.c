@@ -23,6 +23,18 @@ static void find_oldest(const struct call *call, lsn_t *lsn, int64_t *time)
     }
 }
 
+/* The copy's WAL beyond a promotion is not the store's. */
+static lsn_t find_shared_end(const struct call *call, uint32_t timeline,
+                             const struct offsite_progress *progress)
+{
+    AUTO_HISTORY struct wal_history history = {0};
+    struct error ignored;
+    if (progress->timeline >= timeline || !store_history(call->store, timeline, &history, &ignored))
+        return progress->end;
+    const struct wal_branch *branch = wal_history_find(&history, progress->timeline);
+    return min_u64(progress->end, branch ? branch->end : wal_history_last(&history)->begin);
+}
+
 static uint32_t count_waiting_backups(const struct call *call,
                                       const struct offsite_progress *progress)
 {
@@ -76,10 +88,12 @@ void report_offsite(const struct call *call, Pmwal__Status *status, struct offsi
     offsite->sent_bytes = progress->sent_bytes;
     offsite->failures = progress->failures;
 
-    lsn_t end = progress->end;
+    lsn_t end = 0;
     int64_t since = progress->time ? progress->time : (int64_t)status->start_time;
     if (progress->timeline == 0)
         find_oldest(call, &end, &since);
+    else
+        end = find_shared_end(call, status->timeline, progress);
     offsite->lag_bytes = status->durable_lsn - min_u64(end, status->durable_lsn);
     if (offsite->lag_bytes > 0 && since > 0 && time(NULL) > since)
         offsite->lag_seconds = (uint64_t)(time(NULL) - since);

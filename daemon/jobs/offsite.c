@@ -106,6 +106,9 @@ static void note_published(struct offsite_job *offsite, const struct round *roun
     set_progress(offsite, progress);
     if (!changed)
         return;
+    /* Expired backups are wanted again. */
+    if (offsite->published && head->kept_lsn < offsite->published->kept_lsn)
+        offsite->doomed.count = 0;
     message_release(&offsite->published);
     offsite->published = message_copy(&head->base);
     record_progress(offsite, round->settings);
@@ -156,6 +159,9 @@ static bool run_round(struct offsite_job *offsite, struct round *round, bool rel
     progress.failures += !copied;
     set_progress(offsite, &progress);
     if (!copied) {
+        struct error cause;
+        if (err->kind == ERROR_FULL && !round_make_room(round, offsite->published, &cause))
+            log_report(LEVEL_DEBUG, &cause);
         unload(offsite);
         return false;
     }

@@ -131,12 +131,12 @@ static bool mend_backups(struct findings *findings, struct ledger *ledger, const
 static bool mend_head(struct findings *findings, struct ledger *ledger,
                       const struct known_head *own, struct error *err)
 {
-    if (own->head && own->head->sequence > ledger->head->sequence) {
+    bool current = own->head && offsite_heads_equal(own->head, ledger->head);
+    if (own->head && !current && own->head->sequence >= ledger->head->sequence) {
         fail_as(err, ERROR_CONFLICT, "another daemon writes this store's off-site copy");
         return with_hint(err, "It runs on a copy of this store. Unset offsite for one of the two, "
                               "and reload this one.");
     }
-    bool current = own->head && own->head->sequence == ledger->head->sequence;
     if (findings->audit->sequence != ledger->head->sequence || (current && own->twice) ||
         (current && ledger->copies_due > 0))
         return true;
@@ -184,10 +184,7 @@ static bool is_superseded(const struct ledger *ledger, const struct expiry *expi
                       expiry->oldest.text) < 0;
 
     struct wal_name name;
-    struct error ignored;
-    int length = (int)(strlen(rest) - strlen(codec_suffix(offsite_object_codec(rest))) -
-                       strlen(".01234567.0123456789abcdef"));
-    if (!wal_name_parse(path_format("%.*s", length, rest).text, &name, &ignored))
+    if (!offsite_object_file(object, &name))
         return false;
     return file_set_find(&ledger->files, name) ||
            (name.kind == WAL_SEGMENT &&
@@ -234,7 +231,11 @@ bool check_continues(const struct ledger *ledger, struct error *err)
 bool head_is_outlived(const Pmwal__OffsiteHead *other, const struct ledger *ledger,
                       const struct expiry *expiry)
 {
-    return other->time < expiry->oldest_time && other->end_lsn <= ledger->head->kept_lsn;
+    const Pmwal__OffsiteHead *own = ledger->head;
+    /* A primary that has been replaced may run on, and far beyond its successor's positions. */
+    bool replaced = own->fenced_timeline >= own->timeline || own->met_diverged ||
+                    max_u64(other->timeline, other->store_timeline) > own->timeline;
+    return !replaced && other->time < expiry->oldest_time && other->end_lsn <= own->kept_lsn;
 }
 
 bool remove_outlived_store(const struct remote *remote, const char *store_id, struct error *err)

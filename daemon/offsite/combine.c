@@ -231,6 +231,10 @@ static bool take_head(struct combination *result, const Pmwal__OffsiteHead *head
             return false;
     }
     array_sort(&result->copies, best_first);
+    struct wal_name last;
+    for (size_t i = 0; i < head->n_index; i++)
+        if (file_set_lacks_part(files, head, i, &last) && !array_add(&result->unlisted, last, err))
+            return false;
     for (size_t i = 0; i < head->n_backups; i++) {
         struct offsite_backup backup = {head->backups[i], head->store_id};
         if (!combination_find_backup(result, backup.record->id) &&
@@ -307,6 +311,10 @@ static bool note_later_wal(struct combiner *combiner, struct error *err)
                   "timeline %u was fenced, and the off-site copy has nothing of a server that was "
                   "promoted afterwards",
                   leader->timeline);
+    else if (leader->met_diverged)
+        error_set(err, ERROR_OTHER,
+                  "store %s met a primary with other WAL, whose commits the off-site copy lacks",
+                  leader->store_id);
     else
         return true;
     return warn(combiner, err);

@@ -25,7 +25,8 @@ struct combination {
     uint32_t newest_timeline;             /* that any head has met or fenced */
     ARRAY_OF(struct offsite_copy) copies; /* by name; of those with one name, the best is first */
     ARRAY_OF(struct offsite_backup) backups;
-    ARRAY_OF(struct error) warnings; /* those of kind ERROR_DAMAGE are faults of the remote */
+    ARRAY_OF(struct wal_name) unlisted; /* the last segment of each unreadable part of an index */
+    ARRAY_OF(struct error) warnings;    /* those of kind ERROR_DAMAGE are faults of the remote */
 
     struct head_set heads; /* these two own what the rest points to */
     ARRAY_OF(struct file_set) files;

@@ -62,6 +62,7 @@ void combination_free(struct combination *combination)
     free(combination->files.items);
     free(combination->copies.items);
     free(combination->backups.items);
+    free(combination->unlisted.items);
     free(combination->warnings.items);
     *combination = (struct combination){0};
 }

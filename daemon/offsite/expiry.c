@@ -160,8 +160,9 @@ bool round_expire(struct round *round, struct expiry *expiry, struct error *err)
     if (!backups_load(round->settings->archive_dir, &candidates.local, err) ||
         !offsite_history(head, &candidates.history, err))
         return false;
-    candidates.reach =
-        backup_rules_are_set(&rules) ? find_reach(round, &candidates.history) : UINT64_MAX;
+    /* A backup is judged by the head's history, which the store may have left. */
+    bool judges = backup_rules_are_set(&rules) && head->timeline == round->end.timeline;
+    candidates.reach = judges ? find_reach(round, &candidates.history) : UINT64_MAX;
     if (!collect(&candidates, err))
         return false;
     bool rules_met = backups_apply_rules(&candidates.all, &rules, round->began);

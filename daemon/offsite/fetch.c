@@ -147,6 +147,29 @@ Pmwal__OffsiteFile *file_set_find(const struct file_set *set, struct wal_name na
     return at < set->count && compare_to(set->items[at], name) == 0 ? set->items[at] : NULL;
 }
 
+bool file_set_lacks_part(const struct file_set *set, const Pmwal__OffsiteHead *head, size_t part,
+                         struct wal_name *last)
+{
+    struct cluster_identity cluster = offsite_cluster(head);
+    struct wal_name first;
+    struct error ignored;
+    if (!wal_name_parse(path_format("%.24s", strchr(head->index[part]->name, '/') + 1).text, &first,
+                        &ignored))
+        return false;
+    lsn_t start = wal_name_start(&cluster, first);
+    lsn_t end =
+        min_u64(start + (lsn_t)SEGMENTS_AN_INDEX * cluster.segment_size - 1, start | UINT32_MAX);
+    if (first.timeline == head->timeline)
+        end = min_u64(end, head->end_lsn - 1);
+    *last = wal_name_at(&cluster, first.timeline, end, WAL_SEGMENT);
+    for (size_t i = file_set_from(set, first); i < set->count; i++) {
+        struct wal_name name = offsite_file_name(set->items[i]);
+        if (name.kind != WAL_PARTIAL)
+            return name.timeline != first.timeline || wal_name_start(&cluster, name) > end;
+    }
+    return true;
+}
+
 static bool add_files(struct file_set *set, Pmwal__OffsiteFile *const *files, size_t count,
                       struct error *err)
 {

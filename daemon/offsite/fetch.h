@@ -35,6 +35,10 @@ struct file_set {
  * could be read. */
 bool offsite_fetch_files(const struct remote *remote, const Pmwal__OffsiteHead *head,
                          const char *scratch, struct file_set *set, struct error *err);
+/* Whether the set lacks the files of this part of the head's index. It then gives the last segment
+ * that the part may have listed. */
+bool file_set_lacks_part(const struct file_set *set, const Pmwal__OffsiteHead *head, size_t part,
+                         struct wal_name *last);
 /* The place of the first that is not before the name. */
 size_t file_set_from(const struct file_set *set, struct wal_name name);
 /* NULL if there is none. */

@@ -30,6 +30,13 @@ char *offsite_encode(const ProtobufCMessage *message)
     return size < 0 ? NULL : text;
 }
 
+bool offsite_heads_equal(const Pmwal__OffsiteHead *a, const Pmwal__OffsiteHead *b)
+{
+    AUTO_FREE char *one = offsite_encode(&a->base);
+    AUTO_FREE char *other = offsite_encode(&b->base);
+    return one && other && strcmp(one, other) == 0;
+}
+
 static bool decode(const ProtobufCMessageDescriptor *type, const char *text, size_t size,
                    ProtobufCMessage **message, struct error *err)
 {
@@ -189,6 +196,17 @@ enum codec offsite_object_codec(const char *name)
         if (strcmp(suffix, codec_suffix(codec)) == 0)
             return codec;
     return CODEC_NONE;
+}
+
+bool offsite_object_file(const char *object, struct wal_name *name)
+{
+    struct error ignored;
+    if (!is_object_in("wal/", object))
+        return false;
+    const char *rest = strchr(object, '/') + 1;
+    int length = (int)(strlen(rest) - strlen(codec_suffix(offsite_object_codec(rest))) -
+                       strlen(".01234567.0123456789abcdef"));
+    return wal_name_parse(path_format("%.*s", length, rest).text, name, &ignored);
 }
 
 struct short_text offsite_head_name(const char *store_id, int copy)

@@ -19,6 +19,7 @@
 #define OFFSITE_VERSION 1
 #define HEADS_DIRECTORY "heads"
 #define HEAD_COPIES 2
+#define SEGMENTS_AN_INDEX 128
 
 /* For any message that was parsed or unpacked. */
 #define AUTO_MESSAGE CLEANUP(message_release)
@@ -28,6 +29,8 @@ void message_release(void *variable);
 
 /* The caller frees it. NULL if memory is short. */
 char *offsite_encode(const ProtobufCMessage *message);
+/* False too if memory is short. */
+bool offsite_heads_equal(const Pmwal__OffsiteHead *a, const Pmwal__OffsiteHead *b);
 /* What these give has safe names, and sizes that add up. They fail with ERROR_DAMAGE, or with
  * ERROR_OTHER for a later version. */
 bool offsite_head_parse(const char *text, size_t size, Pmwal__OffsiteHead **head,
@@ -43,6 +46,8 @@ struct wal_name offsite_file_name(const Pmwal__OffsiteFile *file);
 uint64_t offsite_file_held(const Pmwal__OffsiteFile *file);
 uint64_t offsite_object_digest(const char *name);
 enum codec offsite_object_codec(const char *name);
+/* The file of which this object has a part. False unless it is one of pmwal's in wal/. */
+bool offsite_object_file(const char *object, struct wal_name *name);
 /* Whether pmwal could have given this name to an object in a store's directory. */
 bool offsite_name_is_ours(const char *name);
 /* Within HEADS_DIRECTORY. The copies count from 0. */

@@ -2,6 +2,9 @@
 #include "offsite/round.h"
 
 #define BATCH_OBJECTS 1000
+#define OLD_COPY_HINT                                                                              \
+    "The store may be an old copy. Let it catch up with the primary, or give offsite another "     \
+    "path."
 
 bool round_begin(struct round *round, struct error *err)
 {
@@ -35,12 +38,48 @@ static bool drop_later_timelines(struct round *round, struct error *err)
             fail_as(err, ERROR_CONFLICT,
                     "the off-site copy of this store is on timeline %u, but the store is on %u",
                     timeline, round->end.timeline);
-            return with_hint(err, "The store may be an old copy. Let it catch up with the "
-                                  "primary, or give offsite another path.");
+            return with_hint(err, OLD_COPY_HINT);
         }
         ledger_remove_if(round->ledger, is_on_timeline, &timeline);
     }
     return true;
+}
+
+/* It would overwrite the original's head, and count its own new WAL as sent. */
+static bool refuse_old_copy(const struct round *round, struct error *err)
+{
+    const Pmwal__OffsiteHead *head = round->ledger->head;
+    if (!round->ledger->unfamiliar || head->timeline != round->end.timeline ||
+        head->end_lsn <= round->end.end)
+        return true;
+    fail_as(err, ERROR_CONFLICT,
+            "the off-site copy of this store ends at " LSN_FORMAT ", but the store at " LSN_FORMAT,
+            LSN_ARGS(head->end_lsn), LSN_ARGS(round->end.end));
+    return with_hint(err, OLD_COPY_HINT);
+}
+
+/* The cluster may have been restored to a point before all that the remote keeps. Its new WAL, and
+ * the store's older backups, are then wanted there. */
+static bool undo_retention(struct round *round, struct error *err)
+{
+    struct ledger *ledger = round->ledger;
+    AUTO_HISTORY struct wal_history sent = {0};
+    AUTO_HISTORY struct wal_history current = {0};
+    if (ledger->kept == 0 || ledger->head->timeline == round->end.timeline)
+        return true;
+    if (!offsite_history(ledger->head, &sent, err) ||
+        !store_history(round->store, round->end.timeline, &current, err))
+        return false;
+    lsn_t earliest = ledger->backups.count > 0 ? ledger->backups.items[0]->end_lsn : 0;
+    if (wal_history_switchpoint(&sent, &current) < max_u64(earliest, ledger->kept))
+        ledger->kept = 0;
+    return true;
+}
+
+bool round_follow_store(struct round *round, struct error *err)
+{
+    return refuse_old_copy(round, err) && drop_later_timelines(round, err) &&
+           undo_retention(round, err);
 }
 
 static bool stage_whole(struct round *round, const struct catalog_entry *entry, struct error *err)
@@ -190,6 +229,6 @@ static bool gather_streamed(struct round *round, struct error *err)
 
 bool round_gather(struct round *round, struct error *err)
 {
-    return drop_later_timelines(round, err) && gather_listed(round, err) &&
+    return round_follow_store(round, err) && gather_listed(round, err) &&
            gather_streamed(round, err);
 }

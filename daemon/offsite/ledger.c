@@ -1,7 +1,5 @@
 #include "offsite/ledger.h"
 
-#define SEGMENTS_AN_INDEX 128
-
 void ledger_free(struct ledger *ledger)
 {
     message_release(&ledger->head);
@@ -82,10 +80,39 @@ static bool adopt_head(struct ledger *ledger, const struct remote *remote, const
     return true;
 }
 
+static const char *history_digest(const struct file_set *files, uint32_t timeline)
+{
+    const Pmwal__OffsiteFile *file = file_set_find(files, wal_history_name(timeline));
+    return file ? file->digest : "";
+}
+
+/* While the remote led elsewhere, as an unmounted directory does, the head lost every file that the
+ * store had pruned. The head that was left behind here still names them. */
+static bool recover_files(struct ledger *ledger, const struct remote *remote,
+                          const Pmwal__OffsiteHead *older, const char *scratch, struct error *err)
+{
+    struct cluster_identity cluster = offsite_cluster(older);
+    AUTO_FILE_SET struct file_set files = {0};
+    if (!offsite_fetch_files(remote, older, scratch, &files, err) && err->kind != ERROR_DAMAGE)
+        return false;
+    FOR_EACH (file, &files) {
+        struct wal_name name = offsite_file_name(*file);
+        if (!is_listed_in_head(name) && wal_name_start(&cluster, name) >= ledger->kept &&
+            !file_set_find(&ledger->files, name) &&
+            !file_set_find(&ledger->files, wal_name_as(name, WAL_PARTIAL)) &&
+            strcmp(history_digest(&files, name.timeline),
+                   history_digest(&ledger->files, name.timeline)) == 0 &&
+            !ledger_put(ledger, *file, err))
+            return false;
+    }
+    return true;
+}
+
 bool ledger_load(struct ledger *ledger, const struct remote *remote, const struct control *control,
                  const Pmwal__OffsiteHead *remembered, const char *scratch, struct error *damage,
                  struct error *err)
 {
+    AUTO_MESSAGE Pmwal__OffsiteHead *older = NULL;
     ledger_free(ledger);
     if (!offsite_fetch_heads(remote, scratch, &ledger->others, err))
         return false;
@@ -93,17 +120,19 @@ bool ledger_load(struct ledger *ledger, const struct remote *remote, const struc
     ledger->head = own.head;
     ledger->next_copy = own.head ? 1 - own.copy : 0;
     ledger->copies_due = !own.twice;
+    ledger->unfamiliar = own.head && (!remembered || own.head->sequence > remembered->sequence);
     if (!check_one_cluster(remote, &ledger->others, control, err) ||
         !check_key(remote, ledger, &own, remembered != NULL, err))
         return false;
     if (remembered && (!own.head || own.head->sequence < remembered->sequence)) {
         error_set(damage, ERROR_DAMAGE, "this store's off-site head is missing, or out of date");
-        message_release(&ledger->head);
+        older = TAKE(ledger->head);
         ledger->copies_due = HEAD_COPIES;
         if (!(ledger->head = message_copy(&remembered->base)))
             return fail_memory(err);
     }
-    return !ledger->head || adopt_head(ledger, remote, scratch, damage, err);
+    return !ledger->head || (adopt_head(ledger, remote, scratch, damage, err) &&
+                             (!older || recover_files(ledger, remote, older, scratch, err)));
 }
 
 struct short_text index_prefix(struct wal_name name)

@@ -11,6 +11,7 @@ struct ledger {
     Pmwal__OffsiteHead *head; /* the last that was written; NULL if none was */
     int next_copy;            /* the one that does not have it, or has it second */
     int copies_due;           /* how many do not have it */
+    bool unfamiliar;          /* it was loaded, and the store does not remember writing it */
     struct file_set files;
     struct remote_objects index; /* the parts that are in the remote, and up to date */
     ARRAY_OF(Pmwal__Backup *) backups;

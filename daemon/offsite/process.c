@@ -12,6 +12,7 @@
 
 #define EXIT_NO_DIRECTORY 3
 #define LAST_ERROR "last error was: "
+#define UNPARSED_LINE "could not parse line"
 #define LOG_KEPT (64 * KIB)
 
 /* The caller retries, and meanwhile the operator is told. rclone's own retries take minutes. */
@@ -66,7 +67,21 @@ static const struct cause *cause_in(const char *text)
                 return cause;
 }
 
-/* A URL may carry a password or a signature, so only its host is kept. */
+static bool ends_with(const char *text, size_t length, const char *end)
+{
+    return length >= strlen(end) && memcmp(text + length - strlen(end), end, strlen(end)) == 0;
+}
+
+/* A value may have spaces. It reaches to the quote that closes its remote, or to the line's end. */
+static const char *end_of_secret(const char *text, bool is_value)
+{
+    for (; *text && *text != '\n' && !(is_value && *text == '"'); text++)
+        text += text[0] == '\\' && text[1];
+    return text;
+}
+
+/* A URL may carry a password or a signature, so only its host is kept. rclone also quotes a line of
+ * its configuration that it cannot parse, and the options of a remote that another one wraps. */
 static void copy_without_secrets(char *to, size_t size, const char *from)
 {
     size_t length = 0;
@@ -75,7 +90,9 @@ static void copy_without_secrets(char *to, size_t size, const char *from)
         if (!space || (length > 0 && to[length - 1] != ' '))
             to[length++] = space ? ' ' : *from;
         from++;
-        if (length < 3 || memcmp(to + length - 3, "://", 3) != 0)
+        if (from[-1] == '=' || ends_with(to, length, UNPARSED_LINE))
+            from = end_of_secret(from, from[-1] == '=');
+        if (!ends_with(to, length, "://"))
             continue;
         const char *end = from + strcspn(from, "\" \n");
         const char *at = memrchr(from, '@', (size_t)(end - from));

@@ -94,8 +94,9 @@ static bool describe_end(struct round *round, struct draft *draft, struct error 
         head->end_lsn =
             wal_name_start(round_cluster(round), name) + offsite_file_held(files->items[i]);
     }
-    head->store_timeline = round->more ? round->end.timeline : head->timeline;
-    head->store_end_lsn = round->more ? round->end.end : head->end_lsn;
+    bool behind = round->more || round->skipped.message[0];
+    head->store_timeline = behind ? round->end.timeline : head->timeline;
+    head->store_end_lsn = behind ? round->end.end : head->end_lsn;
     if (head->timeline == 0)
         return true;
 
@@ -174,9 +175,7 @@ static bool says_the_same(Pmwal__OffsiteHead *head, const Pmwal__OffsiteHead *la
     head->sequence = last->sequence;
     head->time = last->time;
     head->end_time = last->end_time;
-    AUTO_FREE char *ours = offsite_encode(&head->base);
-    AUTO_FREE char *theirs = offsite_encode(&last->base);
-    return ours && theirs && strcmp(ours, theirs) == 0;
+    return offsite_heads_equal(head, last);
 }
 
 static bool send_staged(struct round *round, const char *directory, uint64_t *sent,
@@ -209,6 +208,11 @@ bool round_repeat_head(struct round *round, uint64_t *sent, struct error *err)
     return true;
 }
 
+static bool reaches_stores_end(const Pmwal__OffsiteHead *head)
+{
+    return head->store_timeline <= head->timeline && head->store_end_lsn <= head->end_lsn;
+}
+
 bool round_publish(struct round *round, uint64_t *sent, struct error *err)
 {
     struct ledger *ledger = round->ledger;
@@ -220,13 +224,16 @@ bool round_publish(struct round *round, uint64_t *sent, struct error *err)
     if (!says_the_same(&draft.head, ledger->head)) {
         draft.head.sequence++;
         draft.head.time = time(NULL);
-        if (!round->more || round->reached_time > draft.head.end_time)
-            draft.head.end_time = round->more ? round->reached_time : round->began;
+        if (round->more && round->reached_time > draft.head.end_time)
+            draft.head.end_time = round->reached_time;
+        else if (!round->more && reaches_stores_end(&draft.head))
+            draft.head.end_time = round->began;
         Pmwal__OffsiteHead *head = message_copy(&draft.head.base);
         if (!head)
             return fail_memory(err);
         message_release(&ledger->head);
         ledger->head = head;
+        ledger->unfamiliar = false;
         ledger->copies_due = HEAD_COPIES;
     }
     return ledger->copies_due < HEAD_COPIES || round_repeat_head(round, sent, err);

@@ -37,11 +37,20 @@ static inline const struct cluster_identity *round_cluster(const struct round *r
 /* Looks at the store. The fields before that must be set. */
 bool round_begin(struct round *round, struct error *err);
 void round_free(struct round *round);
+/* Has the ledger follow a store that has changed its history. ERROR_CONFLICT for an old copy of the
+ * store. Gathering begins with this. */
+bool round_follow_store(struct round *round, struct error *err);
 bool round_gather(struct round *round, struct error *err);
 /* Writes one copy of the head, if anything has changed. Adds the bytes that it sends. */
 bool round_publish(struct round *round, uint64_t *sent, struct error *err);
 /* Writes another copy, if one is due. */
 bool round_repeat_head(struct round *round, uint64_t *sent, struct error *err);
+
+/* ---- room.c ---- */
+
+/* After a round has found the remote full. It loads the ledger anew, which the caller then frees.
+ */
+bool round_make_room(struct round *round, const Pmwal__OffsiteHead *remembered, struct error *err);
 
 /* ---- pieces.c ---- */
 

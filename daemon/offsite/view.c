@@ -58,6 +58,15 @@ static bool write_control(struct offsite_view *view, struct error *err)
     return control_write(view->scratch.path.text, &control, err);
 }
 
+/* Only the leader's timeline has a recorded end. An older one would seem to end where the readable
+ * part of the index does. */
+static bool may_hide_an_end(const struct combination *combination, struct wal_name unlisted)
+{
+    return unlisted.timeline < combination->leader->timeline &&
+           !combination_find(combination, unlisted) &&
+           !combination_find(combination, wal_name_as(unlisted, WAL_PARTIAL));
+}
+
 static bool write_catalog(const struct offsite_view *view, struct error *err)
 {
     const struct combination *combination = &view->combination;
@@ -68,6 +77,11 @@ static bool write_catalog(const struct offsite_view *view, struct error *err)
     if (history.timeline > 1 && !combination_find(combination, history) &&
         !array_add(&entries, ((struct catalog_entry){history, .length = 1}), err))
         return false;
+    FOR_EACH (name, &combination->unlisted)
+        if (may_hide_an_end(combination, *name) &&
+            !array_add(&entries, ((struct catalog_entry){*name, .length = cluster.segment_size}),
+                       err))
+            return false;
     FOR_EACH (copy, &combination->copies) {
         struct catalog_entry entry = {copy->name, .length = (uint32_t)copy->file->length,
                                       .content_digest = strtoull(copy->file->digest, NULL, 16),

@@ -12,7 +12,7 @@ from harness.backups import backup_ids, create_backup, store_with_backups
 from harness.bare_host import BareHost, lose_site
 from harness.checks import finish_segment, flip_bit
 from harness.manual import code_blocks
-from harness.offsite import wait_until_copied
+from harness.offsite import read_head, wait_until_copied
 
 
 @pytest.fixture
@@ -104,6 +104,7 @@ def test_absent_is_never_guessed(lab, primary, remote):
     def stops(name, cause, where=host):
         result = where.get(name)
         assert result.returncode == 200 and cause in result.stderr, result.stderr
+        assert "archive-push" not in result.stderr
 
     assert [host.get(name).returncode for name in (last, beyond, "00000002.history")] == [0, 1, 1]
     stops(beyond, "no off-site copy", BareHost(primary, remote / "elsewhere"))
@@ -127,7 +128,9 @@ def test_absent_is_never_guessed(lab, primary, remote):
     assert [finding["file"] for finding in host.report("verify", check=False)["findings"]] == [
         second
     ]
-    assert host.restored_notes("--lsn", re.search(r"--lsn (\S+)\.", host.refusal())[1]) == ["1"]
+    refusal = host.refusal()
+    assert "archive-push" not in refusal
+    assert host.restored_notes("--lsn", re.search(r"--lsn (\S+)\.", refusal)[1]) == ["1"]
 
     heads = sorted(remote.glob("heads/*"))
     damage(heads[0])
@@ -182,6 +185,10 @@ def test_a_store_that_was_rolled_back_does_not_win_by_its_length(lab, primary, r
         server.commit(server.name * (1 + 100 * (server is twin)))
         wait_until_copied(stores[-1])
         stores[-1].stop()
+    store_id = stores[0].configure(primary_conninfo=twin.conninfo).start().status()["store_id"]
+    wait_until(lambda: read_head(remote, store_id)["met_diverged"], "the divergence in the head")
+    stores[0].stop()
+    assert "met a primary with other WAL" in BareHost(primary, remote).run("list").stderr
     system.run(["cp", "-r", f"{lab.root}/other/.", remote])
     result = BareHost(primary, remote).run("list", check=False)
     assert result.returncode == 1 and "leaves out" in result.stderr

@@ -31,6 +31,11 @@ static lsn_t reach_of(const struct restore *restore, const struct stored_range *
     return max_u64(lsn, min_u64(range->to, branch->end));
 }
 
+static const char *how_to_supply(const struct restore *restore, const char *to_a_store)
+{
+    return restore->call->offsite ? "Bring it back, if the remote keeps versions" : to_a_store;
+}
+
 bool wal_is_listed(const struct restore *restore, const struct wal_history *history, lsn_t from,
                    lsn_t to, struct error *err)
 {
@@ -47,9 +52,9 @@ bool wal_is_listed(const struct restore *restore, const struct wal_history *hist
             "gap in the store: the WAL from " LSN_FORMAT " on, in \"%s\", is missing",
             LSN_ARGS(lsn), wal_name_format(name_at(restore, history, lsn)).text);
     return with_hint(err,
-                     "\"pmwal list\" shows what is missing. Give those files to \"pmwal "
-                     "archive-push\". Or give up every commit after the gap, with --lsn " LSN_FORMAT
-                     ".",
+                     "\"pmwal list\" shows what is missing. %s. Or give up every commit after the "
+                     "gap, with --lsn " LSN_FORMAT ".",
+                     how_to_supply(restore, "Give those files to \"pmwal archive-push\""),
                      LSN_ARGS(lsn));
 }
 
@@ -185,9 +190,8 @@ bool wal_walk_segment(const struct restore *restore, const struct wal_history *h
         return true;
     *err = cause;
     if (err->kind == ERROR_ABSENT || err->kind == ERROR_GAP || err->kind == ERROR_DAMAGE)
-        error_set_hint(err,
-                       "Give a sound copy to \"pmwal archive-push\". Or give up every commit from "
-                       "there on, with --lsn " LSN_FORMAT ".",
+        error_set_hint(err, "%s. Or give up every commit from there on, with --lsn " LSN_FORMAT ".",
+                       how_to_supply(restore, "Give a sound copy to \"pmwal archive-push\""),
                        LSN_ARGS(start + held));
     return false;
 }

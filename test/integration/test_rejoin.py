@@ -209,7 +209,7 @@ def test_what_cannot_work_is_refused_before_anything_changes(lab, primary, pmwal
     assert_refused(pmwal, primary, "could not connect", "--primary", primary.conninfo)
     assert_refused(pmwal, primary, "permission denied", "--primary", f"{new.conninfo} user=weak")
     assert_refused(pmwal, primary, "unable to stream", "--source", other.conninfo)
-    assert_refused(pmwal, primary, "postgres.* exited", "--bindir", lab.root)
+    assert_refused(pmwal, primary, 'no program "postgres"', "--bindir", lab.root)
     assert_refused(pmwal, primary, "inside the data", "--work-dir", primary.data / "base")
     assert_refused(pmwal, primary, "is not a data directory", "--data", lab.root)
     rival.stop()

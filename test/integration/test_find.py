@@ -37,7 +37,8 @@ def xids(result):
     return [commit["xid"] for commit in commits(result)]
 
 
-def commit(server, statement="SELECT 1"):
+def commit(server, statement="SELECT pg_logical_emit_message(true, '', '')"):
+    """A transaction that wrote no WAL before its commit would not wait for a flush."""
     return server.value(f"{statement}; SELECT txid_current()")
 
 

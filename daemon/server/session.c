@@ -12,8 +12,8 @@ bool session_may(struct session *session, unsigned roles, const char *action, st
     if (session_is_local(session))
         return with_hint(err,
                          "Run the command as the daemon's user or as root, or see socket_roles.");
-    return with_hint(
-        err, "Use an account with that role. \"pmwal user add\" on the daemon's host makes one.");
+    return with_hint(err, "Use an account with that role, or give it the role with \"pmwal user "
+                          "add --replace --roles\" on the daemon's host.");
 }
 
 static void queue_failure(struct session *session, const char *severity, const char *usual,

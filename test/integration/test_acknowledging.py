@@ -18,6 +18,9 @@ from harness.checks import (
 from harness.durability import Counters
 
 WAITING_COMMITS = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+# The daemon's looks at the primary show in this view too.
+ITS_STREAM = "pg_stat_replication WHERE application_name = 'pmwal'"
+SENDER = f"SELECT pid FROM {ITS_STREAM}"
 NO_RECEIVER = "SELECT count(*) = 0 FROM pg_stat_replication"
 # With these, no timer can come to the rescue of a reply that pmwal forgot to send.
 NO_TIMERS = {"status_interval": "1h", "primary_timeout": "1h"}
@@ -92,12 +95,12 @@ def test_remote_apply_does_not_hang_unless_that_is_asked_for(primary, pmwal):
 
 def test_pmwal_can_be_named_synchronous_after_it_has_connected(lab, primary):
     lab.pmwal(primary).wait_for_streaming()
-    sender = primary.value("SELECT pid FROM pg_stat_replication")
+    sender = primary.value(SENDER)
 
     primary.require_standby("pmwal")
     primary.commit()
     primary.wait_for_synchronous()
-    assert primary.value("SELECT pid FROM pg_stat_replication") == sender
+    assert primary.value(SENDER) == sender
 
 
 def test_a_silent_connection_is_dropped_and_made_again(lab, primary):
@@ -148,7 +151,9 @@ def test_a_stop_while_connecting_unloads_no_library_that_is_in_use(lab, primary)
 def test_an_idle_connection_stays_up_on_pings(lab, primary, meanwhile):
     proxy = lab.proxy(primary)
     primary.configure(wal_sender_timeout=0)
-    pmwal = lab.synchronous_pmwal(primary, via=proxy, primary_timeout="4s")
+    pmwal = lab.synchronous_pmwal(
+        primary, via=proxy, primary_timeout="4s", primary_check_interval=0
+    )
     catch_up(pmwal, primary)
     connections = proxy.connections
 
@@ -264,7 +269,7 @@ def test_half_a_record_is_not_acknowledged(primary, pmwal):
 def test_a_record_that_ends_on_a_boundary_is_reported_exactly(primary, pmwal, unit):
     end = end_wal_at(primary, unit)
     wait_until(lambda: reported_flush(primary) >= end, "the report")
-    assert primary.value("SELECT flush_lsn <= sent_lsn FROM pg_stat_replication")
+    assert primary.value(f"SELECT flush_lsn <= sent_lsn FROM {ITS_STREAM}")
 
     end = end_wal_at(primary, unit, short_by=CHECKPOINT_SIZE) + CHECKPOINT_SIZE
     primary.stop("fast")

@@ -49,7 +49,8 @@ def test_forwarding_and_pruning_empty_a_full_disk_unaided(lab, primary):
     for path in offsite.iterdir():
         same = path.read_bytes() == primary.wal_file(path.name).read_bytes()
         assert same, path.name
-    assert (pmwal.directory / "pmwal" / "reserve").stat().st_blocks * 512 > MIB
+    reserve = pmwal.directory / "pmwal" / "reserve"
+    wait_until(lambda: reserve.exists() and reserve.stat().st_blocks * 512 > MIB, "a new reserve")
     pmwal.command("verify")
 
 

@@ -59,6 +59,7 @@ def test_status_and_the_metrics_follow_the_rule(lab, primary, watched):
     wait_for_protection(watched, "only potential", synchronous=0, potential=1)
     other.wait_for_status(lambda now: (now["protection"] or {}).get("synchronous"), "its name")
     assert other.status()["application_name"] == "other"
+    primary.wait_for_synchronous("other")
     assert 'commits wait for "other"' in other.command("check", check=False).stdout
     primary.configure(synchronous_standby_names="ANY 1 (other, pmwal)")
     wait_for_protection(watched, None, synchronous=1, quorum_needed=1, quorum_streaming=2)

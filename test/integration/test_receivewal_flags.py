@@ -65,7 +65,8 @@ def test_the_status_interval_is_in_seconds(primary, idle):
 def test_set_overrides_the_file(primary, idle):
     idle.configure(primary_conninfo=primary.conninfo, application_name="file", slot="from_file")
     idle.start("--set", "application_name=from flag").wait_for_streaming()
-    assert primary.value("SELECT application_name FROM pg_stat_replication") == "from flag"
+    streaming = "pg_stat_replication JOIN pg_replication_slots ON pid = active_pid"
+    assert primary.value(f"SELECT application_name FROM {streaming}") == "from flag"
     assert primary.sql(SLOTS) == [("from_file",)]
 
 

@@ -153,7 +153,8 @@ def test_the_sample_file_shows_every_setting_with_its_default(tool):
 
 
 def test_a_reload_applies_what_it_can_and_names_the_rest(primary, pmwal):
-    connection = primary.value("SELECT pid FROM pg_stat_replication")
+    sender = "SELECT pid FROM pg_stat_replication WHERE application_name = 'pmwal'"
+    connection = primary.value(sender)
     pmwal.configure(compression="lz4", ring_size="16MB", port=5999, application_name="renamed")
     reload(pmwal)
 
@@ -164,7 +165,7 @@ def test_a_reload_applies_what_it_can_and_names_the_rest(primary, pmwal):
     assert "need a restart: ring_size, port" in "".join(status["warnings"])
     primary.commit()
     assert pmwal.archived(finish_segment(pmwal, primary)).suffix == ".lz4"
-    assert primary.value("SELECT pid FROM pg_stat_replication") == connection
+    assert primary.value(sender) == connection
 
     pmwal.configure(ring_size="8MB", port=None)
     reload(pmwal)

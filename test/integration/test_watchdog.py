@@ -116,9 +116,9 @@ def test_each_write_of_a_new_ring_is_progress(primary, pmwal, systemd, hang):
         let_one_write_through()
         wait_for_silence()
     for _ in range(2):
-        first = len(systemd.ticks)
+        before = sum(systemd.ticks)  # the tick that is under way may be the one to notify
         let_one_write_through()
-        wait_until(lambda first=first: any(systemd.ticks[first:]), "a notification")
+        wait_until(lambda before=before: sum(systemd.ticks) > before, "a notification")
         wait_for_silence()
     hang.unlink()
     catch_up(pmwal, primary)

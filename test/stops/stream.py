@@ -145,6 +145,7 @@ def a_primary_that_was_rolled_back(site):
 def a_deposed_primary(site):
     old = site.primary
     site.primary = old.standby(synchronous_standby_names="pmwal")
+    old.wait_for("SELECT count(*) = 2 FROM pg_stat_replication WHERE state = 'streaming'")
     old.stop()
     site.pmwal.restart(primary_conninfo=site.primary.promote().conninfo).wait_for_streaming(2)
     site.pmwal.restart(primary_conninfo=old.start().conninfo)
@@ -296,6 +297,7 @@ def a_full_disk_with_only_young_wal(site):
 @stop("streaming", 'forward_command failed for "0.*code 1', "Correct or unset forward_command")
 def a_forward_command_that_fails(site):
     reload(site.pmwal, forward_command="false %p")
+    site.pmwal.wait_for_log("reloaded the settings")
     finish_segment(site.pmwal, site.primary)
     yield
     reload(site.pmwal, forward_command="true %p")

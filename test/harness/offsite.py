@@ -57,6 +57,19 @@ def read_head(remote: Path, store_id: str) -> Head:
     return system.wait_until(newest, "a whole head")
 
 
+def wait_for_head(remote: Path, store_id: str, **fields: object) -> Head:
+    """Until both copies say so, after which the daemon writes no more. Its status is ahead of
+    this: it counts WAL as copied once the first of them is written."""
+
+    def is_written() -> bool:
+        texts = [system.read_log(path) for path in remote.glob(f"heads/{store_id}.*.json")]
+        same = len(texts) == 2 and texts[0] == texts[1]
+        return same and fields.items() <= read_head(remote, store_id).items()
+
+    system.wait_until(is_written, f"a head with {fields}")
+    return read_head(remote, store_id)
+
+
 def read_files(remote: Path, head: Head) -> dict[str, Head]:
     parts = [decode((remote / head["store_id"] / p["name"]).read_text()) for p in head["index"]]
     return {file["name"]: file for part in [head, *parts] for file in part["files"]}

@@ -12,7 +12,14 @@ from fixtures.make_offsite import old_store
 from harness import MIB, parse_lsn, system, wait_until
 from harness.backups import create_backup, store_with_backups
 from harness.checks import catch_up, fill, finish_segment, flip_bit
-from harness.offsite import audit, offsite_settings, read_files, read_head, wait_until_copied
+from harness.offsite import (
+    audit,
+    offsite_settings,
+    read_files,
+    read_head,
+    wait_for_head,
+    wait_until_copied,
+)
 from harness.wal import segment_start
 
 SECRET = "made-up-secret"
@@ -58,6 +65,13 @@ def backup_ids(pmwal):
     return sorted(path.name for path in (pmwal.directory / "backups").iterdir())
 
 
+def has_only_named_objects(remote, store_id):
+    head = read_head(remote, store_id)
+    parts = [part for file in read_files(remote, head).values() for part in file["parts"]]
+    named = {remote / store_id / part["name"] for part in [*parts, *head["index"]]}
+    return {*remote.glob("*/wal/*.zst"), *remote.glob("*/index/*.json")} <= named
+
+
 def clean_up(pmwal, primary):
     result = pmwal.command("archive-cleanup", primary.segment_name(primary.flush_lsn()))
     return result.stdout + result.stderr
@@ -90,8 +104,14 @@ def test_wal_crosses_once_and_the_open_segment_with_it(lab, primary):
 
     # With nothing new, a daemon that starts and audits writes nothing.
     primary.stop()
-    wait_until_copied(pmwal)
+    status = wait_until_copied(pmwal)
+    finished = parse_lsn(status["durable_lsn"]) // MIB * MIB
+    wait_until(lambda: pmwal.lsn("drained") >= finished, "the drain")
     pmwal.restart(log_level="debug").wait_for_log("audited the off-site copy")
+    wait_until(
+        lambda: audit(pmwal) or has_only_named_objects(remote, status["store_id"]),
+        "the deletion of superseded objects",
+    )
     before = {path: path.stat().st_mtime_ns for path in remote.rglob("*.*")}
     audit(pmwal)
     assert {path: path.stat().st_mtime_ns for path in remote.rglob("*.*")} == before
@@ -187,6 +207,7 @@ def test_the_remote_keeps_more_backups_than_the_store_and_outlives_it(lab, prima
     pmwal.stop()
     last = read_head(remote, store.name)
     wait_until(lambda: primary.value("SELECT extract(epoch FROM now())") > last["time"] + 1, "time")
+    primary.wait_for("SELECT NOT active FROM pg_replication_slots WHERE slot_name = 'pmwal'")
     primary.sql("SELECT pg_drop_replication_slot('pmwal')")
     primary.require_standby("")
     primary.write_wal(2 * MIB)
@@ -198,7 +219,7 @@ def test_the_remote_keeps_more_backups_than_the_store_and_outlives_it(lab, prima
     assert_copied(heir, primary)
     wait_until(lambda: audit(heir) or list(store.rglob("*.*")) == [foreign], "the old copy's end")
     assert not list(remote.glob(f"heads/{store.name}*"))
-    assert heir.status()["problems"] == []
+    heir.wait_for_status(lambda status: not status["problems"], "no problem")
 
 
 def test_a_remote_is_shared_by_a_quorum_across_a_failover_but_not_with_another_cluster(
@@ -212,6 +233,7 @@ def test_a_remote_is_shared_by_a_quorum_across_a_failover_but_not_with_another_c
     primary.commit("old timeline")
     for pmwal in (a, b):
         assert_copied(pmwal, primary)
+    standby.wait_for_replay(primary.flush_lsn())
     primary.stop()
     b.command("fence")
     wait_until(lambda: head_of(b)["fenced_timeline"] == 1, "the fence in the head")
@@ -315,6 +337,7 @@ def test_a_full_remote_keeps_its_copy_and_the_store_its_unsent_backups(lab, prim
         primary, retain_backups=1, **offsite_settings(lab) | {"offsite": volume}
     )
     files = assert_copied(pmwal, primary)
+    wait_for_head(volume, pmwal.status()["store_id"])
     filler = fill(volume)
     ids = [create_backup(pmwal)["id"] for _ in range(2)]
     pmwal.wait_for_problem("there is no room")

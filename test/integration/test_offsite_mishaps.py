@@ -12,7 +12,14 @@ from harness import MIB, parse_lsn, system, wait_until
 from harness.backups import create_backup, store_with_backups
 from harness.bare_host import BareHost
 from harness.checks import catch_up, fill, finish_segment, flip_bit
-from harness.offsite import audit, offsite_settings, read_files, read_head, wait_until_copied
+from harness.offsite import (
+    audit,
+    offsite_settings,
+    read_files,
+    read_head,
+    wait_for_head,
+    wait_until_copied,
+)
 
 SECRET = "made-up-secret"
 
@@ -21,27 +28,20 @@ def damage(path):
     path.write_bytes(flip_bit(path.read_bytes(), path.stat().st_size // 2))
 
 
-def wait_for_head(remote, store_id, **fields):
-    """Until both copies say so, after which the daemon writes no more."""
-
-    def is_written():
-        texts = {system.read_log(path) for path in remote.glob(f"heads/{store_id}.*")}
-        return len(texts) == 1 and fields.items() <= read_head(remote, store_id).items()
-
-    wait_until(is_written, f"a head with {fields}")
-    return read_head(remote, store_id)
-
-
 def test_a_replaced_primarys_store_neither_leads_nor_deletes_its_successors_copy(lab, primary):
     settings = offsite_settings(lab)
     remote, standby = settings["offsite"], primary.standby(wal_keep_size="1GB")
     new = lab.pmwal(primary, "new", slot="new", application_name="new")
-    old = store_with_backups(primary, retain_backups=1, log_level="debug")
+    link = lab.proxy(primary)
+    old = store_with_backups(
+        primary, primary_conninfo=link.conninfo, retain_backups=1, log_level="debug"
+    )
     new_id, old_id = new.wait_for_streaming()["store_id"], old.status()["store_id"]
     shared = finish_segment(old, primary)
     primary.commit("both")
     catch_up(new, primary)
     new.stop()
+    link.cut()  # or a record of the background writer's could part the histories too soon
     standby.wait_for_replay(primary.flush_lsn())
     standby.promote().commit("promoted")
     new.configure(primary_conninfo=standby.conninfo).start().wait_for_streaming(timeline=2)
@@ -60,7 +60,8 @@ def test_a_replaced_primarys_store_neither_leads_nor_deletes_its_successors_copy
     # The old primary runs on, and its retention passes all of the other's copy.
     silent = read_head(remote, new_id)
     wait_until(lambda: time.time() > silent["time"] + 1, "a later time")
-    old.wait_for_streaming()
+    link.target_port = primary.port
+    old.restart().wait_for_streaming()
     create_backup(old)
     wait_until_copied(old)
     assert parse_lsn(read_head(remote, old_id)["kept_lsn"]) >= parse_lsn(silent["end_lsn"])
@@ -151,6 +152,9 @@ def test_a_tail_stays_at_home_and_copies_of_a_store_notice_each_other(lab):
     wait_for_head(remote, store_id, sequence=head["sequence"] + 1, fenced_timeline=0)
     twin.command("fence", "--timeline", "2")
     wait_for_head(remote, store_id, sequence=head["sequence"] + 1, fenced_timeline=2)
+    # An audit that is under way may have read the earlier head, and must still fail.
+    audits = pmwal.log.count("audited the off-site copy")
+    wait_until(lambda: pmwal.log.count("audited the off-site copy") > audits, "its end")
     flag.unlink()
     pmwal.wait_for_problem("another daemon writes")
 
@@ -206,7 +210,10 @@ def test_a_full_remote_makes_room_by_its_retention(lab, primary):
     pmwal.wait_for_problem("there is no room")
 
     pmwal.configure(offsite_retain_backups=1).process.send_signal(signal.SIGHUP)
+    primary.kill()
+    pmwal.wait_for_state("connecting")
     wait_until_copied(pmwal)
+    wait_for_head(volume, store_id)
     pmwal.stop()
     assert [backup["id"] for backup in read_head(volume, store_id)["backups"]] == ids[1:]
     assert BareHost(primary, volume).report("verify")["whole"]

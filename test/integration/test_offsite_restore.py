@@ -12,7 +12,7 @@ from harness.backups import backup_ids, create_backup, store_with_backups
 from harness.bare_host import BareHost, lose_site
 from harness.checks import finish_segment, flip_bit
 from harness.manual import code_blocks
-from harness.offsite import read_head, wait_until_copied
+from harness.offsite import read_head, wait_for_head, wait_until_copied
 
 
 @pytest.fixture
@@ -33,6 +33,14 @@ def three_commits(primary, pmwal):
     primary.commit("3")
     wait_until_copied(pmwal)
     return [*names, primary.segment_name(primary.flush_lsn())]
+
+
+def lose_idle_site(primary, pmwal):
+    """A daemon that is killed in the middle of a round may leave half a head."""
+    primary.kill()
+    pmwal.wait_for_state("connecting")
+    wait_for_head(pmwal.settings["offsite"], wait_until_copied(pmwal)["store_id"])
+    lose_site(primary, pmwal)
 
 
 def damage(path):
@@ -56,7 +64,7 @@ def test_a_bare_host_restores_the_open_segment_too(lab, primary, remote):
     backup = create_backup(pmwal)
     by_hand = primary.base_backup()
     three_commits(primary, pmwal)
-    lose_site(primary, pmwal)
+    lose_idle_site(primary, pmwal)
     before = sorted(remote.rglob("*"))
     host = BareHost(primary, remote)
 
@@ -82,7 +90,7 @@ def test_the_manual_restores_with_standard_tools_alone(lab, primary, remote):
     pmwal = copying(primary, remote, compression="lz4")
     create_backup(pmwal)
     three_commits(primary, pmwal)
-    lose_site(primary, pmwal)
+    lose_idle_site(primary, pmwal)
 
     server = lab.empty_postgres("restored", primary)
     env = lab.env | {"REMOTE": str(remote), "PGDATA": str(server.data)}
@@ -98,7 +106,7 @@ def test_absent_is_never_guessed(lab, primary, remote):
     create_backup(pmwal)
     _, second, last = three_commits(primary, pmwal)
     beyond = primary.segment_name(primary.flush_lsn() + primary.segment_size)
-    lose_site(primary, pmwal)
+    lose_idle_site(primary, pmwal)
     host = BareHost(primary, remote)
 
     def stops(name, cause, where=host):
@@ -156,7 +164,7 @@ def test_several_stores_make_one_history_or_none(lab, primary, remote):
     promoted.commit("new")
     wait_until_copied(second)
     new_id = second.status()["store_id"]
-    lose_site(promoted, second)
+    lose_idle_site(promoted, second)
     server, result = host.restore()
     assert "The later timeline counts" in result.stderr
     assert server.start().notes() == ["both", "new"] and server.timeline() == 3

@@ -13,6 +13,7 @@ import pytest
 from harness import MIB, format_lsn, free_port, system, wait_until
 from harness.backups import create_backup, store_with_backups
 from harness.boundaries import end_wal_at
+from harness.checks import finish_segment
 from harness.failover import servers, start_quorum
 
 WORK = "pmwal-restore.unfinished"
@@ -282,9 +283,9 @@ def test_missing_or_damaged_files_never_give_a_short_restore(lab, primary, pmwal
     primary.commit("early")
     primary.switch_wal()
     primary.commit("late")
-    name = primary.switch_wal()
+    name = finish_segment(pmwal, primary)
     primary.commit("last")
-    segment = pmwal.wait_for_archived(name)
+    segment = pmwal.archived(name)
 
     tar = next(Path(newer["path"]).glob("base.tar*"))
     with tar.open("r+b") as file:

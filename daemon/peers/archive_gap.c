@@ -195,7 +195,7 @@ static bool find_hole(const struct inventory *inventory, lsn_t below, struct hol
             continue;
         if (!found)
             hole->to = loss->to;
-        hole->from = loss->from;
+        hole->from = loss->kind == LOSS_BEFORE_OLDEST ? 0 : loss->from;
         hole->accepted = loss->accepted;
         found = true;
     }

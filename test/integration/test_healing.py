@@ -234,6 +234,19 @@ def test_an_archive_of_pushed_files_gets_the_history_files_too(lab, primary):
     assert_whole(archive, like=a)
 
 
+def test_a_dead_branch_does_not_make_a_gap_of_what_precedes_the_oldest_file(lab, primary):
+    standby = primary.standby(wal_keep_size="1GB").promote()
+    files = [standby.wal_file("00000002.history")]
+    for server in (primary, standby):
+        server.write_wal(2 * MIB)
+        files.append(server.wal_file(server.switch_wal()))
+    a, b = lab.pmwal(None, "a"), lab.pmwal(None, "b")
+    for file in files:
+        a.push(file)
+        b.push(file)
+    assert not settled(b.restart(peers=a.conninfo))["blocked"]
+
+
 @pytest.fixture
 def veteran(lab, primary):
     """A daemon with a dozen segments that the primary has removed."""

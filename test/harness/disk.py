@@ -22,7 +22,8 @@ class Disk:
 
     def stall(self) -> None:
         """Whoever writes WAL from now on waits. Queries that need no write still work."""
-        self._flag.touch()
+        if not self._flag.exists():
+            system.write_file(self._flag, "")
 
     def resume(self) -> None:
         self._flag.unlink(missing_ok=True)
@@ -45,7 +46,8 @@ class Disk:
             return parse_lsn(session.value("SELECT pg_current_wal_flush_lsn()"))
 
         def is_behind() -> bool:
-            return min(daemon.lsn("durable") for daemon in daemons) > flushed()
+            # A write that began before the stall may still land, until another one waits.
+            return bool(self._flag.read_text()) and all(map(self._lacks_wal_of, daemons))
 
         self.stall()
         with contextlib.suppress(TimeoutError):
@@ -54,3 +56,12 @@ class Disk:
         self.resume()
         system.wait_until(lambda: flushed() > stalled_at, "a flush")
         return False
+
+    def _lacks_wal_of(self, daemon: Pmwal) -> bool:
+        """By the bytes: a write takes whole pages, so it holds more than its position says."""
+        status = daemon.status()
+        last = parse_lsn(status["acked_lsn"]) - 1
+        name = self.server.segment_name(last, status["timeline"])
+        size = last % self.server.segment_size + 1
+        path = self.server.wal_file(name)
+        return not path.exists() or path.read_bytes()[:size] != daemon.get(name)[:size]

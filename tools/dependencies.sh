@@ -19,8 +19,10 @@ TEST_PACKAGES=(
     zstd lz4 gzip openssl pgbackrest rclone strace
 )
 
-# What Patroni imports. It and etcd are only unpacked, since their packages start services.
-PATRONI_PACKAGES=(python3-etcd python3-dateutil python3-psutil python3-urllib3)
+# What Patroni imports. etcd is only unpacked, since its package starts a service.
+PATRONI_PACKAGES=(python3-pip python3-etcd python3-dateutil python3-psutil python3-urllib3)
+# The oldest that docs/patroni.md allows.
+PATRONI_VERSION=3.3.2
 
 MODEL_PACKAGES=(spin build-essential python3)
 

@@ -23,16 +23,11 @@ need_packages() {
 # need_program PROGRAM PACKAGE DIRECTORY puts one program on PATH without installing its package,
 # for packages that would start a server.
 need_program() {
-    PATH=$PATH:$3/usr/bin
-    command -v "$1" >/dev/null || need_path "usr/bin/$1" "$2" "$3"
-}
-
-# need_path PATH PACKAGE DIRECTORY unpacks one file or folder of a package under the directory.
-need_path() {
-    local path=$1 package=$2 directory=$3 sudo=()
-    [ ! -e "$directory/$path" ] || return 0
+    local path=usr/bin/$1 package=$2 directory=$3 sudo=()
+    PATH=$PATH:$directory/usr/bin
+    ! command -v "$1" >/dev/null || return 0
     [ "$(id -u)" -eq 0 ] || sudo=(sudo)
-    echo "Fetching ${path##*/} from the package $package" >&2
+    echo "Fetching $1 from the package $package" >&2
     apt-cache show "$package" >/dev/null 2>&1 || "${sudo[@]}" apt-get update -qq
     mkdir -p "$directory"
     (cd "$directory" && apt-get download -qq "$package")

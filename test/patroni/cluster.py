@@ -1,5 +1,6 @@
 """Two Patroni nodes, etcd and pmwal on loopback, configured from conf/patroni.yml."""
 
+import base64
 import contextlib
 import functools
 import json
@@ -23,8 +24,8 @@ from harness.pmwal import program
 SHIPPED = (system.REPOSITORY / "conf" / "patroni.yml").read_text()
 CONFIG = yaml.safe_load(SHIPPED)
 USERS = CONFIG["postgresql"]["authentication"]
-# Patroni 4 raises ttl to 20.
-QUICK = {"ttl": 8, "loop_wait": 1, "retry_timeout": 3}
+# The least that Patroni allows.
+QUICK = {"ttl": 20, "loop_wait": 1, "retry_timeout": 3}
 SMALL = {"shared_buffers": "16MB", "fsync": "off", "wal_retrieve_retry_interval": "200ms"}
 # Never through a proxy that the environment names.
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -250,6 +251,17 @@ class Cluster:
         ledger = self.writers[node].acknowledged
         goal = len(ledger) + more
         wait_until(lambda: len(ledger) >= goal, f"{more} more commits on {node.name}")
+
+    def wait_until_published(self, leader: Node) -> None:
+        """Until etcd calls it a primary. Before then, Patroni starts an old one with no rewind."""
+        key = base64.b64encode(f"/service/{CONFIG['scope']}/members/{leader.name}".encode())
+
+        def role() -> str | None:
+            answer = request(self.etcd_port, "/v3/kv/range", "POST", {"key": key.decode()})
+            found = json.loads(answer or "{}").get("kvs")
+            return json.loads(base64.b64decode(found[0]["value"]))["role"] if found else None
+
+        wait_until(lambda: role() in ("master", "primary"), f"etcd to have {leader.name}'s role")
 
     def wait_until_replica(self, node: Node, leader: Node) -> None:
         """Until it streams, has every acknowledged commit, and Patroni would promote it."""

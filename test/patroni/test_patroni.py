@@ -26,6 +26,7 @@ def assert_takes_over(cluster, node):
     node.wait_until_leader()
     cluster.wait_for_commits(node)
     assert cluster.lost(node) == set()
+    cluster.wait_until_published(node)
 
 
 def assert_returns(cluster, node, leader):
@@ -41,7 +42,7 @@ def test_a_crashed_host_loses_nothing_and_comes_back_as_a_replica(cluster):
     assert_takes_over(cluster, db2)
     assert_returns(cluster, db1.start(), db2)
 
-    # Patroni restarts a server that has crashed alone. Version 3.0 promotes it through the hook.
+    # Patroni restarts a server that has crashed alone.
     started = db2.sql("SELECT pg_postmaster_start_time()")[0][0]
     db2.kill_server()
     db2.wait_for("SELECT pg_postmaster_start_time() > %s", started)

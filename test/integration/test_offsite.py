@@ -168,7 +168,12 @@ def test_missing_and_changed_objects_are_named_and_sent_again(lab, primary):
         path.unlink()
     mended('"index/.*" is missing')
 
-    pmwal.command("archive-cleanup", deleted)
+    # With the daemon down, pruning goes by a record of what was sent, which may be behind.
+    pmwal.start()
+    wait_until(
+        lambda: pmwal.command("archive-cleanup", deleted) and not pmwal.archived(pruned), "pruning"
+    )
+    pmwal.stop()
     path_of(pruned).unlink()
     pmwal.start().wait_for_problem(f"{pruned}.*is missing, and the store no longer has")
     assert pruned in read_files(remote, head_of(pmwal))

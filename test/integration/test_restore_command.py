@@ -543,3 +543,16 @@ def test_too_little_space_is_refused_before_the_fence(lab, primary, pmwal):
     result = pmwal.command("restore", *flags, check=False)
     assert result.returncode == 1 and "too little space" in result.stderr
     assert list(volume.iterdir()) == [] and pmwal.status()["fenced_timeline"] == 0
+
+
+def test_a_directory_that_could_not_be_synced_is_not_left_to_start(lab, primary, pmwal):
+    create_backup(pmwal)
+    bindir = lab.directory("bin")
+    for program in primary.bindir.iterdir():
+        if program.name != "initdb":
+            (bindir / program.name).symlink_to(program)
+    system.write_file(bindir / "initdb", '#!/bin/sh\necho "failed: $1" >&2\nexit 1\n', 0o755)
+    target = lab.root / "restored"
+    result = pmwal.command("restore", "--copy", "--to", target, "--bindir", bindir, check=False)
+    assert result.returncode == 1 and "failed: --sync-only" in result.stderr
+    assert not target.exists()

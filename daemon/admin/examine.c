@@ -84,7 +84,7 @@ static bool miss(void *context, const struct error *why)
 bool examine_hosts(const struct examiner *examiner, struct error *err)
 {
     struct round round = {examiner, err, true};
-    struct path database = hosts_database(examiner->settings);
+    struct path database = conninfo_database(examiner->settings->primary_conninfo);
     if (examiner->system_id != 0)
         hosts_visit(&(struct host_tour){.settings = examiner->settings,
                                         .overrides = examiner->overrides,
@@ -112,7 +112,7 @@ bool examine_primary(const struct examiner *examiner, struct error *err)
 {
     AUTO_CONNECTION struct connection conn = {.interrupt_fd = examiner->interrupt_fd,
                                               .application_name = CHECK_NAME};
-    struct path database = hosts_database(examiner->settings);
+    struct path database = conninfo_database(examiner->settings->primary_conninfo);
     struct error failure;
     bool affirmed = false;
     if (!try_replication(examiner, err))

@@ -85,8 +85,7 @@ static bool describe_settings(const struct call *call, struct report *report, st
     status->slot = (char *)settings->slot;
     status->application_name = (char *)settings->application_name;
     status->primary_conninfo = report->primary_conninfo = conninfo_without_secrets(
-        settings->primary_conninfo,
-        call->daemon ? &call->daemon->settings->overrides : &(struct conninfo_overrides){0});
+        settings->primary_conninfo, call->daemon ? &call->daemon->settings->overrides : NULL);
     return report->primary_conninfo || fail_memory(err);
 }
 
@@ -365,16 +364,17 @@ static bool describe_forwarding(const struct call *call, Pmwal__Forwarding *forw
     struct forward_queue queue;
     if (!store_forward_queue(call->store, UINT64_MAX, &queue, err))
         return false;
-    *forwarding = (Pmwal__Forwarding)PMWAL__FORWARDING__INIT;
+    pmwal__forwarding__init(forwarding);
     forwarding->waiting_files = queue.files;
     forwarding->waiting_bytes = queue.bytes;
     forwarding->lag_bytes = queue.wal_bytes;
     int64_t since = queue.oldest_time || !call->daemon ? queue.oldest_time : call->daemon->started;
     if ((queue.files > 0 || queue.wal_bytes > 0) && since > 0 && time(NULL) > since)
         forwarding->lag_seconds = (uint64_t)(time(NULL) - since);
-    if (call->daemon)
-        forwarder_counts(call->daemon->forwarder, &forwarding->forwarded_files,
-                         &forwarding->failures);
+    if (call->daemon) {
+        forwarding->forwarded_files = call->daemon->forwarder->forwarded;
+        forwarding->failures = call->daemon->forwarder->failures;
+    }
     return true;
 }
 
@@ -387,7 +387,6 @@ bool handle_status(const struct call *call, struct error *err)
         return fail_memory(err);
     Pmwal__Status *status = &report->status;
     pmwal__status__init(status);
-    pmwal__forwarding__init(&report->forwarding);
     if (daemon && daemon->receiver)
         receiver_status(daemon->receiver, &report->receiver);
     if (!describe_settings(call, report, err) || !describe_store(call, report, err) ||

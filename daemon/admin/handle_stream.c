@@ -17,8 +17,7 @@ static bool drop_slot_offline(const struct call *call, struct error *err)
     struct settings settings = *call->settings;
     /* The password may be in a file that only root can read. */
     return redirect_settings(&settings, err) && owner_leave(err) &&
-           slot_drop_on_primary(store_cluster(call->store), &settings,
-                                &(struct conninfo_overrides){0}, err);
+           slot_drop_on_primary(store_cluster(call->store), &settings, NULL, err);
 }
 
 bool handle_retire(const struct call *call, struct error *err)

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/spawn.h"
+#include "base/text.h"
 #include "util/array.h"
 #include "util/thread.h"
 
@@ -25,12 +26,10 @@ static bool launch(char *const *words, const char *password, struct basebackup *
                    struct error *err)
 {
     AUTO_ARRAY ARRAY_OF(char *) variables = {0};
-    AUTO_FREE char *secret = NULL;
+    AUTO_FREE char *secret = password[0] ? text_format("PGPASSWORD=%s", password) : NULL;
     int ends[2];
-    if (password[0] && asprintf(&secret, "PGPASSWORD=%s", password) < 0) {
-        secret = NULL;
+    if (password[0] && !secret)
         return fail_memory(err);
-    }
     /* Of two with one name, getenv finds the first. */
     bool listed = array_add(&variables, (char *)"LC_ALL=C", err) &&
                   (!secret || array_add(&variables, secret, err));
@@ -56,7 +55,7 @@ static bool take_progress(struct basebackup *run, const char *line)
     if (slash == line || *slash != '/')
         return false;
     uint64_t total = strtoull(slash + 1, &unit, 10);
-    if (strncmp(unit, " kB", strlen(" kB")) != 0)
+    if (!starts_with(unit, " kB"))
         return false;
     run->copying = true;
     run->done_bytes = done * KIB;
@@ -69,13 +68,13 @@ static void take_line(struct basebackup *run, const char *line)
     static const char *const chatter[] = {"waiting for checkpoint", "NOTICE:", "removing "};
     static const char prefix[] = PROGRAM ": ";
     static const char warning[] = "WARNING:";
-    line += strncmp(line, prefix, strlen(prefix)) == 0 ? strlen(prefix) : strspn(line, " \t");
+    line += starts_with(line, prefix) ? strlen(prefix) : strspn(line, " \t");
     if (!line[0] || take_progress(run, line))
         return;
     for (size_t i = 0; i < COUNT_OF(chatter); i++)
-        if (strncmp(line, chatter[i], strlen(chatter[i])) == 0)
+        if (starts_with(line, chatter[i]))
             return;
-    if (strncmp(line, warning, strlen(warning)) == 0)
+    if (starts_with(line, warning))
         snprintf(run->warning, sizeof(run->warning), "%s",
                  line + strlen(warning) + strspn(line + strlen(warning), " "));
     /* The last ones give the cause. */

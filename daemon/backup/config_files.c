@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <tar.h>
 
+#include "config/syntax.h"
+
 #define TAR_BLOCK 512
 #define CONFIG_SIZE_MAX (16 * MIB)
 /* Debian's postgresql.conf includes this directory, and does not start without it. */
@@ -113,8 +115,7 @@ static bool save_file(struct saver *saver, const char *path, const char *name, s
 static bool save_included_file(void *context, const char *name, struct error *err)
 {
     struct saver *saver = context;
-    const char *dot = strrchr(name, '.');
-    return name[0] == '.' || !dot || strcmp(dot, ".conf") != 0 || strchr(name, '/') ||
+    return !is_conf_name(name) || strchr(name, '/') ||
            save_file(saver, path_format("%s/%s", saver->included.text, name).text,
                      path_format(INCLUDED "/%s", name).text, err);
 }

@@ -4,6 +4,8 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "base/text.h"
+
 /* The good backups that are newer than some backup. */
 struct successors {
     int count;
@@ -88,7 +90,7 @@ static bool owns_files(const char *archive_dir, const Pmwal__Backup *record, con
     if (!record->path[0] || backup_is_external(record))
         return false;
     struct path store = path_format("%s/", path_resolved(archive_dir).text);
-    return strncmp(path_resolved(directory).text, store.text, strlen(store.text)) == 0 ||
+    return starts_with(path_resolved(directory).text, store.text) ||
            !backup_is_anothers(archive_dir, record);
 }
 

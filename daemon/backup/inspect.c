@@ -5,6 +5,7 @@
 #include <ctype.h>
 #include <fcntl.h>
 
+#include "base/text.h"
 #include "util/digest.h"
 
 #define SMALL_FILE_MAX MIB
@@ -95,7 +96,7 @@ bool is_data_tar(const char *name, uint32_t *oid)
     *oid = 0;
     if (isdigit((unsigned char)name[0]))
         *oid = (uint32_t)strtoul(name, &rest, 10);
-    else if (strncmp(name, "base", strlen("base")) == 0)
+    else if (starts_with(name, "base"))
         rest += strlen("base");
     return rest != name && tar_codec_of(name, &codec) &&
            strcmp(rest, path_format(".tar%s", codec_suffix(codec)).text) == 0;

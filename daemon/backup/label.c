@@ -1,5 +1,6 @@
 #include "backup/label.h"
 
+#include "base/text.h"
 #include "wal/position.h"
 
 /* Offsets in ControlFileData. */
@@ -11,7 +12,7 @@ static const char *value_of(const char *text, const char *key)
 {
     for (const char *line = text; line; line = strchr(line, '\n')) {
         line += *line == '\n';
-        if (strncmp(line, key, strlen(key)) == 0)
+        if (starts_with(line, key))
             return line + strlen(key);
     }
     return "";
@@ -22,7 +23,7 @@ static bool parse_location(const char *value, uint32_t *timeline, lsn_t *lsn)
 {
     static const char file[] = " (file ";
     const char *rest;
-    if (!lsn_parse(value, lsn, &rest) || strncmp(rest, file, strlen(file)) != 0)
+    if (!lsn_parse(value, lsn, &rest) || !starts_with(rest, file))
         return false;
     *timeline = (uint32_t)strtoul(path_format("%.8s", rest + strlen(file)).text, NULL, 16);
     return *timeline != 0 && *lsn != 0;
@@ -45,8 +46,7 @@ bool label_parse(const char *text, Pmwal__Backup *backup, struct error *err)
     backup->parent_timeline = (uint32_t)strtoul(value_of(text, "INCREMENTAL FROM TLI: "), NULL, 10);
     if (*parent && (!lsn_parse(parent, &backup->parent_lsn, &rest) || backup->parent_lsn == 0))
         return fail_as(err, ERROR_DAMAGE, "its backup_label does not say what it builds on");
-    backup->from_standby =
-        strncmp(value_of(text, "BACKUP FROM: "), "standby", strlen("standby")) == 0;
+    backup->from_standby = starts_with(value_of(text, "BACKUP FROM: "), "standby");
     return true;
 }
 

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "base/json.h"
+#include "base/text.h"
 #include "util/file.h"
 
 #define LINE_MAX_SIZE (16 * KIB)
@@ -62,7 +63,7 @@ bool manifest_covers(const char *path)
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (strcmp(path, others[i]) == 0)
             return false;
-    return strncmp(path, "pg_wal/", strlen("pg_wal/")) != 0;
+    return !starts_with(path, "pg_wal/");
 }
 
 struct reader {
@@ -129,9 +130,9 @@ bool manifest_read(const char *path,
     if (!checksum_start(&whole, "SHA256", err))
         return false;
     for (bool first = true; fgets(line, sizeof(line), stream); first = false) {
-        if (first && strncmp(line, FIRST_LINE, strlen(FIRST_LINE)) != 0)
+        if (first && !starts_with(line, FIRST_LINE))
             return fail_manifest(&reader, "is not one of PostgreSQL's", err);
-        if (strncmp(line, LAST_LINE, strlen(LAST_LINE)) == 0) {
+        if (starts_with(line, LAST_LINE)) {
             struct checksum_text sum = checksum_finish(&whole);
             if (strncmp(line + strlen(LAST_LINE), sum.text, strlen(sum.text)) != 0)
                 return fail_manifest(&reader, "fails its checksum", err);

@@ -1,5 +1,6 @@
 #include "backup/source.h"
 
+#include "base/text.h"
 #include "config/address.h"
 #include "store/store.h"
 #include "walreceiver/queries.h"
@@ -63,20 +64,17 @@ static bool aim_at_choice(struct backup_source *source, const Pmwal__BackupOrder
 static bool remember_server(struct backup_source *source, PGconn *pg, struct error *err)
 {
     const char *address = PQhostaddr(pg);
-    source->local =
-        !address[0] || strncmp(address, "127.", strlen("127.")) == 0 || strcmp(address, "::1") == 0;
+    source->local = !address[0] || host_is_loopback(address);
     if (!aim_at(source, PQhost(pg), PQport(pg), address, err))
         return false;
     AUTO_FREE char *plain =
         conninfo_without_secrets(source->settings.primary_conninfo, &source->overrides);
     source->password = strdup(PQpass(pg) ? PQpass(pg) : "");
-    if (plain && source->password &&
-        asprintf(&source->conninfo,
-                 "connect_timeout=%d " KEEPALIVES " %s application_name='" BACKUP_NAME "'",
-                 (int)max_u64(source->settings.primary_timeout / NS_PER_S, 2), plain) >= 0)
-        return true;
-    source->conninfo = NULL;
-    return fail_memory(err);
+    if (plain && source->password)
+        source->conninfo =
+            text_format("connect_timeout=%d " KEEPALIVES " %s application_name='" BACKUP_NAME "'",
+                        (int)max_u64(source->settings.primary_timeout / NS_PER_S, 2), plain);
+    return source->conninfo || fail_memory(err);
 }
 
 static bool check_cluster(const struct backup_env *env, const struct backup_source *source,

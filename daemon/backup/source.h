@@ -22,8 +22,6 @@ struct backup_source {
     char *password;
 };
 
-#define AUTO_BACKUP_SOURCE CLEANUP(backup_source_free)
-
 /* Logs in as the receiver does, to the order's host, to backup_source, or else to the primary. It
  * leaves no connection open. The source starts as zeros. */
 bool backup_source_find(const struct backup_env *env, const struct conninfo_overrides *overrides,

@@ -12,6 +12,7 @@
 #include "backup/files.h"
 #include "backup/internal.h"
 #include "backup/reach.h"
+#include "base/text.h"
 #include "store/store.h"
 #include "util/mount.h"
 #include "util/thread.h"
@@ -93,7 +94,7 @@ static bool check_home(const struct taking *taking, const char *home, struct err
     struct path own = path_format("%s/pmwal/", settings->archive_dir);
     if (strlen(home) + sizeof(taking->id) >= DIRECTORY_MAX)
         fail(err, "the path of backup_dir is too long");
-    else if (strncmp(path_format("%s/", home).text, own.text, strlen(own.text)) == 0)
+    else if (starts_with(path_format("%s/", home).text, own.text))
         fail(err, "backup_dir \"%s\" lies among the store's own files", home);
     else if (!directory_create(home, err))
         error_add_context(err, "could not use backup_dir");

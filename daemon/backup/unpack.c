@@ -13,7 +13,6 @@ struct unpacker {
     struct tar_reader *reader;
     struct path directory;
     int directory_fd;
-    _Atomic uint64_t written;
 
     struct path path; /* of the member */
     int fd;
@@ -44,7 +43,6 @@ static bool write_member(void *context, const void *data, size_t size, struct er
     if (!file_write(unpacker->fd, unpacker->path.text, unpacker->offset, data, size, err))
         return false;
     unpacker->offset += size;
-    unpacker->written += size;
     uint64_t whole = align_down(unpacker->offset, WRITE_BEHIND);
     if (whole > unpacker->started)
         sync_file_range(unpacker->fd, (off_t)unpacker->started, (off_t)(whole - unpacker->started),
@@ -81,11 +79,6 @@ bool unpacker_open(const char *name, const char *directory, struct unpacker **un
 bool unpacker_write(void *unpacker, const void *data, size_t size, struct error *err)
 {
     return tar_reader_write(((struct unpacker *)unpacker)->reader, data, size, err);
-}
-
-uint64_t unpacker_progress(const struct unpacker *unpacker)
-{
-    return unpacker->written;
 }
 
 bool unpacker_finish(struct unpacker *unpacker, struct error *err)

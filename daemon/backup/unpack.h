@@ -17,7 +17,5 @@ bool unpacker_open(const char *name, const char *directory, struct unpacker **un
                    struct error *err);
 /* Has the signature of an exchange's on_data. Bad content is ERROR_DAMAGE. */
 bool unpacker_write(void *unpacker, const void *data, size_t size, struct error *err);
-/* The bytes of files written so far. Any thread may ask. */
-uint64_t unpacker_progress(const struct unpacker *unpacker);
 bool unpacker_finish(struct unpacker *unpacker, struct error *err);
 void unpacker_free(struct unpacker **unpacker);

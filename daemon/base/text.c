@@ -36,6 +36,23 @@ struct short_text format_duration(int64_t ns)
     return result;
 }
 
+struct short_text format_time(int64_t seconds)
+{
+    struct short_text out = {""};
+    struct tm parts;
+    if (localtime_r(&(time_t){seconds}, &parts))
+        strftime(out.text, sizeof(out.text), "%Y-%m-%d %H:%M:%S %Z", &parts);
+    return out;
+}
+
+struct short_text format_age(int64_t seconds)
+{
+    time_t now = time(NULL);
+    if (seconds <= 0 || seconds >= now)
+        return (struct short_text){"0 s"};
+    return format_duration((now - seconds) * NS_PER_S);
+}
+
 struct short_text format_lsn(uint64_t lsn)
 {
     struct short_text result;
@@ -48,6 +65,16 @@ struct short_text format_number(uint64_t number)
     struct short_text result;
     snprintf(result.text, sizeof(result.text), "%" PRIu64, number);
     return result;
+}
+
+char *text_format(const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return length < 0 ? NULL : text;
 }
 
 /* Writes one byte's escaped form, of at most four characters, and returns its length. */
@@ -75,16 +102,22 @@ void print_escaped(FILE *file, const char *text)
         fwrite(piece, 1, escape_byte(piece, (unsigned char)*text), file);
 }
 
-void say(const char *format, ...)
+void print_backslashed(FILE *file, const char *text, const char *special)
 {
-    char line[2 * sizeof(struct error)];
+    for (; *text; text++)
+        fprintf(file, "%s%c", *text == '\\' || strchr(special, *text) ? "\\" : "", *text);
+}
+
+void say_to(FILE *file, const char *format, ...)
+{
+    char line[4 * KIB];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof(line), format, arguments);
     va_end(arguments);
-    print_escaped(stdout, line);
-    putchar('\n');
-    fflush(stdout);
+    print_escaped(file, line);
+    fputc('\n', file);
+    fflush(file);
 }
 
 bool wants_colour(FILE *file)
@@ -126,21 +159,4 @@ void suggestion_offer(struct suggestion *suggestion, const char *name)
         suggestion->best = name;
         suggestion->distance = distance;
     }
-}
-
-struct short_text format_time(int64_t seconds)
-{
-    struct short_text out = {""};
-    struct tm parts;
-    if (localtime_r(&(time_t){seconds}, &parts))
-        strftime(out.text, sizeof(out.text), "%Y-%m-%d %H:%M:%S %Z", &parts);
-    return out;
-}
-
-struct short_text format_age(int64_t seconds)
-{
-    time_t now = time(NULL);
-    if (seconds <= 0 || seconds >= now)
-        return (struct short_text){"0 s"};
-    return format_duration((now - seconds) * NS_PER_S);
 }

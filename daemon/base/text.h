@@ -25,6 +25,14 @@ struct short_text format_age(int64_t seconds);
 struct short_text format_lsn(uint64_t lsn);
 struct short_text format_number(uint64_t number);
 
+/* The caller frees it. NULL if memory is short. */
+char *text_format(const char *format, ...) PRINTF_LIKE(1);
+
+static inline bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 /* The ending of a noun that follows this number. */
 static inline const char *plural(uint64_t count)
 {
@@ -35,8 +43,11 @@ static inline const char *plural(uint64_t count)
  * steer a terminal. It is cut to fit. Returns the length. */
 size_t escape_controls(char *to, size_t size, const char *text);
 void print_escaped(FILE *file, const char *text);
-/* One escaped line on standard output, shown at once. */
-void say(const char *format, ...) PRINTF_LIKE(1);
+/* Puts a backslash before each backslash, and before each of the special characters. */
+void print_backslashed(FILE *file, const char *text, const char *special);
+/* One escaped line, shown at once. */
+void say_to(FILE *file, const char *format, ...) PRINTF_LIKE(2);
+#define say(...) say_to(stdout, __VA_ARGS__)
 /* Whether the stream is a terminal, and neither NO_COLOR nor TERM speaks against colour. */
 bool wants_colour(FILE *file);
 

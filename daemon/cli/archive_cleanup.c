@@ -40,12 +40,9 @@ static void show(const struct errand *errand, const json_t *report)
     fflush(stdout);
     fprintf(out, "%s %" PRIu64 " file%s, %s\n", dry_run ? "Would remove" : "Removed", files,
             plural(files), format_size((uint64_t)json_integer_at(report, "bytes")).text);
-    if (*json_text_at(report, "held_file")) {
-        print_escaped(out, json_text_at(report, "held_file"));
-        fputs(" and all after it stay: ", out);
-        print_escaped(out, json_text_at(report, "held_because"));
-        fputc('\n', out);
-    }
+    if (*json_text_at(report, "held_file"))
+        say_to(out, "%s and all after it stay: %s", json_text_at(report, "held_file"),
+               json_text_at(report, "held_because"));
 }
 
 static int clean_up(const struct invocation *call)

@@ -53,8 +53,7 @@ static void choose_primary(const struct invocation *call, struct checkup *checku
 {
     const Pmwal__Status *status = checkup->status;
     struct settings *settings = &checkup->settings;
-    AUTO_FREE char *own =
-        conninfo_without_secrets(settings->primary_conninfo, &(struct conninfo_overrides){0});
+    AUTO_FREE char *own = conninfo_without_secrets(settings->primary_conninfo, NULL);
     if (strcmp(status->state, "stopped") != 0 && !option_given(call, "dbname") && own &&
         strcmp(own, status->primary_conninfo) != 0)
         snprintf(settings->primary_conninfo, SETTING_TEXT_MAX, "%s", status->primary_conninfo);

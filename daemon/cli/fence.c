@@ -9,13 +9,10 @@
 
 #define DEFAULT_TIMEOUT_S 60
 
-static void say_cluster(FILE *file, const char *lead, const Pmwal__Status *status)
+static void say_cluster(const Pmwal__Status *status)
 {
-    print_escaped(file, path_format("%s cluster %s, whose store is \"%s\".", lead,
-                                    *status->system_id ? status->system_id : "(not known yet)",
-                                    status->archive_dir)
-                            .text);
-    fputc('\n', file);
+    say("That is cluster %s, whose store is \"%s\".",
+        *status->system_id ? status->system_id : "(not known yet)", status->archive_dir);
 }
 
 static bool host_has_several_clusters(void)
@@ -57,7 +54,7 @@ static bool describe_lone_daemon(const struct invocation *call, struct client *c
     if (!client_status(client, &reply, &err))
         return true;
     if (!call->json)
-        say_cluster(stdout, "That is", reply->status);
+        say_cluster(reply->status);
     if (daemon_suffices(reply->status, &err))
         return true;
     log_message(LEVEL_WARNING,
@@ -163,7 +160,7 @@ static bool fence_quorum(const struct invocation *call, Pmwal__FenceOrder *order
     show_fence(source->member->reply);
     if (source->holding->timeline <= order->timeline)
         say("Every acknowledged commit is on %s.", source->label);
-    say_cluster(stdout, "That is", source->status);
+    say_cluster(source->status);
     return true;
 }
 

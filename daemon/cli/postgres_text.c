@@ -1,5 +1,6 @@
 #include "cli/postgres_text.h"
 
+#include "base/text.h"
 #include "util/file.h"
 
 const char *control_field(const char *output, const char *label)
@@ -19,7 +20,7 @@ uint64_t control_number(const char *output, const char *label)
 bool control_is(const char *output, const char *label, const char *value)
 {
     const char *text = control_field(output, label);
-    return strcspn(text, "\n") == strlen(value) && strncmp(text, value, strlen(value)) == 0;
+    return strcspn(text, "\n") == strlen(value) && starts_with(text, value);
 }
 
 void print_setting(FILE *out, const char *name, const char *value)

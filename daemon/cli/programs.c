@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "base/text.h"
 #include "walreceiver/connection.h"
 
 #define MESSAGES_MAX 700
@@ -122,8 +123,7 @@ static bool try_directory(int version, const char *directory, struct programs *p
         return fail(err, "there is no program \"postgres\" in \"%s\"", directory);
     if (!programs_run(programs, WORDS("postgres", "--version"), &output, err))
         return false;
-    return (strncmp(output, banner, strlen(banner)) == 0 &&
-            strtol(output + strlen(banner), NULL, 10) == version) ||
+    return (starts_with(output, banner) && strtol(output + strlen(banner), NULL, 10) == version) ||
            fail(err, "\"%s\" has %.100s, but the cluster is of version %d", directory, output,
                 version);
 }

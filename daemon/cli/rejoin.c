@@ -29,8 +29,7 @@ static bool print_daemon_option(FILE *out, const struct given_option *given, str
     if (strcmp(name, "server") == 0) {
         /* The server's log and ps show a restore_command. */
         AUTO_FREE char *full = conninfo_of_daemon(given->value);
-        AUTO_FREE char *open =
-            full ? conninfo_without_secrets(full, &(struct conninfo_overrides){0}) : NULL;
+        AUTO_FREE char *open = full ? conninfo_without_secrets(full, NULL) : NULL;
         if (!open)
             return fail_memory(err);
         fputs("--server ", out);

@@ -109,19 +109,18 @@ static int run_restore(const struct invocation *call)
     if (!restore_recover(&restore, &err) || !configure_finish(&restore, &err) ||
         !directory_publish(&restore, &err))
         return fail_cleanly(&restore, &err);
-    restore_say(&restore, "\"%s\" is restored and cleanly stopped, on timeline %u.",
-                restore.directory.text, restore.new_timeline);
+    say_to(restore.out, "\"%s\" is restored and cleanly stopped, on timeline %u.",
+           restore.directory.text, restore.new_timeline);
     if (restore.copy)
-        restore_say(&restore,
-                    "It is a copy, which neither archives nor waits for pmwal. Beside the "
-                    "original, start it on another port.");
+        say_to(restore.out, "It is a copy, which neither archives nor waits for pmwal. Beside the "
+                            "original, start it on another port.");
     else if (call->offsite)
-        restore_say(&restore, "Nothing was fenced, so see that the old primary stays down. Then "
-                              "start it, give it a pmwal, and run \"pmwal backup create\".");
+        say_to(restore.out, "Nothing was fenced, so see that the old primary stays down. Then "
+                            "start it, give it a pmwal, and run \"pmwal backup create\".");
     else
-        restore_say(&restore,
-                    "See that pmwal runs, with the server's address in primary_conninfo. Then "
-                    "start the server, and run \"pmwal check\" and \"pmwal backup create\".");
+        say_to(restore.out,
+               "See that pmwal runs, with the server's address in primary_conninfo. Then "
+               "start the server, and run \"pmwal check\" and \"pmwal backup create\".");
     if (call->json)
         print_json(restore_json(&restore));
     return EXIT_OK;

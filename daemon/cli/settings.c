@@ -14,7 +14,7 @@ static json_t *shown_value(const struct setting *setting, const struct settings 
     }
     if (setting->check != conninfo_check)
         return json_text(text);
-    AUTO_FREE char *harmless = conninfo_without_secrets(text, &(struct conninfo_overrides){0});
+    AUTO_FREE char *harmless = conninfo_without_secrets(text, NULL);
     return json_text(harmless);
 }
 

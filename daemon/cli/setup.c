@@ -2,7 +2,6 @@
 #include "cli/setup/setup.h"
 
 #include <fcntl.h>
-#include <stdarg.h>
 #include <sys/stat.h>
 
 #include "base/text.h"
@@ -12,17 +11,6 @@
 #define CHECK_WARNING 1
 
 extern const struct command check_command;
-
-void plan_line(FILE *plan, const char *format, ...)
-{
-    char text[4096];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    print_escaped(plan, text);
-    fputc('\n', plan);
-}
 
 static const struct setup_step *const steps[] = {
     &role_step, &store_step, &settings_step, &service_step, &synchronous_step, &backup_step,

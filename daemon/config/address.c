@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/text.h"
 #include "util/base.h"
 
 bool address_parse(const char *text, struct address *address, struct error *err)
@@ -45,4 +46,9 @@ bool server_address_parse(const char *text, struct address *address, struct erro
     if (has_port)
         snprintf(address->port, sizeof(address->port), "%u", (uint16_t)port);
     return true;
+}
+
+bool host_is_loopback(const char *address)
+{
+    return starts_with(address, "127.") || strcmp(address, "::1") == 0;
 }

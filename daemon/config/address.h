@@ -12,3 +12,6 @@ struct address {
 bool address_parse(const char *text, struct address *address, struct error *err);
 /* A server's host or socket directory, whose port is empty if it is left out. */
 bool server_address_parse(const char *text, struct address *address, struct error *err);
+
+/* Whether a numeric address is a loopback one. */
+bool host_is_loopback(const char *address);

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "config/syntax.h"
+
 const char *settings_directory(void)
 {
     const char *chosen = getenv("PMWAL_CONFIG_DIR");
@@ -31,10 +33,9 @@ static bool add_name(void *context, const char *file, struct error *err)
 {
     struct cluster_names *names = context;
     struct cluster_name name;
-    const char *suffix = strrchr(file, '.');
-    if (file[0] == '.' || !suffix || strcmp(suffix, ".conf") != 0)
+    if (!is_conf_name(file))
         return true;
-    snprintf(name.text, sizeof(name.text), "%.*s", (int)(suffix - file), file);
+    snprintf(name.text, sizeof(name.text), "%.*s", (int)(strlen(file) - strlen(".conf")), file);
     return array_add(names, name, err);
 }
 

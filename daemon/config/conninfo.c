@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/text.h"
+
 bool conninfo_may_be_secret(const char *text)
 {
     const char *scheme_end = strstr(text, "://");
@@ -30,8 +32,7 @@ void conninfo_write_pair(FILE *out, const char *keyword, const char *value)
 {
     const char *quote = value[strcspn(value, " \t\r\n\f\v'")] ? "'" : "";
     fprintf(out, "%s%s=%s", ftell(out) > 0 ? " " : "", keyword, quote);
-    for (; *value; value++)
-        fprintf(out, "%s%c", *value == '\'' || *value == '\\' ? "\\" : "", *value);
+    print_backslashed(out, value, "'");
     fputs(quote, out);
 }
 
@@ -64,7 +65,7 @@ static char *rewrite(const char *text, const struct conninfo_overrides *override
 
 char *conninfo_without_secrets(const char *text, const struct conninfo_overrides *overrides)
 {
-    return rewrite(text, overrides, false);
+    return rewrite(text, overrides ? overrides : &(struct conninfo_overrides){0}, false);
 }
 
 char *conninfo_moved(const char *text, const char *host, const char *port)
@@ -94,8 +95,7 @@ static void write_items(FILE *out, const char *list, size_t hosts)
     for (size_t i = 0; i < (strchr(list, ',') ? 1 : hosts); i++) {
         if (i > 0)
             fputc(',', out);
-        for (const char *c = list; *c; c++)
-            fprintf(out, "%s%c", *c == '\'' || *c == '\\' ? "\\" : "", *c);
+        print_backslashed(out, list, "'");
     }
 }
 
@@ -124,10 +124,22 @@ PGconn *conninfo_resolve(const char *text)
                                 (const char *[]){text, "none of them", NULL}, true);
 }
 
-char *conninfo_with_first_host(const char *text, const char *host, const char *port)
+PQconninfoOption *conninfo_resolved_options(const char *text)
 {
     PGconn *probe = conninfo_resolve(text);
-    PQconninfoOption *effective = PQconninfo(probe);
+    PQconninfoOption *options = PQconninfo(probe);
+    PQfinish(probe);
+    return options;
+}
+
+void conninfo_free_options(PQconninfoOption **options)
+{
+    PQconninfoFree(*options);
+}
+
+char *conninfo_with_first_host(const char *text, const char *host, const char *port)
+{
+    AUTO_OPTIONS PQconninfoOption *effective = conninfo_resolved_options(text);
     AUTO_FREE char *keywords = conninfo_moved(text, NULL, NULL);
     AUTO_FREE char *result = NULL;
     size_t size;
@@ -137,20 +149,20 @@ char *conninfo_with_first_host(const char *text, const char *host, const char *p
         write_lists(out, effective, host, port);
         fclose(out);
     }
-    PQconninfoFree(effective);
-    PQfinish(probe);
     return result ? conninfo_moved(result, NULL, NULL) : NULL;
 }
 
 char *conninfo_value(const char *text, const char *keyword)
 {
-    char *value = NULL;
-    PQconninfoOption *options = PQconninfoParse(text, NULL);
-    for (const PQconninfoOption *option = options; option && option->keyword; option++)
-        if (strcmp(option->keyword, keyword) == 0 && option->val && option->val[0])
-            value = strdup(option->val);
-    PQconninfoFree(options);
-    return value;
+    AUTO_OPTIONS PQconninfoOption *options = PQconninfoParse(text, NULL);
+    const char *value = options ? conninfo_option(options, keyword) : "";
+    return *value ? strdup(value) : NULL;
+}
+
+struct path conninfo_database(const char *text)
+{
+    AUTO_FREE char *named = conninfo_value(text, "dbname");
+    return path_format("%s", named && strcmp(named, "replication") != 0 ? named : "postgres");
 }
 
 bool conninfo_is_bare_host(const char *server)

@@ -6,6 +6,7 @@
 
 #include "util/base.h"
 #include "util/error.h"
+#include "util/file.h"
 
 /* What the command line adds to primary_conninfo. Each may be NULL. */
 struct conninfo_overrides {
@@ -18,7 +19,8 @@ struct conninfo_overrides {
 bool conninfo_check(const char *text, struct error *err);
 /* Whether the text, valid or not, may hold a password. */
 bool conninfo_may_be_secret(const char *text);
-/* The same connection as keywords and values, without its secrets. The caller frees it. */
+/* The same connection as keywords and values, without its secrets. The overrides may be NULL. The
+ * caller frees it. */
 char *conninfo_without_secrets(const char *text, const struct conninfo_overrides *overrides);
 /* The same with its secrets, and another host or port; either may be NULL. The caller frees it. */
 char *conninfo_moved(const char *text, const char *host, const char *port);
@@ -27,12 +29,18 @@ char *conninfo_with_first_host(const char *text, const char *host, const char *p
 /* An object that never connects, to which libpq has applied the environment, the service file and
  * the password file. Its sslmode means nothing. The caller finishes it. */
 PGconn *conninfo_resolve(const char *text);
+/* The options of such an object. NULL if memory is short. */
+PQconninfoOption *conninfo_resolved_options(const char *text);
+void conninfo_free_options(PQconninfoOption **options);
+#define AUTO_OPTIONS CLEANUP(conninfo_free_options)
 /* Adds to a connection string that is being written. */
 void conninfo_write_pair(FILE *out, const char *keyword, const char *value);
 /* Empty if it is not set. */
 const char *conninfo_option(const PQconninfoOption *options, const char *keyword);
 /* NULL if the text does not set it. The caller frees it. */
 char *conninfo_value(const char *text, const char *keyword);
+/* The database for an ordinary connection: the one that the text names, or else "postgres". */
+struct path conninfo_database(const char *text);
 
 /* ---- A daemon, as --server and peers name it: the text may be a bare host name ---- */
 

@@ -19,8 +19,7 @@ static bool load_file(struct loader *loader, const char *path, struct error *err
 
 static int is_settings_file(const struct dirent *entry)
 {
-    const char *suffix = strrchr(entry->d_name, '.');
-    return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".conf") == 0;
+    return is_conf_name(entry->d_name);
 }
 
 static bool load_directory(struct loader *loader, const char *directory, struct error *err)

@@ -131,9 +131,7 @@ char *peers_without_secrets(const char *text)
     for (size_t i = 0; i < peers.count; i++) {
         const char *entry = peers_at(&peers, i);
         AUTO_FREE char *shown =
-            conninfo_is_bare_host(entry)
-                ? strdup(entry)
-                : conninfo_without_secrets(entry, &(struct conninfo_overrides){0});
+            conninfo_is_bare_host(entry) ? strdup(entry) : conninfo_without_secrets(entry, NULL);
         fprintf(out, "%s%s", i ? "; " : "", shown ? shown : "");
     }
     fclose(out);

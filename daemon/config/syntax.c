@@ -2,17 +2,13 @@
 
 #include <ctype.h>
 
+#include "base/text.h"
 #include "util/base.h"
 
 #define NO_BREAK_SPACE "\xC2\xA0"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 /* The start of U+2018 to U+201F, the typographic quotes, among others. */
 #define PUNCTUATION_PREFIX "\xE2\x80"
-
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 /* Editors and web pages leave invisible characters that people take for spaces, or for nothing. */
 static size_t space_length(const char *text)
@@ -153,4 +149,10 @@ void syntax_write_line(FILE *out, const char *name, const char *value)
         else
             fprintf(out, *c < ' ' ? "\\%03o" : "%c", *c);
     fputs("'\n", out);
+}
+
+bool is_conf_name(const char *name)
+{
+    const char *suffix = strrchr(name, '.');
+    return name[0] != '.' && suffix && strcmp(suffix, ".conf") == 0;
 }

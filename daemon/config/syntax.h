@@ -15,3 +15,6 @@ struct assignment {
 bool syntax_parse_line(char *line, struct assignment *assignment, struct error *err);
 /* Writes a line that parses back to this name and value. NULL is an empty value. */
 void syntax_write_line(FILE *out, const char *name, const char *value);
+
+/* Whether include_dir takes a file of this name. */
+bool is_conf_name(const char *name);

@@ -82,9 +82,3 @@ void forwarder_reload(struct forwarder *forwarder)
     forwarder->reloaded = true;
     job_wake(&forwarder->job);
 }
-
-void forwarder_counts(struct forwarder *forwarder, uint64_t *forwarded, uint64_t *failures)
-{
-    *forwarded = forwarder->forwarded;
-    *failures = forwarder->failures;
-}

@@ -11,6 +11,7 @@ struct forwarder {
     struct job job; /* wake it when a file enters the archive */
     int64_t retry_after;
     atomic_bool reloaded;
+    /* Since the daemon started. Any thread may read these. */
     _Atomic uint64_t forwarded;
     _Atomic uint64_t failures;
 };
@@ -18,5 +19,3 @@ struct forwarder {
 bool forwarder_start(struct forwarder *forwarder, const struct job_env *env, struct error *err);
 /* Has it read the settings again and, if it is waiting to retry, try now. */
 void forwarder_reload(struct forwarder *forwarder);
-/* Counts since the daemon started. */
-void forwarder_counts(struct forwarder *forwarder, uint64_t *forwarded, uint64_t *failures);

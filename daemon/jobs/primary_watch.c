@@ -190,7 +190,7 @@ static struct protection find_protection(struct round *round)
         .uncounted = &round->watch->uncounted,
     };
     if (protection_needs_standbys(&facts) && monotonic_ns() >= round->watch->count_after) {
-        struct path database = hosts_database(settings);
+        struct path database = conninfo_database(settings->primary_conninfo);
         struct host_tour tour = round->tour;
         tour.database = database.text;
         tour.visit = list_standbys;

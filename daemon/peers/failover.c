@@ -2,7 +2,9 @@
  * and whether the WAL that it has beyond the switchpoint can hold an acknowledged commit. */
 #include <netdb.h>
 
+#include "base/text.h"
 #include "client/status.h"
+#include "config/address.h"
 #include "peers/internal.h"
 #include "quorum/rule.h"
 #include "store/abandoned.h"
@@ -131,8 +133,7 @@ static bool may_leave_primary(struct round *round, const struct peer *peer, cons
 
 static bool is_local(const char *host)
 {
-    return *host == '/' || *host == '@' || strcmp(host, "localhost") == 0 ||
-           strncmp(host, "127.", strlen("127.")) == 0 || strcmp(host, "::1") == 0;
+    return *host == '/' || *host == '@' || strcmp(host, "localhost") == 0 || host_is_loopback(host);
 }
 
 /* Takes "host:port" apart. The port lies in the same buffer, and is NULL if there is none. */

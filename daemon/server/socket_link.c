@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/text.h"
 #include "server/sockets.h"
 
 static struct path link_path(const struct settings *settings)
@@ -35,8 +36,7 @@ bool socket_link_follow(struct settings *settings)
     if (readlink(link_path(settings).text, target, sizeof(target) - 1) < 0)
         return false;
     char *name = strrchr(target, '/');
-    if (!name || name - target >= DIRECTORY_MAX ||
-        strncmp(name, SOCKET_PREFIX, strlen(SOCKET_PREFIX)) != 0)
+    if (!name || name - target >= DIRECTORY_MAX || !starts_with(name, SOCKET_PREFIX))
         return false;
     settings->port = (int)strtol(name + strlen(SOCKET_PREFIX), NULL, 10);
     *name = '\0';

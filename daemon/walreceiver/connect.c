@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "walreceiver/connection.h"
 
 #define PARAMETERS_MAX 20
@@ -271,11 +272,6 @@ static bool try_host(struct connection *conn, struct search *search, struct erro
            fail_as(err, ERROR_UNREACHABLE, "%s is a standby", conn->server);
 }
 
-static void free_options(PQconninfoOption **options)
-{
-    PQconninfoFree(*options);
-}
-
 /* What libpq would use, with service files and the environment applied. An invalid sslmode makes
  * it stop before it connects. */
 static PQconninfoOption *effective_options(struct parameters parameters)
@@ -343,24 +339,18 @@ static bool try_hosts(struct connection *conn, struct search *search, struct err
     return false;
 }
 
-/* NULL if memory is short. */
-static char *joined(const char *first, const char *second)
-{
-    char *text;
-    return first && asprintf(&text, "%s %s", first, second) >= 0 ? text : NULL;
-}
-
 bool connection_open(struct connection *conn, const struct settings *settings,
                      const struct conninfo_overrides *overrides, const char *database,
                      struct error *err)
 {
     struct search search = {.common = gather(settings, overrides, database)};
-    CLEANUP(free_options) PQconninfoOption *options = effective_options(search.common);
+    AUTO_OPTIONS PQconninfoOption *options = effective_options(search.common);
     if (!options)
         return fail_memory(err);
     AUTO_FREE char *keywords = conninfo_moved(settings->primary_conninfo, NULL, NULL);
-    AUTO_FREE char *hostless = joined(keywords, "host='' hostaddr=''");
-    AUTO_FREE char *server_options = joined(conninfo_option(options, "options"), WRITABLE);
+    AUTO_FREE char *hostless = keywords ? text_format("%s host='' hostaddr=''", keywords) : NULL;
+    AUTO_FREE char *server_options =
+        text_format("%s " WRITABLE, conninfo_option(options, "options"));
     if (!hostless || !server_options)
         return fail_memory(err);
     long seconds = strtol(conninfo_option(options, "connect_timeout"), NULL, 10);

@@ -181,7 +181,8 @@ bool connection_run(struct connection *conn, PGresult **taken_result, struct err
         return connection_lost(conn, err);
     if (!is_copy(result))
         skip_results(conn);
-    *taken_result = TAKE(result);
+    if (taken_result)
+        *taken_result = TAKE(result);
     return true;
 }
 
@@ -227,8 +228,7 @@ bool connection_end_copy(struct connection *conn, struct error *err)
 bool connection_create_slot(struct connection *conn, const char *slot, bool if_not_exists,
                             struct error *err)
 {
-    AUTO_RESULT PGresult *result = NULL;
-    return connection_run(conn, &result, err, "CREATE_REPLICATION_SLOT \"%s\" PHYSICAL RESERVE_WAL",
+    return connection_run(conn, NULL, err, "CREATE_REPLICATION_SLOT \"%s\" PHYSICAL RESERVE_WAL",
                           slot) ||
            (if_not_exists && connection_failed_with(conn, SQLSTATE_DUPLICATE)) ||
            with_context(err, "could not create slot \"%s\"", slot);
@@ -237,8 +237,7 @@ bool connection_create_slot(struct connection *conn, const char *slot, bool if_n
 bool connection_drop_slot(struct connection *conn, const char *slot, bool if_exists,
                           struct error *err)
 {
-    AUTO_RESULT PGresult *result = NULL;
-    return connection_run(conn, &result, err, "DROP_REPLICATION_SLOT \"%s\"", slot) ||
+    return connection_run(conn, NULL, err, "DROP_REPLICATION_SLOT \"%s\"", slot) ||
            (if_exists && connection_failed_with(conn, SQLSTATE_UNDEFINED)) ||
            with_context(err, "could not drop slot \"%s\"", slot);
 }

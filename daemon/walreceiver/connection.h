@@ -65,7 +65,8 @@ bool connection_find_role(struct connection *conn, struct error *err);
 /* poll(2), with a timeout in nanoseconds, on behalf of the connection's thread. */
 int connection_poll(const struct connection *conn, struct pollfd *fds, size_t count,
                     int64_t timeout);
-/* Runs a command, and gives its first result: rows, a completion, or the start of COPY. */
+/* Runs a command, and gives its first result: rows, a completion, or the start of COPY. The result
+ * may be NULL. */
 bool connection_run(struct connection *conn, PGresult **result, struct error *err,
                     const char *format, ...) PRINTF_LIKE(4);
 /* Waits for the next result, which is NULL after the last. A server's error is a failure. */

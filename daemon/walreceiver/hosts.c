@@ -14,17 +14,10 @@ static bool identify_by_command(struct host *host, uint64_t *system_id, struct e
     return true;
 }
 
-struct path hosts_database(const struct settings *settings)
-{
-    AUTO_FREE char *named = conninfo_value(settings->primary_conninfo, "dbname");
-    return path_format("%s", named && strcmp(named, "replication") != 0 ? named : "postgres");
-}
-
 /* The role may be a superuser, and the database anyone's. */
 bool host_secure_path(struct connection *conn, struct error *err)
 {
-    AUTO_RESULT PGresult *done = NULL;
-    return connection_run(conn, &done, err, "SET search_path = pg_catalog, pg_temp");
+    return connection_run(conn, NULL, err, "SET search_path = pg_catalog, pg_temp");
 }
 
 static bool identify_by_query(struct host *host, uint64_t *system_id, struct error *err)

@@ -36,8 +36,6 @@ struct host_tour {
 
 /* A host that hangs costs at most a few seconds, unless the connect_timeout option says more. */
 void hosts_visit(const struct host_tour *tour);
-/* For ordinary connections: the one in primary_conninfo, or else "postgres". */
-struct path hosts_database(const struct settings *settings);
 /* Must come first on an ordinary connection. A tour does it itself. */
 bool host_secure_path(struct connection *conn, struct error *err);
 /* Turns the failure of a new connection into a warning about the stream. */

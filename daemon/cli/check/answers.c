@@ -1,6 +1,7 @@
 #include "cli/check/answers.h"
 
 #include "admin/examine.h"
+#include "config/address.h"
 
 #define COLUMNS_MAX 64
 /* Each host that hangs costs the daemon a timeout. */
@@ -50,8 +51,7 @@ static bool keep_answer(void *context, const Pmwal__Reply *reply, struct error *
 static bool is_on_this_host(const PGconn *daemon)
 {
     const char *address = PQhostaddr(daemon); /* empty for a Unix socket */
-    return address &&
-           (!*address || strncmp(address, "127.", 4) == 0 || strcmp(address, "::1") == 0);
+    return address && (!*address || host_is_loopback(address));
 }
 
 bool answers_from_daemon(struct answers *answers, struct client *client, struct error *err)

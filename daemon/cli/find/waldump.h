@@ -2,6 +2,7 @@
  * one at a time; it holds more only while a record spans them. */
 #pragma once
 
+#include "base/text.h"
 #include "cli/programs.h"
 #include "quorum/sample.h"
 
@@ -23,7 +24,7 @@ struct wal_record {
 
 static inline bool record_is(const struct wal_record *record, const char *prefix)
 {
-    return strncmp(record->text, prefix, strlen(prefix)) == 0;
+    return starts_with(record->text, prefix);
 }
 
 /* What a visit returns. */

@@ -77,11 +77,9 @@ bool configure_for_rewind(const struct rejoin *rejoin, struct error *err)
     struct changes changes = {0};
     /* It asks only for segments that the server has finished. One daemon may have been pushed the
      * whole of one that the others have only up to the switchpoint. */
-    AUTO_FREE char *command = NULL;
-    if (asprintf(&command, "%s --no-partial", rejoin->restore_command) < 0) {
-        command = NULL;
+    AUTO_FREE char *command = text_format("%s --no-partial", rejoin->restore_command);
+    if (!command)
         return fail_memory(err);
-    }
     change(&changes, "restore_command", command);
     return own_files_remove(err) && write_text("postgresql.conf", "", err) &&
            rewrite_auto_conf(&changes, false, err);

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "cli/rejoin/rejoin.h"
 #include "wal/name.h"
 
@@ -82,7 +83,7 @@ bool work_open(struct rejoin *rejoin, bool create, struct error *err)
              rejoin->work.text);
         return with_hint(err, "Give that run's --work-dir, or take a new base backup.");
     }
-    if (strncmp(name.text, data, strlen(data)) == 0 && name.text[strlen(data)] == '/')
+    if (starts_with(name.text, data) && name.text[strlen(data)] == '/')
         fail(err, "\"%s\" is inside the data directory", parent);
     else if (!create || (work_remove(rejoin, err) && make_directory(rejoin->work.text, err) &&
                          make_directory(in_work(rejoin, "files").text, err) &&

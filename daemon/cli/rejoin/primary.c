@@ -50,10 +50,8 @@ static char *daemons_conninfo(struct rejoin *rejoin)
     AUTO_FREE char *moved = conninfo_moved(*own ? own : status->primary_conninfo,
                                            colon ? host.text : NULL, colon ? colon + 1 : NULL);
     /* Under pmwal's name, the standby would acknowledge commits in its place. */
-    AUTO_FREE char *unnamed = NULL;
-    if (!moved || asprintf(&unnamed, "%s application_name=''", moved) < 0)
-        return unnamed = NULL;
-    return conninfo_moved(unnamed, NULL, NULL);
+    AUTO_FREE char *unnamed = moved ? text_format("%s application_name=''", moved) : NULL;
+    return unnamed ? conninfo_moved(unnamed, NULL, NULL) : NULL;
 }
 
 static bool connect_to(const struct rejoin *rejoin, const char *conninfo, const char *database,
@@ -64,23 +62,21 @@ static bool connect_to(const struct rejoin *rejoin, const char *conninfo, const 
         return fail(err, "the connection string is longer than %d bytes", SETTING_TEXT_MAX - 1);
     snprintf(settings.primary_conninfo, SETTING_TEXT_MAX, "%s", conninfo);
     strcpy(settings.application_name, "pmwal rejoin");
-    return connection_open(conn, &settings, &(struct conninfo_overrides){0}, database, err);
+    return connection_open(conn, &settings, NULL, database, err);
 }
 
 static bool connect_primary(struct rejoin *rejoin, struct error *err)
 {
     struct connection *conn = &rejoin->primary;
-    AUTO_RESULT PGresult *done = NULL;
     AUTO_FREE char *conninfo =
         rejoin->primary_option ? strdup(rejoin->primary_option) : daemons_conninfo(rejoin);
     if (!conninfo)
         return fail_memory(err);
-    AUTO_FREE char *named = conninfo_value(conninfo, "dbname");
-    const char *database = named && strcmp(named, "replication") != 0 ? named : "postgres";
+    struct path database = conninfo_database(conninfo);
     if (!*conninfo)
         fail(err, "pmwal does not know the primary");
-    if (!*conninfo || !connect_to(rejoin, conninfo, database, conn, err) ||
-        !connection_run(conn, &done, err, "SET search_path = pg_catalog"))
+    if (!*conninfo || !connect_to(rejoin, conninfo, database.text, conn, err) ||
+        !connection_run(conn, NULL, err, "SET search_path = pg_catalog"))
         return with_hint(err, "Give --primary a superuser's connection to the current primary.");
     rejoin->primary_conninfo = conninfo_moved(conninfo, conn->hosts > 1 ? PQhost(conn->pg) : NULL,
                                               conn->hosts > 1 ? PQport(conn->pg) : NULL);
@@ -251,7 +247,6 @@ bool rejoin_checkpoint_primary(struct rejoin *rejoin, struct error *err)
 {
     struct connection *conn = &rejoin->primary;
     AUTO_RESULT PGresult *row = NULL;
-    AUTO_RESULT PGresult *done = NULL;
     if (!connection_run(conn, &row, err,
                         "SELECT timeline_id = %u, current_setting('full_page_writes')::bool"
                         " FROM pg_control_checkpoint()",
@@ -262,6 +257,6 @@ bool rejoin_checkpoint_primary(struct rejoin *rejoin, struct error *err)
         return with_hint(err, "Turn it on there, and run this again.");
     }
     conn->timeout = CHECKPOINT_TIMEOUT;
-    return *PQgetvalue(row, 0, 0) == 't' || connection_run(conn, &done, err, "CHECKPOINT") ||
+    return *PQgetvalue(row, 0, 0) == 't' || connection_run(conn, NULL, err, "CHECKPOINT") ||
            with_hint(err, "Run CHECKPOINT on the primary, and then this again.");
 }

@@ -110,19 +110,17 @@ static bool make_password_file(const char *password, int *fd, struct error *err)
 static bool run_pg_rewind(const struct rejoin *rejoin, bool dry_run, struct error *err)
 {
     const struct data_directory *data = &rejoin->data;
-    AUTO_FREE char *open =
-        conninfo_without_secrets(rejoin->primary_conninfo, &(struct conninfo_overrides){0});
+    AUTO_FREE char *open = conninfo_without_secrets(rejoin->primary_conninfo, NULL);
     AUTO_FREE char *database = conninfo_value(rejoin->primary_conninfo, "dbname");
-    AUTO_FREE char *source = NULL;
     AUTO_CLOSE int passwords = -1;
     bool named = database && strcmp(database, "replication") != 0;
     if (!make_password_file(PQpass(rejoin->primary.pg), &passwords, err))
         return false;
-    if (!open || asprintf(&source, "--source-server=%s%s passfile=/proc/self/fd/%d", open,
-                          named ? "" : " dbname=postgres", passwords) < 0) {
-        source = NULL;
+    AUTO_FREE char *source = open ? text_format("--source-server=%s%s passfile=/proc/self/fd/%d",
+                                                open, named ? "" : " dbname=postgres", passwords)
+                                  : NULL;
+    if (!source)
         return fail_memory(err);
-    }
     /* It puts the directory's name in restore_command, unquoted. */
     return configure_for_rewind(rejoin, err) &&
            programs_run(&data->programs,
@@ -163,8 +161,7 @@ static bool claim_copy(const struct rejoin *rejoin, struct error *err)
     if (strcmp(earlier, claim.text) == 0)
         return true;
     fail(err, "pg_rewind was interrupted, and %s since",
-         strncmp(earlier, boot, strlen(boot)) == 0 ? "the cluster has failed over"
-                                                   : "this machine has restarted");
+         starts_with(earlier, boot) ? "the cluster has failed over" : "this machine has restarted");
     return with_hint(err, NEW_BASE_BACKUP " The server's configuration is in \"%s/files\".",
                      rejoin->work.text);
 }

@@ -129,7 +129,7 @@ static bool clean_included(const struct cleaning *cleaning, const char *from,
         return fail_errno(err, "could not read directory \"%s\"", path.text);
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
-        if (cleaned && fnmatch("*.conf", name, FNM_PERIOD) == 0)
+        if (cleaned && is_conf_name(name))
             cleaned =
                 clean_file(cleaning, path_format("%s/%s", path.text, name).text, depth + 1, err);
         free(entries[i]);

@@ -8,6 +8,7 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "cli/restore/restore.h"
 
 #define MARK_PREFIX "pmwal-restore."
@@ -78,14 +79,14 @@ struct location {
 static bool remove_version_directory(void *context, const char *name, struct error *err)
 {
     const struct location *location = context;
-    return strncmp(name, "PG_", strlen("PG_")) != 0 ||
+    return !starts_with(name, "PG_") ||
            user_remove_tree(location->restore, inside(location->path.text, name).text, err);
 }
 
 static bool clear_path(const struct restore *restore, const char *path, struct error *err)
 {
     struct location location = {restore, path_parent(path)};
-    bool is_mark = strncmp(basename(path), MARK_PREFIX, strlen(MARK_PREFIX)) == 0;
+    bool is_mark = starts_with(basename(path), MARK_PREFIX);
     if (!strchr(path, '/'))
         return user_remove_tree(restore, inside(restore->directory.text, path).text, err);
     return !is_mark || path_is_missing(path) ||
@@ -208,7 +209,7 @@ bool directory_claim(struct restore *restore, struct error *err)
         return false;
     umask(S_IWGRP | S_IRWXO);
     if (is_unfinished(restore))
-        restore_say(restore, "Removing what an interrupted restore has left.");
+        say_to(restore->out, "Removing what an interrupted restore has left.");
     if (!clear_unfinished(restore, err) || !directory_check(restore, err))
         return false;
     if (mkdir(restore->work.text, S_IRWXU) != 0)

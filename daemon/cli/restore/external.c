@@ -4,6 +4,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "cli/restore/meter.h"
 #include "cli/restore/restore.h"
 
@@ -30,7 +31,7 @@ static bool check_plain(const Pmwal__Backup *backup, int *version, struct error 
     *version = (int)strtol(major, NULL, 10);
     if (strstr(label, "\nINCREMENTAL FROM"))
         return fail(err, "\"%s\" is an incremental backup of another tool's", backup->path);
-    return (strncmp(label, LABEL_START, strlen(LABEL_START)) == 0 &&
+    return (starts_with(label, LABEL_START) &&
             lsn_parse(label + strlen(LABEL_START), &start, &rest) && start == backup->start_lsn) ||
            fail(err, "\"%s\" now holds another backup than the one that was added", backup->path);
 }

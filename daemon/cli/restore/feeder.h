@@ -24,8 +24,6 @@ struct feeder {
     struct error failure;
 };
 
-#define AUTO_FEEDER CLEANUP(feeder_free)
-
 bool feeder_start(struct restore *restore, struct feeder *feeder, struct error *err);
 /* Waits for the segment at this start, and moves it to the path. ERROR_ABSENT if it is not in the
  * plan, or was taken before. */

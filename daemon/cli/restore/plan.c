@@ -257,12 +257,12 @@ void plan_tell(const struct restore *restore)
         restore->target.kind == TARGET_NONE)
         log_message(LEVEL_WARNING, "%s, so commits that it never received may be missing",
                     restore->doubt);
-    restore_say(restore, "Restoring cluster %s to %s.", source->status->system_id,
-                describe_target(restore).text);
-    restore_say(restore, "Picked backup %s (%s, PostgreSQL %d, ended %s).", facts->id, facts->kind,
-                restore->version, moment_format(facts->end_time_us).text);
-    restore_say(
-        restore, "Picked timeline %u, on %s: %s of WAL, from " LSN_FORMAT " to " LSN_FORMAT ".",
-        restore->timeline->id, source->label, format_size(restore->end - facts->start_lsn).text,
-        LSN_ARGS(facts->start_lsn), LSN_ARGS(restore->end));
+    say_to(restore->out, "Restoring cluster %s to %s.", source->status->system_id,
+           describe_target(restore).text);
+    say_to(restore->out, "Picked backup %s (%s, PostgreSQL %d, ended %s).", facts->id, facts->kind,
+           restore->version, moment_format(facts->end_time_us).text);
+    say_to(restore->out,
+           "Picked timeline %u, on %s: %s of WAL, from " LSN_FORMAT " to " LSN_FORMAT ".",
+           restore->timeline->id, source->label, format_size(restore->end - facts->start_lsn).text,
+           LSN_ARGS(facts->start_lsn), LSN_ARGS(restore->end));
 }

@@ -32,7 +32,7 @@ static bool check_tables(const struct restore *restore, bool *checked, struct er
     if (restore->version < AMCHECK_FROM_VERSION ||
         path_is_missing(path_format("%s/pg_amcheck", restore->programs.bindir.text).text))
         return true;
-    restore_say(restore, "Running pg_amcheck.");
+    say_to(restore->out, "Running pg_amcheck.");
     if (!private_server_execute(restore, "CREATE ROLE " ROLE " SUPERUSER LOGIN", err) ||
         !private_server_start(restore, &server, err))
         return false;

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "cli/postgres_text.h"
 #include "cli/restore/feeder.h"
 #include "cli/restore/meter.h"
@@ -151,7 +152,7 @@ static void create_slots(const struct restore *restore)
             " WHERE '%s' NOT IN (SELECT slot_name FROM pg_catalog.pg_replication_slots)",
             slot, slot);
         if (private_server_execute(restore, statement.text, &err)) {
-            restore_say(restore, "Slot \"%s\" keeps the server's WAL for pmwal.", slot);
+            say_to(restore->out, "Slot \"%s\" keeps the server's WAL for pmwal.", slot);
             continue;
         }
         error_add_context(&err, "could not create slot \"%s\"", slot);
@@ -184,7 +185,7 @@ bool replay_wal(struct restore *restore, struct error *err)
     CLEANUP(replay_close) struct replay replay = {restore, restore->timeline->history};
     while (replay.history.count > 1 && wal_history_last(&replay.history)->begin > restore->end)
         replay.history.count--;
-    restore_say(restore, "Replaying WAL.");
+    say_to(restore->out, "Replaying WAL.");
     if (!put_histories(&replay, err) ||
         !configure_write(restore, path_format("%s/recovery.signal", restore->data.text).text, "",
                          err) ||

@@ -125,7 +125,6 @@ struct restore {
 /* All the steps, up to a directory that is whole but not yet published. */
 bool restore_recover(struct restore *restore, struct error *err);
 void restore_close(struct restore *restore);
-void restore_say(const struct restore *restore, const char *format, ...) PRINTF_LIKE(2);
 json_t *restore_json(const struct restore *restore);
 
 /* rehearse.c: returns the exit code. */

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/text.h"
 #include "cli/postgres_text.h"
 
 /* The shell takes only one digit. With the lock, a next run waits for this one's server. */
@@ -237,7 +238,7 @@ bool private_server_is_ready(struct private_server *server, bool *ready, struct 
     char *rest = text;
     for (int line = 1; line < STATUS_LINE; line++)
         strsep(&rest, "\n");
-    *ready = rest && strncmp(rest, "ready", strlen("ready")) == 0;
+    *ready = rest && starts_with(rest, "ready");
     return true;
 }
 

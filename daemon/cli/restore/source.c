@@ -3,6 +3,7 @@
 #include <sys/fsuid.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "cli/restore/restore.h"
 #include "client/status.h"
 #include "quorum/fence.h"
@@ -139,7 +140,7 @@ bool source_fence(struct restore *restore, struct error *err)
     }
     /* So an account that may only read can restore, once another has fenced. */
     if (fenced >= newest) {
-        restore_say(restore, "Timeline %u is fenced already.", fenced);
+        say_to(restore->out, "Timeline %u is fenced already.", fenced);
         return true;
     }
     order.hold_tail = true;
@@ -153,8 +154,8 @@ bool source_fence(struct restore *restore, struct error *err)
     restore->fenced = true;
     restore->source = agreement->source;
     restore->newest_timeline = max_u64(restore->newest_timeline, order.timeline);
-    restore_say(restore, "Fenced timeline %u. The final position is " LSN_FORMAT ".",
-                order.timeline, LSN_ARGS(restore->source->holding->end));
+    say_to(restore->out, "Fenced timeline %u. The final position is " LSN_FORMAT ".",
+           order.timeline, LSN_ARGS(restore->source->holding->end));
     return true;
 }
 

@@ -1,21 +1,8 @@
 /* The steps of restore.h, in order. */
-#include <stdarg.h>
 
 #include "admin/offsite_answers.h"
 #include "base/text.h"
 #include "cli/restore/restore.h"
-
-void restore_say(const struct restore *restore, const char *format, ...)
-{
-    char line[3 * DIRECTORY_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof(line), format, arguments);
-    va_end(arguments);
-    print_escaped(restore->out, line);
-    fputc('\n', restore->out);
-    fflush(restore->out);
-}
 
 /* With the daemon down, a fence acts as the store's owner for a while. */
 static bool fence(struct restore *restore, struct error *err)
@@ -38,21 +25,21 @@ static int64_t offsite_end_time(void)
 static void tell_offsite_end(const struct restore *restore)
 {
     if (offsite_end_time() == 0)
-        restore_say(restore, "The off-site copy had not caught up. Any later commit is missing.");
+        say_to(restore->out, "The off-site copy had not caught up. Any later commit is missing.");
     else
-        restore_say(restore, "The off-site copy is complete up to %s. Any later commit is missing.",
-                    moment_format(offsite_end_time()).text);
+        say_to(restore->out, "The off-site copy is complete up to %s. Any later commit is missing.",
+               moment_format(offsite_end_time()).text);
 }
 
 static void tell_result(const struct restore *restore)
 {
     const struct last_commit *last = &restore->last_commit;
-    restore_say(restore, "Confirmed: replay reached %s, at " LSN_FORMAT ".",
-                restore->target.kind != TARGET_NONE ? "the target" : plan_end_name(restore),
-                LSN_ARGS(restore->reached));
+    say_to(restore->out, "Confirmed: replay reached %s, at " LSN_FORMAT ".",
+           restore->target.kind != TARGET_NONE ? "the target" : plan_end_name(restore),
+           LSN_ARGS(restore->reached));
     if (last->xid != 0)
-        restore_say(restore, "The last commit is transaction %u, of %s.", last->xid,
-                    moment_format(last->time).text);
+        say_to(restore->out, "The last commit is transaction %u, of %s.", last->xid,
+               moment_format(last->time).text);
     if (restore->call->offsite && restore->target.kind == TARGET_NONE)
         tell_offsite_end(restore);
 }

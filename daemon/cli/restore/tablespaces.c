@@ -2,6 +2,7 @@
  * into the original's. */
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "cli/restore/restore.h"
 
 #define MAPPING "tablespace-mapping"
@@ -123,8 +124,8 @@ bool tablespace_place(struct restore *restore, uint32_t oid, const char *origina
                          "another, give --" MAPPING " '%.300s=NEW'.",
                          original);
     }
-    restore_say(restore, "Tablespace %u, of \"%s\", goes to \"%s\".", oid, original,
-                tablespace.location.text);
+    say_to(restore->out, "Tablespace %u, of \"%s\", goes to \"%s\".", oid, original,
+           tablespace.location.text);
     return array_add(&restore->tablespaces, tablespace, err);
 }
 

@@ -206,7 +206,7 @@ static bool unpack_chain(struct transfer *transfer, struct error *err)
     if (!unpack_parts(transfer, restore->backup, 0, &words, err) || !array_add(&words, NULL, err))
         return false;
     meter_erase(&transfer->meter);
-    restore_say(restore, "Combining the incremental backups.");
+    say_to(restore->out, "Combining the incremental backups.");
     if (!user_run(restore, (const char *const *)words.items, NULL, err))
         return false;
     FOR_EACH (tablespace, &restore->tablespaces)
@@ -261,8 +261,8 @@ bool unpack_backup(struct restore *restore, struct error *err)
     struct transfer transfer = {.restore = restore};
     for (const struct stored_backup *part = backup; part; part = backup_parent(restore, part))
         transfer.total += part->facts->stored_bytes;
-    restore_say(restore, "%s the backup.",
-                backup_is_external(backup->facts) ? "Copying" : "Unpacking");
+    say_to(restore->out, "%s the backup.",
+           backup_is_external(backup->facts) ? "Copying" : "Unpacking");
     bool unpacked = backup_is_external(backup->facts) ? external_copy(restore, err)
                     : is_chain                        ? unpack_chain(&transfer, err)
                                : unpack_one(&transfer, backup, restore->data.text, NULL, err);

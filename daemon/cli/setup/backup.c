@@ -39,9 +39,9 @@ static bool plan_backup(struct setup *setup, FILE *plan, struct error *err)
                      &(struct exchange){.on_reply = note_backup, .context = &restorable}, err))
         return with_context(err, "could not list the backups");
     if (!restorable)
-        plan_line(plan, "Take a base backup, into \"%s%s\".",
-                  *settings.backup_dir ? settings.backup_dir : settings.archive_dir,
-                  *settings.backup_dir ? "" : "/backups");
+        say_to(plan, "Take a base backup, into \"%s%s\".",
+               *settings.backup_dir ? settings.backup_dir : settings.archive_dir,
+               *settings.backup_dir ? "" : "/backups");
     return true;
 }
 

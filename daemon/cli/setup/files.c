@@ -45,10 +45,10 @@ static bool plan_store(struct setup *setup, FILE *plan, struct error *err)
     if (!read_retired_accounts(setup, &accounts, &count, err))
         return false;
     if (path_is_missing(setup->settings.archive_dir))
-        plan_line(plan, "Create \"%s\" for the store.", setup->settings.archive_dir);
+        say_to(plan, "Create \"%s\" for the store.", setup->settings.archive_dir);
     if (count > 0)
-        plan_line(plan, "Copy %zu account%s from the retired store \"%s\".", count, plural(count),
-                  setup->before.archive_dir);
+        say_to(plan, "Copy %zu account%s from the retired store \"%s\".", count, plural(count),
+               setup->before.archive_dir);
     return true;
 }
 
@@ -116,7 +116,7 @@ static bool holds_password(const struct setting *setting, const char *value)
     if (setting->check != conninfo_check)
         return false;
     AUTO_FREE char *whole = conninfo_moved(value, NULL, NULL);
-    AUTO_FREE char *plain = conninfo_without_secrets(value, &(struct conninfo_overrides){0});
+    AUTO_FREE char *plain = conninfo_without_secrets(value, NULL);
     return !whole || !plain || strcmp(whole, plain) != 0;
 }
 
@@ -136,7 +136,7 @@ static bool plan_settings(struct setup *setup, FILE *plan, struct error *err)
             return with_hint(err, "Put it in \"%s\" instead.", setup->passfile.text);
         }
         if (!setup->writes_settings)
-            plan_line(plan, "Write to \"%s\":", setup->file.text);
+            say_to(plan, "Write to \"%s\":", setup->file.text);
         setup->writes_settings = true;
         fputs("    ", plan);
         syntax_write_line(plan, row->name, value);

@@ -6,21 +6,10 @@
 
 #define OLDEST_VERSION 13
 
-static void finish_probe(PGconn **probe)
-{
-    PQfinish(*probe);
-}
-
-static void free_options(PQconninfoOption **options)
-{
-    PQconninfoFree(*options);
-}
-
 /* With the environment and any service file applied. */
 static struct path resolved_option(const char *conninfo, const char *keyword)
 {
-    CLEANUP(finish_probe) PGconn *probe = conninfo_resolve(conninfo);
-    CLEANUP(free_options) PQconninfoOption *options = PQconninfo(probe);
+    AUTO_OPTIONS PQconninfoOption *options = conninfo_resolved_options(conninfo);
     return path_format("%s", options ? conninfo_option(options, keyword) : "");
 }
 
@@ -52,18 +41,13 @@ bool setup_connect(struct connection *conn, const char *conninfo, const char *ro
 bool setup_sql(struct setup *setup, const char *sql, const char *text, PGresult **rows,
                struct error *err)
 {
-    AUTO_RESULT PGresult *result = NULL;
     const char *place = text ? strstr(sql, "%s") : NULL;
     AUTO_FREE char *literal = place ? PQescapeLiteral(setup->primary.pg, text, strlen(text)) : NULL;
     if (place && !literal)
         return fail_libpq(err, "could not quote a name", PQerrorMessage(setup->primary.pg));
-    if (!(place ? connection_run(&setup->primary, &result, err, "%.*s%s%s", (int)(place - sql), sql,
-                                 literal, place + strlen("%s"))
-                : connection_run(&setup->primary, &result, err, "%s", sql)))
-        return false;
-    if (rows)
-        *rows = TAKE(result);
-    return true;
+    return place ? connection_run(&setup->primary, rows, err, "%.*s%s%s", (int)(place - sql), sql,
+                                  literal, place + strlen("%s"))
+                 : connection_run(&setup->primary, rows, err, "%s", sql);
 }
 
 static bool connect_superuser(struct setup *setup, const char *conninfo, struct error *err)
@@ -129,7 +113,7 @@ static void write_route(FILE *out, const struct setup *setup, const char *connin
                                              "sslsni",      "sslnegotiation",
                                              "gssencmode",  "channel_binding",
                                              "requirepeer", "ssl_min_protocol_version"};
-    CLEANUP(free_options) PQconninfoOption *options = PQconninfo(setup->primary.pg);
+    AUTO_OPTIONS PQconninfoOption *options = PQconninfo(setup->primary.pg);
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         struct path value = resolved_option(conninfo, places[i]);
         if (value.text[0])
@@ -164,7 +148,7 @@ static bool find_address(struct setup *setup, const char *conninfo, const char *
 /* From here on, connections are made as the service will make them. */
 static void forget_libpq_environment(void)
 {
-    CLEANUP(free_options) PQconninfoOption *options = PQconninfoParse("", NULL);
+    AUTO_OPTIONS PQconninfoOption *options = PQconninfoParse("", NULL);
     for (const PQconninfoOption *option = options; option && option->keyword; option++)
         if (option->envvar)
             unsetenv(option->envvar);

@@ -3,6 +3,7 @@
 #include <openssl/rand.h>
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "cli/setup/setup.h"
 
 #define PASSWORD_BYTES 24
@@ -55,9 +56,8 @@ static bool name_hba_lines(struct setup *setup, bool replication, const char *da
                                                              : "127.0.0.1/32";
     struct path databases[] = {{"replication"}, hba_token(database ? database : "")};
     for (size_t i = !replication; i < (database ? 2 : 1); i++)
-        plan_line(stdout, "%s  %s  %s  %s%sscram-sha-256", local ? "local" : "host",
-                  databases[i].text, hba_token(setup->role.text).text, local ? "" : address,
-                  local ? "" : "  ");
+        say("%s  %s  %s  %s%sscram-sha-256", local ? "local" : "host", databases[i].text,
+            hba_token(setup->role.text).text, local ? "" : address, local ? "" : "  ");
     fail(err, "pg_hba.conf does not let role \"%s\" in: %s", setup->role.text, cause.message);
     return with_hint(
         err,
@@ -70,18 +70,17 @@ static bool name_hba_lines(struct setup *setup, bool replication, const char *da
  * consults pg_hba.conf before it looks for the role, so this works before that exists. */
 static bool try_logins(struct setup *setup, enum login *outcome, struct error *err)
 {
-    AUTO_FREE char *named = conninfo_value(setup->settings.primary_conninfo, "dbname");
-    const char *database = named && strcmp(named, "replication") != 0 ? named : "postgres";
+    struct path database = conninfo_database(setup->settings.primary_conninfo);
     struct error second;
     enum login stream = try_login(setup, NULL, err);
-    enum login sql = try_login(setup, database, &second);
+    enum login sql = try_login(setup, database.text, &second);
     if (stream != LOGIN_BARRED && (stream == LOGIN_WORKS || sql == LOGIN_BARRED))
         *err = second;
     *outcome = stream == LOGIN_WORKS ? sql : stream;
     if (*outcome == LOGIN_FAILS && stream == LOGIN_WORKS)
         error_set_hint(err, "Let the role connect to that database, or name another in -d.");
     return (stream != LOGIN_BARRED && sql != LOGIN_BARRED) ||
-           name_hba_lines(setup, stream == LOGIN_BARRED, sql == LOGIN_BARRED ? database : NULL,
+           name_hba_lines(setup, stream == LOGIN_BARRED, sql == LOGIN_BARRED ? database.text : NULL,
                           err);
 }
 
@@ -89,9 +88,9 @@ static bool try_logins(struct setup *setup, enum login *outcome, struct error *e
 static char *known_password(const struct setup *setup)
 {
     AUTO_FREE char *keywords = conninfo_moved(setup->settings.primary_conninfo, NULL, NULL);
-    AUTO_FREE char *conninfo = NULL;
-    if (!keywords || asprintf(&conninfo, "%s dbname=replication", keywords) < 0)
-        return conninfo = NULL;
+    AUTO_FREE char *conninfo = keywords ? text_format("%s dbname=replication", keywords) : NULL;
+    if (!conninfo)
+        return NULL;
     PGconn *probe = conninfo_resolve(conninfo);
     char *password = PQpass(probe) && *PQpass(probe) ? strdup(PQpass(probe)) : NULL;
     PQfinish(probe);
@@ -169,14 +168,14 @@ static bool plan_role(struct setup *setup, FILE *plan, struct error *err)
         return false;
     }
     if (setup->saves_password)
-        plan_line(plan, "Save a random password in \"%s\".", setup->passfile.text);
+        say_to(plan, "Save a random password in \"%s\".", setup->passfile.text);
     if (setup->creates_role)
-        plan_line(plan, "Create role \"%s\" with REPLICATION and pg_monitor.", role);
+        say_to(plan, "Create role \"%s\" with REPLICATION and pg_monitor.", role);
     else if (setup->sets_password)
-        plan_line(plan, "Give role \"%s\", which has no password, that of \"%s\".", role,
-                  setup->passfile.text);
+        say_to(plan, "Give role \"%s\", which has no password, that of \"%s\".", role,
+               setup->passfile.text);
     if (!setup->creates_role && setup->grants_monitor)
-        plan_line(plan, "Grant pg_monitor to role \"%s\".", role);
+        say_to(plan, "Grant pg_monitor to role \"%s\".", role);
     return true;
 }
 
@@ -192,8 +191,7 @@ static bool save_password(const struct setup *setup, struct error *err)
     if (!out)
         return fail_memory(err);
     fprintf(out, "%s%s*:*:*:", old, *old && old[strlen(old) - 1] != '\n' ? "\n" : "");
-    for (const char *c = setup->role.text; *c; c++)
-        fprintf(out, "%s%c", *c == ':' || *c == '\\' ? "\\" : "", *c);
+    print_backslashed(out, setup->role.text, ":");
     fprintf(out, ":%s\n", setup->password);
     return (fclose(out) == 0 || fail_memory(err)) &&
            setup_write_file(setup->passfile.text, 0600, text, err);
@@ -203,8 +201,6 @@ static bool save_password(const struct setup *setup, struct error *err)
 static bool change_role(struct setup *setup, struct error *err)
 {
     PGconn *pg = setup->primary.pg;
-    AUTO_RESULT PGresult *altered = NULL;
-    AUTO_RESULT PGresult *granted = NULL;
     AUTO_FREE char *role = PQescapeIdentifier(pg, setup->role.text, strlen(setup->role.text));
     AUTO_FREE char *verifier =
         setup->sets_password
@@ -213,12 +209,12 @@ static bool change_role(struct setup *setup, struct error *err)
     if (!role || (setup->sets_password && !verifier))
         return fail_libpq(err, "could not prepare the role", PQerrorMessage(pg));
     return (!verifier ||
-            connection_run(&setup->primary, &altered, err,
+            connection_run(&setup->primary, NULL, err,
                            setup->creates_role ? "CREATE ROLE %s LOGIN REPLICATION PASSWORD '%s'"
                                                : "ALTER ROLE %s PASSWORD '%s'",
                            role, verifier)) &&
            (!setup->grants_monitor ||
-            connection_run(&setup->primary, &granted, err, "GRANT pg_monitor TO %s", role));
+            connection_run(&setup->primary, NULL, err, "GRANT pg_monitor TO %s", role));
 }
 
 /* The file comes first: a role whose password was never saved would stop the next run. */

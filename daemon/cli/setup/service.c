@@ -1,6 +1,7 @@
 /* The systemd service, and the wait for it to stream. */
 #include <poll.h>
 
+#include "base/text.h"
 #include "cli/programs.h"
 #include "cli/setup/setup.h"
 #include "client/status.h"
@@ -65,13 +66,13 @@ static bool plan_service(struct setup *setup, FILE *plan, struct error *err)
     else if (setup->saves_password || setup->writes_settings || !setup->streaming)
         setup->service_verb = "reload";
     if (strcmp(at_boot.text, "enabled") != 0)
-        plan_line(plan, "Enable %s, so that it starts at boot.", unit);
+        say_to(plan, "Enable %s, so that it starts at boot.", unit);
     if (setup->service_verb)
-        plan_line(plan, "%s %s, and wait until it streams.",
-                  !setup->running      ? "Start"
-                  : setup->established ? "Reload"
-                                       : "Restart",
-                  unit);
+        say_to(plan, "%s %s, and wait until it streams.",
+               !setup->running      ? "Start"
+               : setup->established ? "Reload"
+                                    : "Restart",
+               unit);
     return true;
 }
 

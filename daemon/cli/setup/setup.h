@@ -57,9 +57,6 @@ struct setup_step {
 extern const struct setup_step role_step, store_step, settings_step, service_step, synchronous_step,
     backup_step;
 
-/* One escaped line of a plan. */
-void plan_line(FILE *plan, const char *format, ...) PRINTF_LIKE(2);
-
 /* ---- primary.c ---- */
 
 /* Connects, and refuses a server that pmwal cannot protect. */

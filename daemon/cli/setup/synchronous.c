@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <signal.h>
 
+#include "base/text.h"
 #include "cli/setup/setup.h"
 #include "quorum/rule.h"
 
@@ -102,9 +103,9 @@ static bool plan_synchronous(struct setup *setup, FILE *plan, struct error *err)
     if (!check_rule_can_change(setup, row, err) ||
         !check_enough_stream(setup, setup->new_rule, err))
         return false;
-    plan_line(plan, "Change synchronous_standby_names from '%s' to '%s', and reload the primary.",
-              old, setup->new_rule);
-    plan_line(plan, "    From then on, commits wait while too few of those are up.");
+    say_to(plan, "Change synchronous_standby_names from '%s' to '%s', and reload the primary.", old,
+           setup->new_rule);
+    say_to(plan, "    From then on, commits wait while too few of those are up.");
     return true;
 }
 

@@ -6,7 +6,7 @@
 #define PREPARED "COMMIT_PREPARED "
 
 /* "COMMIT TIME UTC; ..." or "COMMIT_PREPARED XID: TIME UTC; ...". */
-static bool parse_commit(const struct wal_record *record, struct commit *commit, struct error *err)
+bool commit_parse(const struct wal_record *record, struct commit *commit, struct error *err)
 {
     const char *time = record->text + strlen(PLAIN);
     *commit = (struct commit){.lsn = record->lsn, .xid = record->xid};
@@ -31,7 +31,7 @@ static enum visit visit_record(void *context, const struct wal_record *record, s
     struct commit commit;
     if (!record_is(record, PLAIN) && !record_is(record, PREPARED))
         return VISIT_NEXT;
-    return parse_commit(record, &commit, err) ? visitor->visit(visitor->context, &commit, err)
+    return commit_parse(record, &commit, err) ? visitor->visit(visitor->context, &commit, err)
                                               : VISIT_FAILED;
 }
 

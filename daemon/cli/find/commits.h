@@ -10,6 +10,9 @@ struct commit {
     const char *details; /* the rest of pg_waldump's text; only during a visit */
 };
 
+/* The record's text must begin with "COMMIT " or "COMMIT_PREPARED ". */
+bool commit_parse(const struct wal_record *record, struct commit *commit, struct error *err);
+
 typedef enum visit commit_visit(void *context, const struct commit *commit, struct error *err);
 
 /* Visits, in order, those whose records start in from..to. */

@@ -101,7 +101,7 @@ static const char *after(const char *line, const char *label)
 }
 
 /* A restore point's name may break a line, so one that is not a record's is no fault. */
-static bool parse_record(const char *line, struct wal_record *record)
+bool waldump_parse_line(const char *line, struct wal_record *record)
 {
     const char *xid = after(line, ", tx: ");
     const char *lsn = after(line, ", lsn: ");
@@ -121,7 +121,8 @@ static enum visit visit_lines(FILE *lines, const struct search *search, struct e
     while (result == VISIT_NEXT && getline(&line, &room, lines) > 0) {
         struct wal_record record;
         line[strcspn(line, "\n")] = '\0';
-        if (parse_record(line, &record) && record.lsn >= search->from && record.lsn < search->to)
+        if (waldump_parse_line(line, &record) && record.lsn >= search->from &&
+            record.lsn < search->to)
             result = search->visit(search->context, &record, err);
     }
     if (result == VISIT_NEXT && !feof(lines)) {

@@ -37,6 +37,9 @@ enum visit {
 typedef enum visit record_visit(void *context, const struct wal_record *record, struct error *err);
 typedef bool record_test(const struct wal_record *record);
 
+/* False unless the line is a record's. The record's text points into it. */
+bool waldump_parse_line(const char *line, struct wal_record *record);
+
 /* Finds the programs that can decode the WAL that begins here. The directory may be NULL. */
 bool waldump_find_programs(const struct waldump *dump, lsn_t oldest, const char *bindir,
                            struct programs *programs, struct error *err);

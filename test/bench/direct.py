@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 from bench.measure import ALL_CORES, RECEIVER_CORE, Comparison, Figures, pinned
 from bench.patched import INSERTS, PGBENCH, RATE, Server, run_parts
-from bench.rig import DISK, TMPFS, bench_program, new_directory, new_pmwal
+from bench.rig import DISK, TMPFS, bench_program, new_pmwal
 from harness import Lab, system
+from harness.logins import make_certificate
 
 OFF, OVERLAP, REMOTE = MODES = ("off", "overlap", "remote")
 NONE, FLOOR, P99 = "no standby", "floor", "p99 us"
@@ -117,10 +118,8 @@ def unpinned(lab: Lab, ring: str) -> dict[str, Load]:
 
 
 def over_tls(lab: Lab, ring: str) -> dict[str, Load]:
-    directory = new_directory(lab, TMPFS)
-    key, certificate = directory / "server.key", directory / "server.crt"
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
-    system.run([*request.split(), "-subj", "/CN=127.0.0.1", "-keyout", key, "-out", certificate])
+    files = make_certificate(lab, "server")
+    key, certificate = f"{files}.key", f"{files}.crt"
     # A connection can use kernel TLS only if it is made while the mode is on.
     settings = {"ssl_key_file": key, "ssl_cert_file": certificate, "wal_direct_commit": OVERLAP}
     server = direct_server(lab, DISK, ssl=True, **settings)

@@ -6,14 +6,13 @@ It times nothing, so it may share the machine. It exits 1 if something grows.
 import argparse
 import itertools
 import os
-import signal
 import statistics
 import sys
 import time
-import urllib.request
 from pathlib import Path
 
 from harness import MIB, Lab, system
+from harness.metrics import scrape
 from harness.pmwal import Pmwal
 from harness.postgres import Postgres
 
@@ -36,12 +35,9 @@ def disturb(primary: Postgres, pmwal: Pmwal, turn: int) -> None:
     primary.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_replication")
     primary.write_wal(MIB // 4)
     primary.commit()
-    pmwal.configure(compression=("zstd", "lz4", "gzip", "none")[turn % 4])
-    pmwal.process.send_signal(signal.SIGHUP)
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    pmwal.begin_reload(compression=("zstd", "lz4", "gzip", "none")[turn % 4])
     for _ in range(10):
-        with direct.open(f"http://{pmwal.settings['metrics_listen']}/metrics") as page:
-            page.read()
+        scrape(pmwal)
     pmwal.wait_for_streaming()
 
 

@@ -86,6 +86,10 @@ def flip_bit(content: bytes, offset: int) -> bytes:
     return bytes(changed)
 
 
+def damage(path: Path, offset: int) -> None:
+    path.write_bytes(flip_bit(path.read_bytes(), offset))
+
+
 def assert_explains(output: str, cause: str) -> None:
     """One message with the cause, and a hint, in the daemon's style or a command's."""
     assert len(re.findall(f"(?:ERROR|error): .*(?:{cause})", output)) == 1, output

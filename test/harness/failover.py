@@ -11,6 +11,8 @@ from .proxy import Proxy
 from .wal import MIB
 
 QUORUM = "ANY 2 (a, b, c)"
+# Settings of a primary that is to rejoin.
+REWINDABLE = {"wal_log_hints": True, "min_wal_size": "2MB", "max_wal_size": "32MB"}
 
 
 def start_quorum(
@@ -65,6 +67,18 @@ def promote_with(
     return daemons[0].run(
         "promote", "--standby", standby.conninfo, *servers(daemons), *flags, **options
     )
+
+
+def fail_over_in_a_quorum(lab: Lab, primary: Postgres) -> tuple[list[Pmwal], Postgres]:
+    """Only the last daemon is not fenced, and only the second gets the old primary's pushes."""
+    daemons = start_quorum(lab, primary)
+    primary.configure(archive_mode=True, archive_command=daemons[1].archive_command()).restart()
+    new = primary.standby(synchronous_standby_names=QUORUM, primary_conninfo=daemons[0].conninfo)
+    primary.commit("before")
+    daemons[2].stop()
+    promote_with(daemons, new)
+    new.commit("after")
+    return daemons, new
 
 
 def assert_refused(result: Result, reason: str, standby: Postgres) -> None:

@@ -111,6 +111,15 @@ class Pmwal(system.Service):
         self.stop()
         return self.configure(**settings).start()
 
+    def begin_reload(self, **settings: object) -> None:
+        """A reload also has the daemon's jobs run at once, such as its look at the primary."""
+        self.configure(**settings).process.send_signal(signal.SIGHUP)
+
+    def reload(self, **settings: object) -> None:
+        reloads = self.log.count("reloaded the settings")
+        self.begin_reload(**settings)
+        wait_until(lambda: self.log.count("reloaded the settings") > reloads, "a reload")
+
     # Client commands
 
     def run(self, *arguments: Argument, check: bool = True, **options: Any) -> Result:
@@ -158,6 +167,18 @@ class Pmwal(system.Service):
         flags = ["--json", "--no-peers"] if self.settings.get("peers") else ["--json"]
         return json.loads(self.command("status", *flags, check=False).stdout or "{}")
 
+    def quorum_status(self) -> Status:
+        """The same with its peers' answers."""
+        return json.loads(self.command("status", "--json").stdout)
+
+    def check(self, *flags: str) -> dict[str, Any]:
+        """The report of `check`, whatever its level."""
+        return json.loads(self.command("check", "--json", *flags, check=False).stdout)
+
+    def findings(self, name: str, *flags: str) -> list[dict[str, Any]]:
+        """Those of one check."""
+        return [found for found in self.check(*flags)["findings"] if found["check"] == name]
+
     def lsn(self, which: str = "acked") -> int:
         """The received, durable, acked or drained position."""
         return parse_lsn(self.status()[f"{which}_lsn"])
@@ -200,6 +221,15 @@ class Pmwal(system.Service):
         return self.wait_for_status(
             lambda status: parse_lsn(status["received_lsn"]) >= lsn, f"WAL up to {lsn:X}"
         )
+
+    def wait_for_rule(self, rule: str | None = None) -> Status:
+        """Waits until it knows the primary's synchronous_standby_names: this value, or any."""
+
+        def known(status: Status) -> bool:
+            seen = status["synchronous_standby_names"]
+            return bool(seen) if rule is None else seen == rule
+
+        return self.wait_for_status(known, "the rule")
 
     def wait_for_problem(self, pattern: str = "") -> str:
         """Returns the problem that matches the regular expression."""

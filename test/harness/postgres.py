@@ -72,13 +72,25 @@ class Postgres(system.Service):
             wait_until(lambda: self.value("SELECT pg_conf_load_time()") != loaded, "a reload")
         return self
 
+    def add_hba_rule(self, line: str) -> None:
+        """Puts it before all others."""
+        rules = self.data / "pg_hba.conf"
+        system.write_file(rules, f"{line}\n{rules.read_text()}")
+        self.configure()
+
     def start(self, wait: bool = True) -> Self:
         assert not self.running
-        self.configure()
-        command = [self.bindir / "postgres", "-D", self.data]
+        self.configure().launch()
+        return self.wait_until_up() if wait else self
+
+    def launch(self, *options: Argument, directory: Path | None = None) -> Self:
+        """Starts it with the configuration that it has, which start() would write anew."""
+        command = [self.bindir / "postgres", "-D", directory or self.data, *options]
         self.process = system.spawn(command, self.log_path, self.env)
-        if wait:
-            wait_until(self._accepts_connections, f"{self.name} to start")
+        return self
+
+    def wait_until_up(self) -> Self:
+        wait_until(self._accepts_connections, f"{self.name} to start")
         return self
 
     def _accepts_connections(self) -> bool:
@@ -244,8 +256,7 @@ class Postgres(system.Service):
     def restore(self, restore_command: str, **settings: object) -> Self:
         """Recovers this base backup, and waits until it is a primary."""
         self.start_recovery(restore_command, **{"hot_standby": False} | settings)
-        wait_until(self._accepts_connections, f"{self.name} to recover")
-        self.wait_for("SELECT NOT pg_is_in_recovery()")
+        self.wait_until_up().wait_for("SELECT NOT pg_is_in_recovery()")
         return self
 
     def wait_for_archiver(self, name: str) -> None:

@@ -1,11 +1,10 @@
 """WAL that a promotion leaves behind is a loss until it is accepted, unless no quorum had it."""
 
-import urllib.request
-
 import pytest
 
 from harness import MIB, free_port, parse_lsn
 from harness.checks import finish_segment, skip_gap
+from harness.metrics import scrape
 from harness.wire import Wire
 
 
@@ -23,13 +22,6 @@ def follow(pmwal, server, no_quorum=None):
 
 def losses(pmwal):
     return [(loss["kind"], loss["timeline"]) for loss in pmwal.status()["losses"]]
-
-
-def abandoned_bytes(pmwal):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{pmwal.settings['metrics_listen']}/metrics") as page:
-        (line,) = [line for line in page if line.startswith(b"pmwal_abandoned_bytes ")]
-    return int(line.split()[1])
 
 
 @pytest.mark.parametrize("daemon", ["running", "stopped"])
@@ -50,7 +42,7 @@ def test_abandoned_commits_are_critical_and_kept_until_accepted(lab, primary, da
 
     (loss,) = pmwal.start().wait_for_streaming()["losses"]
     assert parse_lsn(loss["to_lsn"]) == end
-    assert abandoned_bytes(pmwal) == end - parse_lsn(loss["from_lsn"])
+    assert scrape(pmwal)["pmwal_abandoned_bytes"] == end - parse_lsn(loss["from_lsn"])
     check = pmwal.command("check", check=False)
     assert check.returncode == 2 and "recovery_target_timeline = 1" in check.stdout
     assert "pmwal restore --copy --timeline 1 " in check.stdout
@@ -62,7 +54,7 @@ def test_abandoned_commits_are_critical_and_kept_until_accepted(lab, primary, da
         pmwal.stop()
     assert "new base backup" not in skip_gap(pmwal, "abandoned")
     assert pmwal.restart().wait_for_streaming()["problems"] == []
-    assert abandoned_bytes(pmwal) == 0
+    assert scrape(pmwal)["pmwal_abandoned_bytes"] == 0
     pmwal.command("archive-cleanup", newest)
     assert not pmwal.archived(tail)
 

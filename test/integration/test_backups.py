@@ -19,7 +19,7 @@ from harness.backups import (
     unpack_by_hand,
     wrap_basebackup,
 )
-from harness.checks import assert_explains, catch_up, finish_segment, flip_bit
+from harness.checks import assert_explains, catch_up, damage, finish_segment, flip_bit
 from harness.pgbackrest import PgBackRest
 
 
@@ -34,8 +34,7 @@ def leftovers(pmwal):
 
 
 def findings(pmwal, check):
-    report = json.loads(pmwal.command("check", "--json", check=False).stdout)
-    return [found["level"] for found in report["findings"] if found["check"] == check]
+    return [found["level"] for found in pmwal.findings(check)]
 
 
 @pytest.mark.versions
@@ -139,9 +138,7 @@ def test_configuration_outside_the_data_directory_is_saved(lab):
     primary.configure(data_directory=primary.data)
     for name in ("postgresql.conf", "pg_hba.conf", "pg_ident.conf"):
         system.run(["mv", primary.data / name, outside])
-    command = [primary.bindir / "postgres", "-D", outside]
-    primary.process = system.spawn(command, primary.log_path, primary.env)
-    wait_until(primary._accepts_connections, "the primary")
+    primary.launch(directory=outside).wait_until_up()
     pmwal = lab.pmwal(primary, backup_bindir=primary.bindir, backup_compression="lz4")
     pmwal.wait_for_streaming()
 
@@ -267,7 +264,7 @@ def test_add_checks_another_tools_backup_and_never_touches_it(lab, primary, pmwa
     assert list_backups(pmwal) == [] and (tars / "base.tar").exists()
 
     version = plain / "global" / "pg_filenode.map"
-    version.write_bytes(flip_bit(version.read_bytes(), 9))
+    damage(version, 9)
     refused(pmwal, "backup add", plain, cause="pg_filenode.map.* does not match")
     with tarfile.open(tars / "base.tar") as tar:
         offset = tar.getmember("global/pg_filenode.map").offset_data
@@ -312,7 +309,7 @@ def test_a_store_that_lost_its_record_takes_its_backup_back(lab, primary):
     pmwal = store_with_backups(primary, backup_dir=home)
     backup = create_backup(pmwal)
     record = pmwal.directory / "pmwal" / "backups" / backup["id"]
-    record.write_bytes(flip_bit(record.read_bytes(), 30))
+    damage(record, 30)
     assert "fails its checksum" in list_backups(pmwal)[0]["fault"]
     assert pmwal.command("verify", check=False).returncode == 1
     last = finish_segment(pmwal, primary)

@@ -17,7 +17,7 @@ def run(lab):
 def cut_off_standby(run):
     """Returns it once it lacks acknowledged commits."""
     standby = run.cluster.servers["db2"]
-    wait_until(standby._accepts_connections, "the standby to start")
+    standby.wait_until_up()
     standby.configure(restore_command="", primary_conninfo="")
     standby.wait_for("SELECT NOT EXISTS (SELECT FROM pg_stat_wal_receiver)")
     goal = len(run.ledger) + 10

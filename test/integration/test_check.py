@@ -1,28 +1,12 @@
 """`pmwal check` finds each way in which commits go unprotected, and its fixes work."""
 
-import json
 import re
 
 import pytest
 
-from harness import MIB, system, wait_until
+from harness import MIB, wait_until
 from harness.checks import finish_segment
-
-EXIT_CODES = {"ok": 0, "warning": 1, "critical": 2, "unknown": 3}
-
-
-def check(pmwal, *flags):
-    """The findings that call for action, by check. A test's store may share the primary's disk."""
-    result = pmwal.command("check", "--json", *flags, check=False)
-    report = json.loads(result.stdout)
-    assert result.returncode == EXIT_CODES[report["level"]]
-    concerns = {}
-    for finding in report["findings"]:
-        assert finding["level"] == "ok" or finding["fix"], finding
-        if finding["level"] not in ("ok", "note") and finding["check"] != "placement":
-            concerns.setdefault(finding["check"], []).append(finding)
-    assert not concerns or result.returncode != 0
-    return concerns
+from harness.report import check
 
 
 def only(pmwal, name, level, text):
@@ -148,9 +132,7 @@ def test_a_role_that_may_only_replicate(lab, primary):
     assert list(check(pmwal)) == ["quorum"]
     primary.configure(synchronous_standby_names="pmwal")
 
-    rules = primary.data / "pg_hba.conf"
-    system.write_file(rules, "host all copier 127.0.0.1/32 reject\n" + rules.read_text())
-    primary.configure()
+    primary.add_hba_rule("host all copier 127.0.0.1/32 reject")
     wait_until(lambda: list(check(pmwal)) == ["primary"], "the daemon to see the new rule")
     assert "pg_hba.conf" in only(pmwal, "primary", "unknown", "could not examine")["fix"]
     assert check(pmwal, "-d", primary.conninfo) == {}

@@ -84,10 +84,7 @@ def test_a_usage_error_says_what_is_wrong(tool):
 def guarded(primary):
     """A connection string for a role whose password is s3cret."""
     primary.sql("CREATE ROLE guarded LOGIN REPLICATION PASSWORD 's3cret'")
-    rules = primary.data / "pg_hba.conf"
-    guard = "host replication guarded 127.0.0.1/32 md5\n"
-    system.write_file(rules, guard + rules.read_text())
-    primary.configure()
+    primary.add_hba_rule("host replication guarded 127.0.0.1/32 md5")
     return f"host=127.0.0.1 port={primary.port} user=guarded"
 
 

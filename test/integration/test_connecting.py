@@ -4,6 +4,7 @@ import pytest
 
 from harness import MIB, system
 from harness.checks import assert_explains, catch_up
+from harness.logins import make_certificate
 
 PASSWORD = "s3cret-Horse"
 
@@ -115,9 +116,8 @@ def test_a_unix_socket_works(lab):
 
 @pytest.fixture
 def certificate(lab, primary):
-    key, certificate = lab.root / "server.key", lab.root / "server.crt"
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
-    system.run([*request.split(), "-subj", "/CN=127.0.0.1", "-keyout", key, "-out", certificate])
+    server = make_certificate(lab, "server")
+    key, certificate = f"{server}.key", f"{server}.crt"
     primary.configure(ssl=True, ssl_key_file=key, ssl_cert_file=certificate, wal_sender_timeout=0)
     return certificate
 

@@ -1,9 +1,7 @@
 """Persistent memory as it fails: bad blocks, poison and unsafe shutdowns, on a fake NVDIMM."""
 
-import json
 import re
 import shutil
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -17,6 +15,7 @@ from harness.checks import (
     restored_notes,
     skip_gap,
 )
+from harness.metrics import fetch
 from harness.pmwal import BUILD
 from harness.ring import IDENTITY, STATE_SLOTS, WAL_START, FakeNvdimm, offset_of
 
@@ -61,13 +60,11 @@ def wait_until_healthy(pmwal):
 
 
 def findings(pmwal):
-    report = json.loads(pmwal.command("check", "--json", check=False).stdout)
-    return [(f["level"], f["message"]) for f in report["findings"] if f["check"] == "device"]
+    return [(found["level"], found["message"]) for found in pmwal.findings("device")]
 
 
-def device_metrics(port):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    text = opener.open(f"http://127.0.0.1:{port}/metrics").read().decode()
+def device_metrics(pmwal):
+    text = fetch(pmwal, "/metrics")[1]
     return dict(re.findall(r'^pmwal_device_(\w+)\{path=".*/ring"\} (\d+)$', text, re.MULTILINE))
 
 
@@ -84,7 +81,7 @@ def test_status_check_and_metrics_show_the_devices_health(pmwal, nvdimm):
         "bad blocks 0, cleared 1, unsafe shutdowns 7, NUMA node 0" in pmwal.command("status").stdout
     )
     assert [level for level, _ in findings(pmwal) if level != "ok"] == ["warning"]
-    assert device_metrics(port) == {
+    assert device_metrics(pmwal) == {
         "bad_blocks": "0",
         "cleared_blocks_total": "1",
         "unsafe_shutdowns_total": "7",
@@ -106,7 +103,7 @@ def test_what_the_device_does_not_tell_is_unknown_and_no_failure(primary, pmwal,
     assert (device["bad_blocks"], device["unsafe_shutdowns"]) == (-1, -1)
     assert "bad blocks unknown" in pmwal.command("status").stdout
     assert [level for level, _ in findings(pmwal)] == ["note", "note"]
-    assert device_metrics(port) == {"cleared_blocks_total": "0"}
+    assert device_metrics(pmwal) == {"cleared_blocks_total": "0"}
 
 
 def test_a_region_with_no_dimms_has_no_count_of_unsafe_shutdowns(pmwal, nvdimm):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness import system, wait_until
-from harness.checks import finish_segment, flip_bit, restored_notes
+from harness.checks import damage, finish_segment, restored_notes
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_the_answer_is_that_of_the_store_as_it_is_now(lab, primary, pmwal, targe
     assert b"the newest commit" in target.read_bytes()
 
     stored = pmwal.archived(second)
-    stored.write_bytes(flip_bit(stored.read_bytes(), 100))
+    damage(stored, 100)
     assert get(pmwal, first) == 0
     assert get(pmwal, second) == 200
     assert get(pmwal, third, "--fetch-ahead", "17") == 200

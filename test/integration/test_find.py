@@ -8,7 +8,7 @@ import pytest
 
 from harness import MIB, parse_lsn, system, wait_until
 from harness.backups import add_backup
-from harness.checks import assert_explains, catch_up, finish_segment, flip_bit
+from harness.checks import assert_explains, catch_up, damage, finish_segment
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def test_every_commit_is_listed_once_wherever_it_lies(lab, primary, pmwal, find)
     assert pmwal.fingerprint() == before
 
     stored = pmwal.archived(name)
-    stored.write_bytes(flip_bit(stored.read_bytes(), 100))
+    damage(stored, 100)
     result = find("--json", check=False)
     assert result.returncode == 1 and f'{name}" is damaged' in result.stderr
     assert_explains(result.stderr, "commits may be missing")

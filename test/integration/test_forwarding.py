@@ -35,15 +35,11 @@ def wait_until_forwarded(pmwal):
     )
 
 
-def reload(pmwal, **settings):
-    pmwal.configure(**settings).process.send_signal(signal.SIGHUP)
-
-
 @pytest.mark.smoke
 def test_files_arrive_plain_in_order_and_once_across_restarts(lab, primary, destination):
     pmwal = lab.synchronous_pmwal(primary, compression="zstd")
     backlog = [finish_segment(pmwal, primary) for _ in range(3)]
-    reload(pmwal, forward_command=destination.command)
+    pmwal.begin_reload(forward_command=destination.command)
     wait_until_forwarded(pmwal)
     pmwal.restart()
     primary.write_wal(12 * MIB, 12 * MIB)  # longer than the ring, so provisional for a while
@@ -156,7 +152,7 @@ def test_a_damaged_file_is_not_forwarded_nor_skipped(lab, primary, destination):
     for file in files:
         archive.push(file)
     archive.archived(files[0].name).write_bytes(flip_bit(files[0].read_bytes(), 500_000))
-    reload(archive, forward_command=destination.command)
+    archive.begin_reload(forward_command=destination.command)
     archive.wait_for_problem(f"{files[0].name}.*damaged")
     assert destination.names() == []
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness import MIB
-from harness.checks import finish_segment, flip_bit, restored_notes
+from harness.checks import damage, finish_segment, flip_bit, restored_notes
 
 TOOLS = {"zstd": ".zst", "lz4": ".lz4", "gzip": ".gz"}
 
@@ -92,7 +92,7 @@ def test_a_changed_or_missing_file_of_any_kind_is_noticed(lab, primary):
 def test_a_push_replaces_a_damaged_copy(primary, pmwal):
     name = finish_segment(pmwal, primary)
     stored = pmwal.archived(name)
-    stored.write_bytes(flip_bit(stored.read_bytes(), 100))
+    damage(stored, 100)
 
     pmwal.push(primary.wal_file(name))
     same = pmwal.get(name) == primary.wal_file(name).read_bytes()

@@ -10,7 +10,7 @@ import pytest
 
 from harness import MIB, format_lsn, parse_lsn, system, wait_until
 from harness.boundaries import UnfinishedRecord
-from harness.checks import catch_up, finish_segment, flip_bit, restored_notes
+from harness.checks import catch_up, damage, finish_segment, flip_bit, restored_notes
 
 
 def listing(pmwal):
@@ -26,10 +26,6 @@ def faults(pmwal):
     report = json.loads(result.stdout)
     assert (result.returncode, report["whole"]) == ((1, False) if report["findings"] else (0, True))
     return {finding["file"]: finding["fault"] for finding in report["findings"]}
-
-
-def damage(path, offset):
-    path.write_bytes(flip_bit(path.read_bytes(), offset))
 
 
 @pytest.mark.smoke

@@ -1,6 +1,5 @@
 """Metrics, the health endpoint, and the alert rules and dashboard that rest on them."""
 
-import http.client
 import json
 import re
 import socket
@@ -12,6 +11,7 @@ import yaml
 
 from harness import system, wait_until
 from harness.checks import finish_segment
+from harness.metrics import fetch, scrape
 
 CONF = system.REPOSITORY / "conf"
 ALERT_TESTS = Path(__file__).with_name("alerts_test.yml")
@@ -21,22 +21,6 @@ RULES = yaml.safe_load((CONF / "alerts.yml").read_text())["groups"][0]["rules"]
 def promtool(*arguments, stdin=""):
     result = subprocess.run(["promtool", *arguments], input=stdin, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-
-
-def fetch(pmwal, path, method="GET"):
-    connection = http.client.HTTPConnection(pmwal.settings["metrics_listen"], timeout=60)
-    connection.request(method, path)
-    response = connection.getresponse()
-    answer = response.status, response.read().decode()
-    connection.close()
-    return answer
-
-
-def scrape(pmwal):
-    lines = [line for line in fetch(pmwal, "/metrics")[1].splitlines() if line[0] != "#"]
-    samples = {series: float(value) for series, value in (line.rsplit(" ", 1) for line in lines)}
-    assert len(samples) == len(lines), "a series is repeated"
-    return samples
 
 
 @pytest.fixture

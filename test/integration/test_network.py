@@ -15,20 +15,8 @@ import pytest
 
 from harness import MIB, free_port, system, wait_until
 from harness.checks import catch_up, finish_segment
+from harness.logins import PASSWORD, add_user, make_certificate
 from harness.wire import GSS_REQUEST, SSL_REQUEST, ServerError, Wire, startup_packet
-
-PASSWORD = "pass word \u2168"  # SASLprep turns the last character into "IX"
-
-
-def make_certificate(lab, name, signer=None):
-    path = lab.root / name
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
-    signing = ["-CA", f"{signer}.crt", "-CAkey", f"{signer}.key"] if signer else []
-    files = ["-keyout", f"{path}.key", "-out", f"{path}.crt"]
-    # Before version 15, libpq compares even an address with the DNS names.
-    subject = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1,DNS:127.0.0.1"]
-    system.run([*request.split(), *subject, *files, *signing])
-    return path
 
 
 def listening(lab, source=None, tls=False, **settings):
@@ -38,10 +26,6 @@ def listening(lab, source=None, tls=False, **settings):
     pmwal = lab.pmwal(source, listen_addresses="127.0.0.1", port=free_port(), **settings)
     add_user(pmwal, "reader")
     return pmwal
-
-
-def add_user(pmwal, name, *flags, password=PASSWORD):
-    return pmwal.command("user add", name, *flags, stdin=password + "\n")
 
 
 def address(pmwal, user="reader", extra=""):
@@ -141,7 +125,7 @@ def test_failed_logins_lock_out_only_that_account_at_that_address(lab):
     assert 'failed for user "nobody"' in refusal(pmwal, user="nobody")
     assert 'user "nobody" must wait' in refusal(pmwal, user="nobody")
 
-    pmwal.configure(max_login_failures=0).process.send_signal(signal.SIGHUP)
+    pmwal.begin_reload(max_login_failures=0)
     pmwal.wait_for_log("now in effect: max_login_failures")
     remote(pmwal, "status")
 

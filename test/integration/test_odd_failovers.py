@@ -3,7 +3,7 @@
 import pytest
 
 from harness import MIB, format_lsn, parse_lsn, system
-from harness.checks import assert_waits, catch_up, flip_bit, restored_notes
+from harness.checks import assert_waits, catch_up, damage, restored_notes
 from harness.ring import offset_of, scribble
 
 pytestmark = pytest.mark.versions
@@ -134,7 +134,7 @@ def test_a_history_file_that_is_lost_comes_again_from_the_primary(primary, pmwal
     if harm == "removed":
         history.unlink()
     else:
-        history.write_bytes(flip_bit(history.read_bytes(), 3))
+        damage(history, 3)
 
     pmwal.start()
     primary.commit("again")

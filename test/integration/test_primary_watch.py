@@ -16,17 +16,13 @@ def rule_of(pmwal):
     return pmwal.status()["synchronous_standby_names"]
 
 
-def wait_for_rule(pmwal, rule):
-    wait_until(lambda: rule_of(pmwal) == rule, f"the rule '{rule}'")
-
-
 @pytest.mark.versions
 @pytest.mark.parametrize("end", ["stop", "kill"])
 def test_the_rule_outlives_the_primary_and_the_daemon(lab, primary, end):
     primary.sql("CREATE ROLE streamer LOGIN REPLICATION")
     primary.require_standby(RULE)
     pmwal = lab.pmwal(f"{primary.conninfo} user=streamer", primary_check_interval="60s")
-    wait_for_rule(pmwal, RULE)
+    pmwal.wait_for_rule(RULE)
     primary.commit("under that rule")
     primary.kill()
     getattr(pmwal, end)()
@@ -41,13 +37,13 @@ def test_a_new_rule_replaces_the_old_and_one_too_long_to_store_is_unknown(lab, p
     too_long = ", ".join(["pmwal", *(f"standby_{number}" for number in range(50))])
     for rule, known in [(RULE, RULE), (too_long, ""), ("pmwal", "pmwal"), ("", "")]:
         primary.require_standby(rule)
-        wait_for_rule(pmwal, known)
+        pmwal.wait_for_rule(known)
 
 
 def test_looking_writes_nothing_and_logs_nothing_while_nothing_changes(lab, primary):
     primary.require_standby(RULE)
     pmwal = lab.pmwal(primary, **OFTEN)
-    wait_for_rule(pmwal, RULE)
+    pmwal.wait_for_rule(RULE)
     pmwal.wait_for_log("has no spare")
     control = pmwal.directory / "pmwal" / "control"
     before = control.stat().st_mtime_ns, pmwal.log
@@ -61,18 +57,18 @@ def test_wal_from_a_primary_that_cannot_be_asked_makes_the_rule_unknown(lab, pri
     primary.sql("CREATE ROLE streamer LOGIN REPLICATION")
     primary.require_standby(RULE)
     pmwal = lab.pmwal(f"{primary.conninfo} user=streamer", **OFTEN)
-    wait_for_rule(pmwal, RULE)
+    pmwal.wait_for_rule(RULE)
     primary.sql("ALTER ROLE streamer NOLOGIN")
     wait_until(lambda: primary.commit() or not rule_of(pmwal), "the rule to be unknown")
     primary.sql("ALTER ROLE streamer LOGIN")
-    wait_for_rule(pmwal, RULE)
+    pmwal.wait_for_rule(RULE)
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
 def test_wal_that_a_daemon_took_without_looking_makes_the_rule_unknown(lab, primary, end):
     primary.require_standby(RULE)
     pmwal = lab.pmwal(primary)
-    wait_for_rule(pmwal, RULE)
+    pmwal.wait_for_rule(RULE)
     getattr(pmwal, end)()
     primary.require_standby("pmwal")
     pmwal.configure(primary_check_interval=0).start()
@@ -84,17 +80,17 @@ def test_wal_that_a_daemon_took_without_looking_makes_the_rule_unknown(lab, prim
 def test_a_change_while_the_daemon_is_not_streaming_makes_the_rule_unknown(lab, primary):
     primary.require_standby(RULE)
     pmwal = lab.pmwal(primary, **OFTEN)
-    wait_for_rule(pmwal, RULE)
+    pmwal.wait_for_rule(RULE)
     pmwal.command("fence")
     assert rule_of(pmwal) == RULE
     primary.require_standby("other")
-    wait_for_rule(pmwal, "")
+    pmwal.wait_for_rule("")
 
 
 def test_a_listed_primary_on_a_later_timeline_is_reported_until_pmwal_follows_it(lab, primary):
     standby = primary.standby(synchronous_standby_names=RULE)
     pmwal = lab.synchronous_pmwal(primary, via=listing(primary, standby), **OFTEN)
-    wait_for_rule(pmwal, "pmwal")
+    pmwal.wait_for_rule("pmwal")
     assert pmwal.status()["problems"] == []
 
     standby.promote()
@@ -108,7 +104,7 @@ def test_a_listed_primary_on_a_later_timeline_is_reported_until_pmwal_follows_it
     pmwal.command("fence")
     pmwal.wait_for_streaming(timeline=2)
     pmwal.wait_for_status(lambda now: "is a primary on" not in str(now["problems"]), "the end")
-    wait_for_rule(pmwal, RULE)
+    pmwal.wait_for_rule(RULE)
 
 
 def test_a_host_that_hangs_holds_up_neither_commits_nor_a_stop(lab, primary):
@@ -130,4 +126,4 @@ def test_a_look_at_a_host_that_hangs_does_not_delay_a_new_connections_rule(lab, 
     with look:
         primary.require_standby(RULE)
         primary.sql("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots")
-        wait_for_rule(pmwal, RULE)
+        pmwal.wait_for_rule(RULE)

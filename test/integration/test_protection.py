@@ -6,11 +6,10 @@ import shlex
 import subprocess
 
 import pytest
-from test_check import check
-from test_healing import reload
-from test_monitoring import scrape
 
 from harness import system, wait_until
+from harness.metrics import scrape
+from harness.report import check
 from harness.wire import Wire
 
 OFTEN = {"primary_check_interval": "100ms"}
@@ -28,12 +27,6 @@ def wait_for_protection(pmwal, warning, **metrics):
         lambda: {name: scrape(pmwal).get(f"pmwal_{name}") for name in metrics} == metrics,
         f"the metrics {metrics}",
     )
-
-
-def bar(primary, line):
-    rules = primary.data / "pg_hba.conf"
-    system.write_file(rules, f"{line}\n{rules.read_text()}")
-    primary.configure()
 
 
 @pytest.fixture
@@ -69,7 +62,7 @@ def test_status_and_the_metrics_follow_the_rule(lab, primary, watched):
     wait_for_protection(watched, "commits wait", quorum_needed=2, quorum_streaming=1)
     assert check(watched)["quorum"][0]["level"] == "critical"
 
-    bar(primary, "host all streamer 127.0.0.1/32 reject")
+    primary.add_hba_rule("host all streamer 127.0.0.1/32 reject")
     wait_for_protection(watched, "could not count.*pg_hba", synchronous=1, quorum_needed=None)
     primary.kill()
     watched.wait_for_problem()
@@ -102,7 +95,7 @@ def test_a_reload_takes_a_new_password_which_check_does_not_need(lab, primary, u
     pmwal.start().wait_for_streaming()
     primary.make_synchronous()
     pmwal.env = lab.env | {"PGPASSFILE": str(lab.root / "absent")}  # for the commands
-    bar(primary, "host all,replication guarded 127.0.0.1/32 md5")
+    primary.add_hba_rule("host all,replication guarded 127.0.0.1/32 md5")
 
     for password in ("first", "second"):
         primary.sql(f"ALTER ROLE guarded PASSWORD '{password}'")
@@ -111,7 +104,7 @@ def test_a_reload_takes_a_new_password_which_check_does_not_need(lab, primary, u
         assert "next reconnect" in check(pmwal)["connection"][0]["message"]
         lab.file("etc/pmwal.pgpass" if unit else "store.pgpass", f"*:*:*:guarded:{password}\n")
         subprocess.run(hand_over, check=True)
-        reload(pmwal)
+        pmwal.reload()
         assert check(pmwal) == {}
         pmwal.wait_for_status(lambda now: not now["warnings"], "no warning")
     primary.sql(
@@ -123,11 +116,11 @@ def test_a_reload_takes_a_new_password_which_check_does_not_need(lab, primary, u
 
 def test_check_gives_any_account_all_that_status_has(lab, primary):
     primary.sql("CREATE ROLE guarded LOGIN REPLICATION PASSWORD 's3cret'")
-    bar(primary, "host all,replication guarded 127.0.0.1/32 md5")
+    primary.add_hba_rule("host all,replication guarded 127.0.0.1/32 md5")
     conninfo = f"{primary.conninfo} user=guarded password=s3cret"
     port = system.free_port()
     pmwal = lab.synchronous_pmwal(primary, via=conninfo, listen_addresses="127.0.0.1", port=port)
-    reload(pmwal, ring_size="16MB")
+    pmwal.reload(ring_size="16MB")
     for role in ("read", "push"):
         server = f"host=127.0.0.1 port={port} user={role} password=word"
         pmwal.run("user", "add", role, "--roles", role, "--server", pmwal.conninfo, stdin="word\n")
@@ -158,6 +151,6 @@ def test_a_check_of_a_primary_that_hangs_holds_up_neither_others_nor_a_stop(lab,
     before = proxy.connections
     lab.spawn("check", pmwal.program, "check", "-c", pmwal.config_path)
     wait_until(lambda: proxy.connections > before, "the daemon to ask the primary")
-    reload(pmwal, primary_timeout="100ms")
+    pmwal.reload(primary_timeout="100ms")
     assert pmwal.command("check", check=False).returncode != 0
     pmwal.stop()

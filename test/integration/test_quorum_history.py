@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from harness import MIB, system, wait_until
-from harness.checks import assert_waits, catch_up, finish_segment, flip_bit
+from harness.checks import assert_waits, catch_up, damage, finish_segment
 from harness.failover import (
     QUORUM,
     assert_refused,
@@ -100,7 +100,7 @@ def test_the_rule_that_a_dissenting_daemon_saw_must_hold_too(primary, trio):
     standby = primary.standby(primary_conninfo="", synchronous_standby_names=QUORUM)
     earlier = roll_back_while_c_is_down(primary, trio, synchronous_standby_names="c")
     earlier.commit("by c")
-    trio[2].wait_for_status(lambda status: status["synchronous_standby_names"] == "c", "the rule")
+    trio[2].wait_for_rule("c")
     earlier.kill()
 
     assert_refused(promote_with(trio, standby, check=False), "The daemons disagree", standby)
@@ -204,7 +204,7 @@ def test_any_daemon_that_has_the_wal_supplies_it(lab, primary):
     primary.commit("late")
     primary.kill()
     damaged = b.archived(kept)
-    damaged.write_bytes(flip_bit(damaged.read_bytes(), 100))
+    damage(damaged, 100)
     a.start()
 
     assert restored_from(pair, backup) == ["early", "middle", "late"]
@@ -222,7 +222,7 @@ def test_a_fence_bars_the_newest_timeline_on_a_daemon_that_missed_it(primary, tr
     primary.kill()
     assert 'Slot "c" keeps WAL' in promote_with(trio, standby).stdout
     assert standby.value("SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = 'c'")
-    a.wait_for_status(lambda status: status["synchronous_standby_names"] == QUORUM, "the rule")
+    a.wait_for_rule(QUORUM)
     c.start()
 
     assert 'on daemon "c"' in a.run("fence", *servers([a, c])).stdout

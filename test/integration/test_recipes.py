@@ -95,9 +95,7 @@ def test_a_copy_starts_without_configuration_files_and_leaves_the_store_alone(
 
     copy = put_in_place(lab, shell, backup)
     shell.run(*code_blocks(PAGE, "A copy beside the primary"), PGDATA=copy.data, PORT=copy.port)
-    # Not start(), which would write a postgresql.conf.
-    command = [copy.bindir / "postgres", "-D", copy.data, "-k", lab.root, "-h", "", "-F"]
-    copy.process = system.spawn(command, copy.log_path, copy.env)
+    copy.launch("-k", lab.root, "-h", "", "-F")
     copy.wait_for_log("ready to accept connections")
     copy.stop()
 

@@ -6,22 +6,25 @@ import subprocess
 
 import pytest
 
-from harness import MIB, system, wait_until
+from harness import MIB, system
 from harness.checks import assert_explains, assert_waits, catch_up, finish_segment
-from harness.failover import QUORUM, promote_with, servers, start_quorum
+from harness.failover import (
+    REWINDABLE,
+    fail_over_in_a_quorum,
+    servers,
+    start_quorum,
+)
 from harness.pmwal import program
-
-SETTINGS = {"wal_log_hints": True, "min_wal_size": "2MB", "max_wal_size": "32MB"}
 
 
 @pytest.fixture
 def primary(lab):
-    return lab.postgres(**SETTINGS)
+    return lab.postgres(**REWINDABLE)
 
 
 def make_standby(primary, **settings):
     primary.commit("before")
-    return primary.standby(synchronous_standby_names="pmwal", **SETTINGS | settings)
+    return primary.standby(synchronous_standby_names="pmwal", **REWINDABLE | settings)
 
 
 def promote(pmwal, standby):
@@ -43,15 +46,8 @@ def rejoin(pmwal, old, *flags, **options):
     return pmwal.command("rejoin", "--data", old.data, *flags, env=old.env, **options)
 
 
-def launch(server, *options):
-    """Starts it with the configuration that it has, which start() would write anew."""
-    command = [server.bindir / "postgres", "-D", server.data, *options]
-    server.process = system.spawn(command, server.log_path, server.env)
-
-
 def assert_follows(old, new, *options):
-    launch(old, *options)
-    wait_until(old._accepts_connections, "the standby to start")
+    old.launch(*options).wait_until_up()
     new.commit("streamed")
     old.wait_for_replay(new.flush_lsn())
     old.wait_for("SELECT status = 'streaming' FROM pg_stat_wal_receiver")
@@ -131,8 +127,7 @@ def test_a_configuration_outside_the_directory_is_found_as_on_debian(lab, primar
     for name in names:
         system.give_away(shutil.move(primary.data / name, etc / name))
     options = ["-c", f"config_file={etc}/postgresql.conf"]
-    launch(primary, *options)
-    wait_until(primary._accepts_connections, "the primary to start")
+    primary.launch(*options).wait_until_up()
     primary.commit("on Debian")
     primary.kill()
     new = promote(pmwal, standby)
@@ -161,9 +156,7 @@ def test_root_acts_as_the_owner_and_shows_no_password(lab, primary, pmwal):
     secret = "s3:c\\ret"
     primary.sql("CREATE ROLE boss SUPERUSER LOGIN PASSWORD %s", secret)
     new = fail_over(primary, pmwal)
-    rules = new.data / "pg_hba.conf"
-    rules.write_text("host all,replication boss all md5\n" + rules.read_text())
-    new.configure()
+    new.add_hba_rule("host all,replication boss all md5")
     odd = lab.scratch / "it's $HOME 100%p"
     primary.data = primary.data.rename(odd)
     conninfo = f"{new.conninfo} user=boss password=" + secret.replace("\\", "\\\\")
@@ -280,18 +273,6 @@ def test_a_tail_on_one_daemon_of_a_quorum_was_never_acknowledged(lab, primary):
     assert_follows(primary, new)
 
 
-def fail_over_in_a_quorum(lab, primary):
-    """Only the last daemon is not fenced, and only the second gets the old primary's pushes."""
-    daemons = start_quorum(lab, primary)
-    primary.configure(archive_mode=True, archive_command=daemons[1].archive_command()).restart()
-    new = primary.standby(synchronous_standby_names=QUORUM, primary_conninfo=daemons[0].conninfo)
-    primary.commit("before")
-    daemons[2].stop()
-    promote_with(daemons, new)
-    new.commit("after")
-    return daemons, new
-
-
 def test_wal_that_the_old_primary_pushed_after_the_failover_was_never_acknowledged(lab, primary):
     (a, b, c), new = fail_over_in_a_quorum(lab, primary)
     c.start()
@@ -349,7 +330,7 @@ def test_a_rewind_that_lacks_wal_leaves_the_data_as_it_was(primary, pmwal):
 
 
 def assert_does_not_start(server):
-    launch(server)
+    server.launch()
     assert server.process.wait(system.DEADLINE) != 0
 
 
@@ -403,7 +384,7 @@ def test_a_half_rewound_directory_is_not_trusted_after_another_failover(lab, pri
 
 def test_commits_that_unnamed_daemons_may_have_acknowledged_are_not_undone(lab, primary):
     a, _, _ = start_quorum(lab, primary)
-    standby = primary.standby(**SETTINGS, wal_keep_size="1GB")
+    standby = primary.standby(**REWINDABLE, wal_keep_size="1GB")
     standby.wait_for_replay(catch_up(a, primary))
     a.stop()
     standby.promote()

@@ -10,6 +10,7 @@ from harness import MIB, format_lsn, system
 from harness.checks import (
     assert_restore_stops,
     catch_up,
+    damage,
     finish_segment,
     flip_bit,
     reported_flush,
@@ -235,7 +236,7 @@ def test_a_store_that_never_held_wal_stops_a_restore(lab, primary):
 def test_a_failed_get_leaves_an_existing_output_alone(lab, primary, pmwal):
     name, out = finish_segment(pmwal, primary), lab.file("out", "earlier")
     stored = pmwal.archived(name)
-    stored.write_bytes(flip_bit(stored.read_bytes(), MIB - 1))
+    damage(stored, MIB - 1)
     assert pmwal.command("archive-get", name, out, check=False).returncode == 200
     assert out.read_text() == "earlier"
 

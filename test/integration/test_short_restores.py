@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import MIB, system, wait_until
-from harness.checks import assert_restore_stops, finish_segment, flip_bit, restored_notes
+from harness.checks import assert_restore_stops, damage, finish_segment, restored_notes
 
 
 def test_a_timeline_whose_end_was_pruned_stops_a_restore(lab, primary):
@@ -122,7 +122,7 @@ def test_the_hint_names_recovery_prefetch_where_it_exists(primary, pmwal):
     backup = primary.base_backup()
     primary.commit()
     victim = pmwal.archived(finish_segment(pmwal, primary))
-    victim.write_bytes(flip_bit(victim.read_bytes(), 50))
+    damage(victim, 50)
     log = assert_restore_stops(backup, pmwal)
     assert ("set recovery_prefetch = off" in log) == (primary.version >= 15)
     assert "recovery_prefetch" not in pmwal.try_get(victim.name).stderr

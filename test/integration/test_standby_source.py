@@ -1,20 +1,26 @@
 """A daemon that streams from a standby: no commit waits for it."""
 
 import pytest
-from test_healing import daemon, names_of, reload, settled
-from test_quorum_view import check, concerns, status
-from test_rejoin import SETTINGS, fail_over_in_a_quorum, launch
 
 from harness import wait_until
 from harness.checks import catch_up
-from harness.failover import QUORUM, promote_with, servers, start_quorum
+from harness.failover import (
+    QUORUM,
+    REWINDABLE,
+    fail_over_in_a_quorum,
+    promote_with,
+    servers,
+    start_quorum,
+)
+from harness.healing import daemon, names_of, settled
+from harness.report import concerns
 
 SLOTS = "SELECT slot_name FROM pg_replication_slots"
 
 
 @pytest.fixture
 def primary(lab):
-    return lab.postgres(wal_keep_size="64MB", **SETTINGS)
+    return lab.postgres(wal_keep_size="64MB", **REWINDABLE)
 
 
 def wait_for_source(pmwal, server, timeline):
@@ -25,8 +31,8 @@ def wait_for_source(pmwal, server, timeline):
 
 
 def wait_for_rule(pmwal, rule=QUORUM):
-    reload(pmwal)  # to look at the primary now
-    pmwal.wait_for_status(lambda now: now["synchronous_standby_names"] == rule, "the rule")
+    pmwal.reload()  # to look at the primary now
+    pmwal.wait_for_rule(rule)
 
 
 @pytest.fixture
@@ -35,8 +41,7 @@ def returned(lab, primary):
     (a, b, c), new = fail_over_in_a_quorum(lab, primary)
     primary.kill()
     a.run("rejoin", "--data", primary.data, *servers([a, b]))
-    launch(primary)
-    wait_until(primary._accepts_connections, "the standby to start")
+    primary.launch().wait_until_up()
     primary.wait_for_replay(new.flush_lsn())
     wait_for_source(c.start(), primary, timeline=2)
     wait_for_rule(a)
@@ -48,9 +53,9 @@ def test_a_member_leaves_the_standby_for_its_peers_primary(primary, returned, co
     (a, b, c), new = returned
     assert primary.value(SLOTS) == "c"
     source = new if conninfo == "corrected" else primary
-    reload(c, peers=names_of(a, b), primary_conninfo=source.conninfo)
+    c.reload(peers=names_of(a, b), primary_conninfo=source.conninfo)
     assert not wait_for_source(c, new, timeline=2)["from_standby"]
-    assert status(c)["quorum"]["may_fail"] == 1
+    assert c.quorum_status()["quorum"]["may_fail"] == 1
     wait_until(lambda: primary.sql(SLOTS) == [], "the slot on the standby to go")
 
     a.stop()
@@ -67,16 +72,16 @@ def test_it_is_not_counted_until_promote_is_run_again(primary, returned):
         text = asked.command("status").stdout
         assert "2 known to stream, so no more may fail" in text
         assert "streaming from a standby, timeline 2" in text
-        report = check(asked)
+        report = asked.check()
         found = concerns(report)
         assert report["quorum"]["may_fail"] == 0 and report["level"] == "warning", found
         assert f"{primary.port}, which is a standby" in found["c", "source", "warning"]["message"]
         assert (None, "quorum", "warning") in found
-    assert (None, "source", "critical") in concerns(check(c, "--no-peers"))
+    assert (None, "source", "critical") in concerns(c.check("--no-peers"))
 
     promote_with([a, b, c], new)
     wait_for_source(c, new, timeline=2)
-    assert status(a)["quorum"]["may_fail"] == 1
+    assert a.quorum_status()["quorum"]["may_fail"] == 1
 
 
 def test_rejoin_takes_the_primary_from_another_daemon(primary, returned):
@@ -97,7 +102,7 @@ def test_a_daemon_that_is_no_member_stays_with_its_standby(lab, primary, name, r
     wait_for_rule(a, rule)
     far = lab.pmwal(standby, "far", slot="far", application_name=name)
     far.wait_for_ack(primary.write_wal(1000))
-    reload(far, peers=names_of(a, b))
+    far.reload(peers=names_of(a, b))
     assert settled(far)["usable_peers"] == 2
     assert wait_for_source(far, standby, timeline=1)["from_standby"]
     assert "follows its primary" not in far.log
@@ -114,7 +119,7 @@ def test_nor_does_a_failover_lead_it_away(lab, primary):
     wait_for_rule(a)
     standby.stop()
     far.wait_for_state("connecting")
-    reload(far, peers=names_of(a, b))
+    far.reload(peers=names_of(a, b))
     assert settled(far)["usable_peers"] == 2
     assert "follows its primary" not in far.log
 

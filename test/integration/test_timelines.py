@@ -5,13 +5,9 @@ import pytest
 from harness import MIB, PAGE, parse_lsn
 from harness.boundaries import UnfinishedRecord, end_wal_at
 from harness.checks import assert_same_wal, catch_up, finish_segment, restored_notes
+from harness.failover import listing
 
 pytestmark = pytest.mark.versions
-
-
-def any_of(*servers):
-    hosts = ",".join("127.0.0.1" for _ in servers)
-    return f"host={hosts} port={','.join(str(server.port) for server in servers)} user=postgres"
 
 
 def standby_of(server):
@@ -39,7 +35,7 @@ def switchpoint_of(server):
 @pytest.mark.smoke
 def test_after_a_failover_pmwal_is_the_synchronous_standby_again(lab, primary):
     standby = standby_of(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=any_of(primary, standby))
+    pmwal = lab.synchronous_pmwal(primary, via=listing(primary, standby))
     backup = primary.base_backup()
     primary.commit("old primary")
 
@@ -58,7 +54,7 @@ def test_after_a_failover_pmwal_is_the_synchronous_standby_again(lab, primary):
 @pytest.mark.parametrize("where", ["page end", "segment end", "after a switch", "inside a record"])
 def test_a_timeline_can_switch_anywhere(lab, primary, where):
     standby = standby_of(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=any_of(primary, standby))
+    pmwal = lab.synchronous_pmwal(primary, via=listing(primary, standby))
     backup = primary.base_backup()
     primary.commit("before")
 
@@ -99,7 +95,7 @@ def test_the_server_that_pmwal_streams_from_can_be_promoted_under_it(lab, primar
 @pytest.mark.parametrize("abandoned", [1000, 10 * MIB], ids=["in the ring", "in the archive"])
 def test_abandoned_wal_is_kept_and_warned_of(lab, primary, abandoned):
     standby = standby_of(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=any_of(primary, standby))
+    pmwal = lab.synchronous_pmwal(primary, via=listing(primary, standby))
     backup = primary.base_backup()
     primary.commit("shared")
     detach(standby, primary)
@@ -207,7 +203,7 @@ def test_what_a_clone_pushed_during_an_outage_is_set_aside_afterwards(lab, prima
 
 def test_the_old_primary_is_refused_once_pmwal_has_followed_the_new_one(lab, primary):
     standby = standby_of(primary)
-    pmwal = lab.synchronous_pmwal(primary, via=any_of(primary, standby))
+    pmwal = lab.synchronous_pmwal(primary, via=listing(primary, standby))
     backup = primary.base_backup()
     primary.commit("shared")
     fail_over(primary, standby).commit("new")

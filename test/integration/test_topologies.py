@@ -1,6 +1,5 @@
 """The set-ups of docs/topologies.md do what that page says."""
 
-import json
 import re
 
 import pytest
@@ -10,11 +9,6 @@ from harness.checks import assert_waits, catch_up
 from harness.failover import assert_refused, promote, promote_with, start_quorum
 
 WITH_STANDBY = "ANY 1 (pmwal, standby)"
-
-
-def findings(pmwal, name):
-    report = json.loads(pmwal.command("check", "--json", check=False).stdout)
-    return [finding for finding in report["findings"] if finding["check"] == name]
 
 
 def test_either_of_two_daemons_releases_commits_and_a_failover_needs_both(lab, primary):
@@ -53,7 +47,7 @@ def pair(lab, primary):
     standby = primary.standby(synchronous_standby_names=WITH_STANDBY)
     primary.require_standby(WITH_STANDBY)
     pmwal = lab.pmwal(primary)
-    pmwal.wait_for_status(lambda now: now["synchronous_standby_names"], "the rule")
+    pmwal.wait_for_rule()
     for name in ("pmwal", "standby"):
         primary.wait_for_synchronous(name)
     return pmwal, standby
@@ -61,7 +55,7 @@ def pair(lab, primary):
 
 def test_a_real_standby_gets_the_commits_that_only_pmwal_acknowledged(primary, pair):
     pmwal, standby = pair
-    assert "so 1 more may fail" in findings(pmwal, "quorum")[0]["message"]
+    assert "so 1 more may fail" in pmwal.findings("quorum")[0]["message"]
     other = primary.standby("other", synchronous_standby_names=WITH_STANDBY)
     standby.stop()
     primary.commit("only pmwal")
@@ -94,9 +88,9 @@ def test_a_real_standby_keeps_the_commits_that_a_restore_from_pmwal_lacks(primar
 def test_check_asks_that_logical_slots_wait_for_pmwal(lab):
     primary = lab.postgres(wal_level="logical")
     pmwal = lab.synchronous_pmwal(primary)
-    assert findings(pmwal, "logical") == []
+    assert pmwal.findings("logical") == []
     primary.sql("SELECT pg_create_logical_replication_slot('plain', 'pgoutput')")
-    found = findings(pmwal, "logical")
+    found = pmwal.findings("logical")
     assert "plain" in found[0]["message"]
     if primary.version < 17:
         assert [finding["level"] for finding in found] == ["note"]
@@ -106,7 +100,7 @@ def test_check_asks_that_logical_slots_wait_for_pmwal(lab):
     primary.sql("SELECT pg_create_logical_replication_slot('kept', 'pgoutput', failover => true)")
     for statement in re.findall("(?:ALTER|SELECT) .*?;", found[1]["fix"]):
         primary.sql(statement)
-    wait_until(lambda: [f["level"] for f in findings(pmwal, "logical")] == ["ok"], "a clean check")
+    wait_until(lambda: [f["level"] for f in pmwal.findings("logical")] == ["ok"], "a clean check")
 
 
 @pytest.mark.versions

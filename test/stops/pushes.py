@@ -5,7 +5,7 @@ import re
 import signal
 
 from harness import MIB, system
-from harness.checks import finish_segment, flip_bit
+from harness.checks import damage, finish_segment
 
 from .table import stop
 
@@ -43,7 +43,7 @@ def a_damaged_segment_that_the_store_has(site):
     for name in harmless:
         mark_ready(site, name, "")
     segment = primary.wal_file(names[1])
-    segment.write_bytes(flip_bit(segment.read_bytes(), 8))
+    damage(segment, 8)
     start_archiver(site)
     advice = yield
     assert names[1] in advice

@@ -6,6 +6,7 @@ import socket
 
 from harness import MIB, free_port, system
 from harness.checks import assert_explains, catch_up, flip_bit
+from harness.logins import make_certificate
 from harness.ring import IDENTITY, scribble
 
 from .table import stop
@@ -42,12 +43,9 @@ def a_certificate_that_is_none(site):
     certificate = site.lab.file("junk", "junk")
     fail_to_start(site, ssl_cert_file=certificate)
     yield
-    request = (
-        "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=a"
-    )
-    key = site.lab.root / "key"
-    system.run([*request.split(), "-keyout", key, "-out", certificate])
-    start(site, ssl_key_file=key)
+    good = make_certificate(site.lab, "good")
+    certificate.write_bytes(good.with_suffix(".crt").read_bytes())
+    start(site, ssl_key_file=f"{good}.key")
 
 
 @start_stop('pmwal/slots" is damaged', "remove it")

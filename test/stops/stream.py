@@ -1,7 +1,6 @@
 """What keeps the receiver from acknowledging."""
 
 import re
-import signal
 
 from harness import MIB, format_lsn, system
 from harness.checks import catch_up, fill, finish_segment, flip_bit, restored_notes
@@ -10,10 +9,6 @@ from harness.wal import segment_start
 from .table import MOUNTS, VERSIONS, stop
 
 HISTORY = "00000002.history"
-
-
-def reload(pmwal, **settings):
-    pmwal.configure(**settings).process.send_signal(signal.SIGHUP)
 
 
 def promote_in_place(primary):
@@ -67,7 +62,7 @@ def another_receiver_has_the_slot(site):
     site.primary.wait_for("SELECT active FROM pg_replication_slots")
     site.pmwal.start()
     yield
-    reload(site.pmwal, slot="own")
+    site.pmwal.begin_reload(slot="own")
 
 
 @stop("connecting", 'slot "taken".*logical', "another name", VERSIONS, wal_level="logical")
@@ -77,7 +72,7 @@ def the_slot_is_logical(site):
     yield
     kind = "SELECT slot_type FROM pg_replication_slots WHERE slot_name = 'taken'"
     assert site.primary.value(kind) == "logical"
-    reload(site.pmwal, slot="own")
+    site.pmwal.begin_reload(slot="own")
 
 
 @stop(
@@ -95,7 +90,7 @@ def a_standby_that_is_behind_the_store(site):
     site.primary.commit("only in the store")
     site.pmwal.restart(primary_conninfo=standby.conninfo)
     yield
-    reload(site.pmwal, primary_conninfo=site.primary.conninfo)
+    site.pmwal.begin_reload(primary_conninfo=site.primary.conninfo)
 
 
 # The operator's own decisions
@@ -150,7 +145,7 @@ def a_deposed_primary(site):
     site.pmwal.restart(primary_conninfo=site.primary.promote().conninfo).wait_for_streaming(2)
     site.pmwal.restart(primary_conninfo=old.start().conninfo)
     yield
-    reload(site.pmwal, primary_conninfo=site.primary.conninfo)
+    site.pmwal.begin_reload(primary_conninfo=site.primary.conninfo)
 
 
 # History files
@@ -296,8 +291,8 @@ def a_full_disk_with_only_young_wal(site):
 
 @stop("streaming", 'forward_command failed for "0.*code 1', "Correct or unset forward_command")
 def a_forward_command_that_fails(site):
-    reload(site.pmwal, forward_command="false %p")
+    site.pmwal.begin_reload(forward_command="false %p")
     site.pmwal.wait_for_log("reloaded the settings")
     finish_segment(site.pmwal, site.primary)
     yield
-    reload(site.pmwal, forward_command="true %p")
+    site.pmwal.begin_reload(forward_command="true %p")

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -69,6 +70,29 @@ def test_a_backup_with_a_tablespace_restores_with_tar_alone(lab, primary):
     server.tool("pg_verifybackup", "--no-parse-wal", server.data)
     (server.data / "tablespace_map").unlink()
     assert server.restore(pmwal.restore_command()).notes() == ["before", "after"]
+
+
+def test_a_backup_is_recorded_only_once_its_files_are_synced(lab, primary):
+    primary.sql("CREATE TABLESPACE extra LOCATION %s", str(lab.directory("extra")))
+    pmwal = lab.pmwal(primary, start=False, backup_bindir=primary.bindir)
+    pmwal.env["ASAN_OPTIONS"] += ":detect_leaks=0"  # LeakSanitizer cannot run under strace
+    trace = lab.root / "trace"
+    # With -z, a call is printed only once it has succeeded.
+    strace = ["strace", "-D", "-fyz", "--seccomp-bpf", "-o", trace, "-e", "/^(f.*sync|rename.*)$"]
+    pmwal.spawn([*strace, pmwal.program, "run", "-c", pmwal.config_path]).wait_for_streaming()
+    backup = create_backup(pmwal)
+
+    def synced(calls):
+        return [Path(path) for path in re.findall(r"sync\(\d+<(.*)>", calls)]
+
+    directory = Path(backup["path"]).resolve()
+    record = (pmwal.directory / "pmwal" / "backups" / backup["id"]).resolve()
+    before, after = re.split(rf'rename.*pmwal/backups/{record.name}".*', trace.read_text())
+    before = synced(before)
+    files = [directory / file["name"] for file in backup["files"]]
+    assert len(files) == 3 and set(files) <= set(before)
+    assert directory in before[max(map(before.index, files)) :] and directory.parent in before
+    assert record.with_suffix(".new") in before and record.parent in synced(after)
 
 
 @pytest.mark.versions

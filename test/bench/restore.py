@@ -98,13 +98,14 @@ def restorer(
     return one_round
 
 
-def beside_pgbackrest(lab: Lab, options: Options) -> None:
-    """backup create and restore beside pgBackRest"""
-    size = options.megabytes
-    primary = lab.postgres(
+def new_primary(lab: Lab) -> Postgres:
+    return lab.postgres(
         segment_mb=16, shared_buffers="512MB", max_wal_size="1GB", unix_socket_directories=lab.root
     )
-    accounts = fill(primary, size)
+
+
+def protect(primary: Postgres, **peer_options: object) -> tuple[Pmwal, PgBackRest]:
+    """Has pmwal stream the WAL and pgBackRest archive it, with the same compression."""
     peer = PgBackRest(
         primary,
         compress_type="zst",
@@ -113,13 +114,14 @@ def beside_pgbackrest(lab: Lab, options: Options) -> None:
         start_fast="y",
         repo1_retention_full=1,
         archive_async="y",
-        spool_path=lab.directory("spool"),
+        spool_path=primary.lab.directory("spool"),
+        **peer_options,
     )
     push = peer.shell_command("archive-push", "%p")
     primary.configure(archive_mode=True, archive_command=push).restart()
     zstd = f"zstd:{LEVEL}"
     pmwal = new_pmwal(
-        lab,
+        primary.lab,
         primary,
         DISK,
         compression=zstd,
@@ -128,26 +130,47 @@ def beside_pgbackrest(lab: Lab, options: Options) -> None:
         retain_backups=1,
     ).start()
     pmwal.wait_for_streaming()
-    compare_backups(pmwal, peer, options)
-    show("database", int(primary.value("SELECT pg_database_size('postgres')")) / MIB, "MB")
+    return pmwal, peer
 
-    update(primary, accounts, size)
-    balance = primary.value(BALANCE)
+
+def archive_all(primary: Postgres, pmwal: Pmwal) -> None:
+    """Waits until both pgBackRest and pmwal have all of the WAL."""
     last = primary.switch_wal()
     done = primary.wal_file(f"archive_status/{last}.done")
     wait_until(lambda: done.exists() or not primary.wal_file(last).exists(), "archiving", PATIENCE)
     pmwal.wait_for_archived(last)
-    primary.stop("immediate")
-    shutil.rmtree(primary.data)
-    pmwal.wait_for_state("connecting")
 
-    ours = [pmwal.program, "restore", "-c", pmwal.config_path, "--bindir", primary.bindir]
+
+def restorers(
+    primary: Postgres, balance: int, size: int, ours: list[system.Argument], peer: PgBackRest
+) -> dict[str, Callable[[], Figures]]:
+    ours = [*ours, "--bindir", primary.bindir]
     theirs = [*peer.command, "restore", "--archive-mode=off"]
-    contenders = {
+    return {
         "pmwal": restorer(primary, balance, lambda data: [*ours, "--to", data], size),
         "pgBackRest": restorer(
             primary, balance, lambda data: [*theirs, f"--pg1-path={data}"], size
         ),
     }
+
+
+def beside_pgbackrest(lab: Lab, options: Options) -> None:
+    """backup create and restore beside pgBackRest"""
+    size = options.megabytes
+    primary = new_primary(lab)
+    accounts = fill(primary, size)
+    pmwal, peer = protect(primary)
+    compare_backups(pmwal, peer, options)
+    show("database", int(primary.value("SELECT pg_database_size('postgres')")) / MIB, "MB")
+
+    update(primary, accounts, size)
+    balance = primary.value(BALANCE)
+    archive_all(primary, pmwal)
+    primary.stop("immediate")
+    shutil.rmtree(primary.data)
+    pmwal.wait_for_state("connecting")
+
+    ours = [pmwal.program, "restore", "-c", pmwal.config_path]
+    contenders = restorers(primary, balance, size, ours, peer)
     title = f"From an empty directory to a promoted server, with {size:,} MB of WAL"
     Comparison(title, contenders, options.rounds).ratio("pgBackRest", "pmwal", "seconds")

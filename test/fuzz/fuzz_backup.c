@@ -1,15 +1,24 @@
-/* What a backup brings: its tar files, its manifest, its small files and its record. */
+/* What a backup brings: its tar files, its manifest, its small files, its record and the output of
+ * pg_basebackup. Also the record of rehearsals, and what describes an off-site copy. */
 #include <stdio.h>
 
+#include "backup/basebackup.h"
 #include "backup/inspect.h"
+#include "backup/message_file.h"
 #include "backup/record.h"
 #include "fuzz/harness.h"
+#include "offsite/progress.h"
+#include "util/digest.h"
 
 enum part {
     PART_TAR,
     PART_MANIFEST,
     PART_TEXT,
     PART_RECORD,
+    PART_OUTPUT,
+    PART_REHEARSALS,
+    PART_OFFSITE_RECORD,
+    PART_OFFSITE_TEXT,
     PART_COUNT
 };
 
@@ -70,20 +79,115 @@ static void read_text(const uint8_t *data, size_t size)
     assert(strlen(tablespace_map_find(text, 16384).text) <= size);
 }
 
-/* The input is the message, so that the file's checksum is right. */
-static void read_record(const char *path, const uint8_t *data, size_t size)
+/* The input is the message, so that the file's checksum is right. Failing that, it is the file. */
+static void write_message(const char *path, const char *magic,
+                          const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size)
 {
-    AUTO_BACKUP_RECORD Pmwal__Backup *given = pmwal__backup__unpack(NULL, size, data);
-    AUTO_BACKUP_RECORD Pmwal__Backup *read = NULL;
+    AUTO_MESSAGE ProtobufCMessage *message = protobuf_c_message_unpack(type, NULL, size, data);
     struct error err;
-    if (given)
-        fuzz_require(backup_record_write(path, given, &err), &err);
+    if (message)
+        fuzz_require(message_file_write(path, magic, message, &err), &err);
     else
         fuzz_write(path, data, size);
+}
+
+static void read_record(const char *path, const uint8_t *data, size_t size)
+{
+    AUTO_BACKUP_RECORD Pmwal__Backup *read = NULL;
+    struct error err;
+    write_message(path, "PMWALBAK", &pmwal__backup__descriptor, data, size);
     if (!backup_record_read(path, &read, &err))
         return;
     for (size_t i = 0; i < read->n_files; i++)
         assert(is_inside(read->files[i]->name));
+}
+
+/* The pipe stays open, so there is no process to wait for. */
+static void read_output(const uint8_t *data, size_t size)
+{
+    int ends[2];
+    struct error err;
+    assert(pipe(ends) == 0);
+    struct basebackup run = {.pid = -1, .fd = ends[0]};
+    for (size_t done = 0; done < size; done += KIB) {
+        assert(write(ends[1], data + done, min_u64(KIB, size - done)) > 0);
+        fuzz_require(basebackup_follow(&run, 0, &err), &err);
+    }
+    assert(strlen(run.messages) < sizeof(run.messages) && !strpbrk(run.warning, "\r\n"));
+    close(ends[0]);
+    close(ends[1]);
+}
+
+static void read_rehearsals(const uint8_t *data, size_t size)
+{
+    CLEANUP(rehearsals_free) Pmwal__Backups *rehearsals = NULL;
+    struct error err;
+    write_message(fuzz_path("pmwal/rehearsals").text, "PMWALREH", &pmwal__backups__descriptor, data,
+                  size);
+    if (!rehearsals_read(fuzz_path("").text, &rehearsals, &err))
+        assert(err.kind != ERROR_ABSENT);
+}
+
+static void read_offsite_record(const uint8_t *data, size_t size)
+{
+    static struct settings settings;
+    AUTO_MESSAGE Pmwal__OffsiteHead *head = NULL;
+    struct offsite_progress progress;
+    struct error err;
+    snprintf(settings.archive_dir, sizeof(settings.archive_dir), "%.1000s", fuzz_path("").text);
+    write_message(fuzz_path("pmwal/offsite").text, "pmwaloff", &pmwal__offsite_record__descriptor,
+                  data, size);
+    if (progress_read(&settings, &progress, &head, &err))
+        assert(progress.timeline == (head ? head->timeline : 0));
+}
+
+static void check_offsite_files(Pmwal__OffsiteFile *const *files, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        for (size_t j = 0; j < files[i]->n_parts; j++)
+            assert(!strstr(files[i]->parts[j]->name, "/."));
+    }
+}
+
+static void parse_offsite_head(const char *text)
+{
+    AUTO_MESSAGE Pmwal__OffsiteHead *head = NULL, *again = NULL;
+    struct error err;
+    if (!offsite_head_parse(text, strlen(text), &head, &err))
+        return;
+    check_offsite_files(head->files, head->n_files);
+    AUTO_FREE char *encoded = offsite_encode(&head->base);
+    fuzz_require(offsite_head_parse(encoded, strlen(encoded), &again, &err), &err);
+}
+
+static void parse_offsite_index(const char *text)
+{
+    Pmwal__OffsiteHead head = PMWAL__OFFSITE_HEAD__INIT;
+    AUTO_MESSAGE Pmwal__OffsiteIndex *index = NULL;
+    struct error err;
+    head.segment_size = MIB;
+    head.page_size = 8 * KIB;
+    if (offsite_index_parse(&head, text, strlen(text), &index, &err))
+        check_offsite_files(index->files, index->n_files);
+}
+
+/* The input is a name, a whole file, and a file's second line, which gets the right checksum. */
+static void read_offsite_text(const uint8_t *data, size_t size)
+{
+    AUTO_FREE char *body = strndup((const char *)data, size);
+    AUTO_FREE char *text = NULL;
+    struct wal_name name;
+    if (offsite_object_file(body, &name))
+        assert(is_inside(body) && strstr(body, wal_name_format(name).text));
+    offsite_object_digest(body);
+    parse_offsite_head(body);
+    int length = asprintf(
+        &text,
+        "{\"format\":\"pmwal off-site copy\",\"version\":1,\"checksum\":\"%016" PRIx64 "\"}\n%s",
+        digest_add(0, body, strlen(body)), body);
+    assert(length > 0);
+    parse_offsite_head(text);
+    parse_offsite_index(text);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -104,6 +208,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         break;
     case PART_TEXT:
         read_text(data, size);
+        break;
+    case PART_OUTPUT:
+        read_output(data, size);
+        break;
+    case PART_REHEARSALS:
+        read_rehearsals(data, size);
+        break;
+    case PART_OFFSITE_RECORD:
+        read_offsite_record(data, size);
+        break;
+    case PART_OFFSITE_TEXT:
+        read_offsite_text(data, size);
         break;
     default:
         read_record(path.text, data, size);
@@ -128,6 +244,8 @@ void fuzz_prepare(void)
 {
     char tar[4 * 512] = "global/pg_control";
     unsigned sum = 0;
+    struct error err;
+    fuzz_require(directory_create(fuzz_path("pmwal").text, &err), &err);
     snprintf(tar + 100, 8, "0000600");
     snprintf(tar + 124, 12, "00000000010");
     snprintf(tar + 148, 10, "        0");
@@ -147,4 +265,16 @@ void fuzz_prepare(void)
                          "CHECKPOINT LOCATION: 0/2000060\nBACKUP FROM: standby\n");
     seed_text(PART_TEXT, "16383 /a\\\nb\n16384 /srv/c\n");
     seed_text(PART_RECORD, "\n\0011\"\003/\057\061\222\001\003\n\001a");
+    seed_text(PART_OUTPUT, "waiting for checkpoint\n 1234/56789 kB (2%), 0/1 tablespace\r"
+                           "WARNING:  a\npg_basebackup: error: b\n");
+    seed_text(PART_REHEARSALS, "\102\002\010\001\110\001");
+    seed_text(PART_OFFSITE_RECORD, "\n\002a:\022\003\n\001b");
+    seed_text(PART_OFFSITE_TEXT, "wal/000000010000000000000002.00000000.0123456789abcdef.zst");
+    seed_text(
+        PART_OFFSITE_TEXT,
+        "{\"store_id\":\"0123456789abcdef0123456789abcdef\",\"system_id\":\"7\",\"timeline\":2,"
+        "\"segment_size\":1048576,\"page_size\":8192,\"history\":\"1 0/10\",\"end_lsn\":\"0/20\","
+        "\"backups\":[{\"id\":\"1\",\"files\":[{\"name\":\"base.tar\"}]}],"
+        "\"files\":[{\"name\":\"00000002.history\",\"parts\":[{\"length\":1,"
+        "\"name\":\"wal/00000002.history.00000000.0123456789abcdef\"}]}]}");
 }

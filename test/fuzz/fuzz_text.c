@@ -1,19 +1,21 @@
-/* Every parser of text: file names, positions, history files, direct commit's marker, and the
- * settings file with its values. Also the messages of the primary's stream, and an off-site head.
- * run.sh seeds it with the strings of the unit tests and the sample settings. */
+/* Parsers of text: file names, positions, times, history files, direct commit's marker, the
+ * settings file with its values, and what PostgreSQL's programs print. Also the messages of the
+ * primary's stream. run.sh seeds it with the strings of the unit tests and the sample settings. */
 #include <stdio.h>
 
 #include "archive/archive.h"
 #include "base/text.h"
 #include "cli/moment.h"
+#include "cli/postgres_text.h"
 #include "config/address.h"
 #include "config/conninfo.h"
 #include "config/load.h"
+#include "config/peers.h"
+#include "config/remote.h"
+#include "config/syntax.h"
 #include "fuzz/harness.h"
-#include "offsite/format.h"
 #include "pgproto/replication.h"
 #include "quorum/marker.h"
-#include "util/digest.h"
 
 static void parse_names(const char *text)
 {
@@ -70,10 +72,57 @@ static void parse_values(const char *text)
         moment_format(time);
     compression_parse(text, &compression, &err);
     address_parse(text, &address, &err);
+    if (server_address_parse(text, &address, &err))
+        assert(address.host[0] && !strchr(address.host, ','));
+    if (remote_name_check(text, &err))
+        assert(text[0] != '-');
     if (conninfo_check(text, &err))
         free(conninfo_without_secrets(text, &(struct conninfo_overrides){0}));
     size_t length = escape_controls(escaped, sizeof(escaped), text);
     assert(length == strlen(escaped) && !strpbrk(escaped, "\n\r\033"));
+}
+
+/* What is shown of the peers must name as many. */
+static void parse_peers(const char *text)
+{
+    struct peers peers;
+    struct peers again;
+    struct error err;
+    if (strlen(text) >= SETTING_TEXT_MAX / 4 || !peers_parse(text, &peers, &err))
+        return;
+    AUTO_FREE char *shown = peers_without_secrets(text);
+    fuzz_require(peers_parse(shown, &again, &err), &err);
+    assert(again.count == peers.count);
+}
+
+static void parse_controldata(const char *output)
+{
+    const char *label = "Database cluster state";
+    const char *field = control_field(output, label);
+    assert(!control_is(output, label, "shut down") || strstr(field, "shut down") == field);
+    assert(control_number(output, label) == 0 || *field);
+}
+
+/* Any text must come back as it was from a line of settings, and from a list of standbys. */
+static void quote_and_parse(const char *text)
+{
+    static struct quorum rule;
+    AUTO_FREE char *line = NULL;
+    struct assignment assignment;
+    struct error err;
+    size_t size;
+    FILE *out = open_memstream(&line, &size);
+    print_setting(out, "name", text);
+    fclose(out);
+    assert(strchr(line, '\n') == line + size - 1);
+    line[size - 1] = '\0';
+    fuzz_require(syntax_parse_line(line, &assignment, &err), &err);
+    assert(strcmp(assignment.value, text) == 0);
+
+    if (!*text || strlen(text) >= QUORUM_NAME_SIZE)
+        return;
+    fuzz_require(quorum_parse(quorum_spell(text).text, &rule, &err), &err);
+    assert(rule.count == 1 && strcmp(rule.names[0], text) == 0);
 }
 
 /* What "pmwal settings" prints must be a value that the setting takes. */
@@ -107,25 +156,6 @@ static void parse_message(const char *data, size_t size)
     assert(!message.path.mode || strlen(message.path.reason) < PATH_REASON_SIZE);
 }
 
-/* The input is the head's second line, and gets the right checksum. */
-static void parse_offsite_head(const char *body)
-{
-    AUTO_MESSAGE Pmwal__OffsiteHead *head = NULL, *again = NULL;
-    AUTO_FREE char *text = NULL;
-    struct error err;
-    int size = asprintf(
-        &text,
-        "{\"format\":\"pmwal off-site copy\",\"version\":1,\"checksum\":\"%016" PRIx64 "\"}\n%s",
-        digest_add(0, body, strlen(body)), body);
-    assert(size > 0);
-    if (!offsite_head_parse(text, (size_t)size, &head, &err))
-        return;
-    for (size_t i = 0; i < head->n_files; i++)
-        assert(!strstr(head->files[i]->parts[0]->name, "/."));
-    AUTO_FREE char *encoded = offsite_encode(&head->base);
-    fuzz_require(offsite_head_parse(encoded, strlen(encoded), &again, &err), &err);
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *text = calloc(size + 1, 1);
@@ -134,7 +164,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     parse_history(data, size);
     parse_message((const char *)data, size);
     parse_marker(text, size);
-    parse_offsite_head(text);
+    parse_peers(text);
+    parse_controldata(text);
+    quote_and_parse(text);
     parse_values(text);
     parse_settings(text, size);
     return 0;
@@ -145,13 +177,11 @@ void fuzz_prepare(void)
     static const char *const texts[] = {
         "1\t0/3000000\tno recovery target\n\n2\t1/A0\treason\n",
         "2026-03-01 14:05:00.123456+01",
+        "wal2; host=wal3 port=5481 password='a;b'; postgresql://u:p@[::1]:1/",
+        "[::1]:5432",
+        "pg_control version number: 1300\nDatabase cluster state:   shut down\n",
         "include_if_exists 'conf'\ninclude_dir = '.'\n",
         "00000001000000000000000A.00000028.backup.zst",
-        ("{\"store_id\":\"0123456789abcdef0123456789abcdef\",\"system_id\":\"7\",\"timeline\":2,"
-         "\"segment_size\":1048576,\"page_size\":8192,\"history\":\"1 0/10\",\"end_lsn\":\"0/20\","
-         "\"backups\":[{\"id\":\"1\",\"files\":[{\"name\":\"base.tar\"}]}],"
-         "\"files\":[{\"name\":\"00000002.history\",\"parts\":[{\"length\":1,"
-         "\"name\":\"wal/00000002.history.00000000.0123456789abcdef\"}]}]}"),
         ("version 1\nsystem 7\ntimeline 1\nrun 0/1000028\nlead 1048576\nneeded 1\n"
          "receiver 0123456789abcdef0123456789abcdef pmwal\nend\n")};
     for (size_t i = 0; i < COUNT_OF(texts); i++)

@@ -4,11 +4,13 @@
 
 #include "admin/request.h"
 #include "base/message_json.h"
+#include "config/redirect.h"
 #include "fuzz/harness.h"
 #include "quorum/rule.h"
 #include "server/accounts.h"
 #include "server/wire.h"
 #include "store/home.h"
+#include "store/refusal.h"
 #include "util/digest.h"
 #include "walsender/grammar.h"
 #include "walsender/slots.h"
@@ -16,6 +18,8 @@
 #define VERIFIER                                                                                   \
     "SCRAM-SHA-256$4096:W22ZaJ0SNY7soEsUEjb6gQ==$WG5d8oPm3OtcPnkdi4Uo7BkeZkBFzpcXkuLmtbsT4qY=:"    \
     "wfPLwcE6nTWhTAmQ7tl2KeoiWGPlZqQxSrmfPwDl2dU="
+
+#define PRIMARY "host=/nowhere port=1"
 
 enum target {
     TARGET_STREAM,
@@ -117,9 +121,24 @@ static void parse_protobuf(const uint8_t *data, size_t size)
     pmwal__reply__free_unpacked(reply, NULL);
 }
 
+/* A host's name must stay a name, and bring no other option into the connection string. */
+static void read_redirect(void)
+{
+    static struct settings settings;
+    struct error err;
+    snprintf(settings.archive_dir, sizeof(settings.archive_dir), "%.1000s", fuzz_path("").text);
+    snprintf(settings.primary_conninfo, sizeof(settings.primary_conninfo), PRIMARY);
+    if (!redirect_settings(&settings, &err))
+        return;
+    fuzz_require(conninfo_check(settings.primary_conninfo, &err), &err);
+    assert(!conninfo_value(settings.primary_conninfo, "dbname"));
+}
+
 /* The checksum is made right, or no input would get past it. */
 static void read_tables(const uint8_t *data, size_t size)
 {
+    static const char *const files[] = {"pmwal/slots", "pmwal/users", "pmwal/home",
+                                        "pmwal/redirect", "pmwal/refusal"};
     uint64_t digest = digest_add(0, data, size);
     AUTO_FREE char *intact = malloc(size + sizeof(digest));
     AUTO_FREE struct account *accounts = NULL;
@@ -128,9 +147,10 @@ static void read_tables(const uint8_t *data, size_t size)
     size_t count;
     struct error err;
     memcpy(mempcpy(intact, data, size), &digest, sizeof(digest));
-    fuzz_write(fuzz_path("pmwal/slots").text, intact, size + sizeof(digest));
-    fuzz_write(fuzz_path("pmwal/users").text, intact, size + sizeof(digest));
-    fuzz_write(fuzz_path("pmwal/home").text, intact, size + sizeof(digest));
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        fuzz_write(fuzz_path(files[i]).text, intact, size + sizeof(digest));
+    read_redirect();
+    refusal_find(fuzz_path("").text, &err);
     home_is_readable(fuzz_path("").text, &err);
     if (slots_open(fuzz_path("").text, &slots, &err))
         for (size_t i = slots_list(slots, list); i-- > 0;)
@@ -166,18 +186,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 static void seed(enum target target, const void *data, size_t size)
 {
-    char input[1024] = {(char)target};
+    char input[2 * KIB] = {(char)target};
     memcpy(input + 1, data, size);
     fuzz_seed(input, size + 1);
 }
 
 #define SEED(target, literal) seed(target, literal, sizeof(literal) - 1)
 
-static void seed_table(const char *header, size_t row_size)
+static void seed_table(const char *magic, size_t row_size, uint64_t first_field)
 {
-    char table[256] = {0};
-    memcpy(table, header, 16);
-    table[16] = 'a';
+    char table[2 * KIB] = {[8] = 1, [12] = 1}; /* its version, and the number of rows */
+    memcpy(table, magic, 8);
+    memcpy(table + 16, &first_field, sizeof(first_field));
     seed(TARGET_TABLES, table, 16 + row_size);
 }
 
@@ -202,6 +222,9 @@ void fuzz_prepare(void)
     SEED(TARGET_SCRAM, "p=tls-server-end-point,,n=,r=x\n");
     SEED(TARGET_PROTOBUF, "\x08\x01\x22\x03\x0A\x01z");
     SEED(TARGET_PROTOBUF, "\x12\x08\x0A\x01z\xC2\x01\x02\x0A\0");
-    seed_table("pmwalslt\1\0\0\0\1\0\0", sizeof(struct slot_record));
-    seed_table("pmwalusr\1\0\0\0\1\0\0", sizeof(struct account));
+    seed_table("pmwalslt", sizeof(struct slot_record), 'a');
+    seed_table("pmwalusr", sizeof(struct account), 'a');
+    seed_table("pmwalhom", DIRECTORY_MAX, 'a');
+    seed_table("pmwalrfs", 1536, 'a');
+    seed_table("pmwalrdr", 272, digest_add(0, PRIMARY, strlen(PRIMARY)));
 }

@@ -31,7 +31,9 @@ bool place_file(struct archive *archive, struct archive_file *file,
 /* catalog_put, for changes that lead to free space. */
 bool put_with_reserve(struct archive *archive, const struct catalog_entry *entries, size_t count,
                       struct error *err);
-/* Moves a file to pmwal/set-aside, and sets its path. With listed, it is unlisted first. */
+bool unlist_file(struct archive *archive, struct catalog_entry entry, struct error *err);
+
+/* set_aside.c, for the holder of the lock: unlists a file, moves it, and sets its path. */
 bool move_aside(struct archive *archive, struct archive_file *file, struct error *err);
 
 /* reader.c: whether a longer partial file has taken a listed one's path. It then describes that. */

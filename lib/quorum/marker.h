@@ -22,7 +22,7 @@ struct marker {
     uint32_t timeline;
     lsn_t run;
     uint64_t lead; /* the primary sent no more than this beyond what it had flushed */
-    size_t needed; /* so many of the receivers have every acknowledged commit between them */
+    size_t needed; /* any this many receivers have, between them, every acknowledged commit */
     size_t count;
     struct listed_receiver receivers[QUORUM_NAMES_MAX];
 };

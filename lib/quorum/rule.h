@@ -8,7 +8,7 @@
 #define QUORUM_NAME_SIZE 64 /* PostgreSQL's NAMEDATALEN */
 
 struct quorum {
-    bool any; /* FIRST and ANY differ in whom they wait for, not in how many must be silenced */
+    bool any;      /* ANY and not FIRST, which changes whom a commit waits for but not how many */
     size_t needed; /* the acknowledgements that release a commit */
     size_t count;
     char names[QUORUM_NAMES_MAX][QUORUM_NAME_SIZE];

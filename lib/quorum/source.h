@@ -50,7 +50,7 @@ uint32_t stale_tails(const struct holding *holdings, size_t count, const struct 
 
 /* Of those that count, the one that contains the most. NULL if none counts. */
 const struct holding *choose_source(const struct holding *holdings, size_t count);
-/* The daemons that count and that the source contains, but for a stale tail, as bits. */
+/* The daemons that count, and all of whose WAL the source has, stale tails apart. As bits. */
 uint32_t source_backers(const struct holding *holdings, size_t count, const struct holding *source);
 /* How many synchronous standbys may have a commit that the backers lack. The source has every
  * acknowledged commit if these are fewer than the rule needs. The candidate may be NULL. */

@@ -1,7 +1,8 @@
-/* A timeline's tail is its stored WAL beyond the switchpoint of the timeline that the store went on
- * with. It may hold acknowledged commits that the new primary lacks. So it is a loss, and is kept
- * from pruning, until an operator accepts it or it is known that no quorum acknowledged it.
- * Any thread may call these. None needs new space. */
+/* An abandoned tail is a timeline's stored WAL beyond the switchpoint at which the store left it.
+ * It may hold acknowledged commits that the new primary lacks. So it is a loss, and is kept from
+ * pruning, until an operator accepts it or it is known that no quorum acknowledged it. The
+ * unflushed tail of store/tail.h is another thing. Any thread may call these.
+ * None needs new space. */
 #pragma once
 
 #include "store/store.h"

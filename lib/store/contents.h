@@ -18,8 +18,8 @@ struct store_contents {
 bool store_contents(struct store *store, struct store_contents *contents, struct error *err);
 void store_contents_release(struct store_contents *contents);
 
-/* Opens what there is of a file, even before a loss. A segment's name finds its partial file too.
- */
+/* Opens what there is of a file, even if a loss cuts it short. A segment's name finds its partial
+ * file too. */
 bool store_open_held(struct store *store, struct wal_name name, struct store_file **file,
                      struct error *err);
 /* Checks a listed file as it lies on disk, and says where that is. */

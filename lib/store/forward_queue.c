@@ -77,8 +77,7 @@ bool store_clear_export(struct store *store, struct error *err)
     return true;
 }
 
-struct export
-{
+struct export_task {
     struct store *store;
     struct archive_file file;
     const char *path;
@@ -86,7 +85,7 @@ struct export
 
 static bool write_copy(void *context, struct error *err)
 {
-    const struct export *export = context;
+    const struct export_task *export = context;
     const struct catalog_entry *entry = &export->file.entry;
     struct path directory = export_directory(export->store);
     AUTO_ARCHIVE_READER struct archive_reader *reader = NULL;
@@ -113,7 +112,7 @@ static bool write_copy(void *context, struct error *err)
 bool store_export(struct store *store, const struct catalog_entry *entry, struct path *path,
                   struct error *err)
 {
-    struct export export = {store, archive_listed(store->archive, *entry), path->text};
+    struct export_task export = {store, archive_listed(store->archive, *entry), path->text};
     *path = path_format("%s/%s", export_directory(store).text, wal_name_format(entry->name).text);
     /* A copy keeps the command away from the archive's own file. But pruning waits for forwarding,
      * so where even the reserve is gone, a link must do. */

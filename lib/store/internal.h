@@ -1,5 +1,5 @@
-/* What the files of lib/store share. Locks are taken in this order: draining, the archive's own,
- * amending, mutex. Only the last is never held across I/O. */
+/* What the files of lib/store share. Locks are taken in this order: pruning, draining, the
+ * archive's own, amending, mutex. All but the last may be held across I/O. */
 #pragma once
 
 #include "store/damage.h"
@@ -26,8 +26,7 @@ struct store {
     pthread_mutex_t draining; /* one drain, move or recovery at a time */
     lsn_t verified;           /* under draining: the ring's records were re-read up to here */
 
-    /* Shared by those who prune. Whoever adds WAL before the oldest has it alone. It comes first.
-     */
+    /* Shared by those who prune. Whoever adds WAL before the oldest has it alone. */
     pthread_rwlock_t pruning;
 
     _Atomic lsn_t skip_limit; /* see store_limit_skipping */
@@ -41,9 +40,11 @@ struct store {
     pthread_mutex_t mutex;
     struct control control;
     struct compression compression;
-    uint64_t pushed_set_aside;           /* while the archive's count is still this... */
-    uint32_t pushed_timeline;            /* ...the last pushed segment... */
-    struct decoder_state pushed_decoder; /* ...and the record that it left open */
+
+    /* Where the last pushed segment ended. It holds until another file is set aside. */
+    uint32_t pushed_timeline;
+    struct decoder_state pushed_decoder;
+    uint64_t pushed_set_aside; /* archive_set_aside_count at that time */
 };
 
 void store_notify(struct store *store, const struct error *what);
@@ -68,13 +69,18 @@ bool store_install(struct store *store, struct archive_file *staged, struct erro
 bool store_reload_listing(struct store *store, struct error *err);
 bool store_reload_control(struct store *store, struct error *err);
 
-/* ring_setup.c */
+/* ring_open.c */
+bool ring_paths_include(const struct ring_paths *paths, const char *path);
+struct ring_paths store_recorded_ring_paths(const struct store *store);
+bool store_record_ring_paths(struct store *store, const struct ring_paths *paths,
+                             uint64_t generation, struct error *err);
 /* Tries the configured paths that the store does not use yet. */
 bool store_check_ring_paths(struct store *store, struct error *err);
 bool store_open_ring(struct store *store, struct error *err);
-/* Recovers the opened ring, and brings it in line with the settings. */
-bool store_prepare_ring(struct store *store, struct error *err);
 bool store_create_ring(struct store *store, struct error *err);
+
+/* ring_prepare.c: recovers the opened ring, and brings it in line with the settings. */
+bool store_prepare_ring(struct store *store, struct error *err);
 
 /* recover.c: the caller holds draining, or is opening the store. */
 bool store_recover_ring(struct store *store, struct error *err);
@@ -91,7 +97,7 @@ bool release_pushed(struct store *store, struct error *err);
 bool store_compare_shutdowns(struct store *store, struct ring *ring, struct error *err);
 
 /* abandoned.c */
-/* Of the timelines that are not fenced. */
+/* Takes back the dismissals of timelines that are no longer fenced. */
 void forget_dismissals(struct control *control);
 /* Where the first tail that is a loss starts, or UINT64_MAX. */
 lsn_t oldest_abandoned(const struct control *control);

@@ -56,8 +56,7 @@ void loss_explain(const struct loss *loss, const struct cluster_identity *cluste
         error_set_hint(text, "%s To restore without it, run \"pmwal skip-gap\" first.",
                        loss->in_ring
                            ? "pmwal fetches it again if its primary has it, or one of its peers. "
-                             "Else give the segment to \"pmwal "
-                             "archive-push\"."
+                             "Else give the segment to \"pmwal archive-push\"."
                            : "pmwal fetches it if one of its peers has it. If the old primary has "
                              "the segment, give it to \"pmwal archive-push\".");
         break;
@@ -72,9 +71,9 @@ void loss_explain(const struct loss *loss, const struct cluster_identity *cluste
         error_set(text, ERROR_DAMAGE,
                   "\"%s\" cannot be read, so the WAL that timeline %u needs is unknown",
                   wal_name_format(wal_history_name(loss->timeline)).text, loss->timeline);
-        error_set_hint(text, "Unless pmwal can fetch one from its peers, give a good copy to "
-                             "\"pmwal archive-push\". A primary on that "
-                             "timeline has one in pg_wal.");
+        error_set_hint(text,
+                       "Unless pmwal can fetch one from its peers, give a good copy to "
+                       "\"pmwal archive-push\". A primary on that timeline has one in pg_wal.");
         break;
     case LOSS_CATALOG:
         error_set(text, ERROR_DAMAGE, "the store's pmwal/catalog is damaged");
@@ -232,11 +231,11 @@ bool find_recorded_losses(struct snapshot *snapshot, struct inventory *inventory
     if (snapshot->listing->totals.damaged &&
         !array_add(&inventory->losses, (struct loss){.kind = LOSS_CATALOG}, err))
         return false;
-    return !snapshot->control.end_in_doubt || (snapshot_wal_end(snapshot, &end, err) &&
-                                               array_add(&inventory->losses,
-                                                         ((struct loss){.kind = LOSS_END_IN_DOUBT,
-                                                                        .timeline = end.timeline,
-                                                                        .from = end.end,
-                                                                        .to = UINT64_MAX}),
-                                                         err));
+    if (!snapshot->control.end_in_doubt)
+        return true;
+    if (!snapshot_wal_end(snapshot, &end, err))
+        return false;
+    struct loss doubt = {
+        .kind = LOSS_END_IN_DOUBT, .timeline = end.timeline, .from = end.end, .to = UINT64_MAX};
+    return array_add(&inventory->losses, doubt, err);
 }

@@ -163,12 +163,9 @@ static bool may_be_left_over(struct store *store, struct wal_name name, uint64_t
 
 static bool skip_rest(const struct peeked *peeked, struct error *err)
 {
-    char chunk[8 * KIB];
-    for (uint64_t at = sizeof(peeked->header); at < peeked->source->size; at += sizeof(chunk))
-        if (!source_read(peeked->source, chunk, min_u64(sizeof(chunk), peeked->source->size - at),
-                         err))
-            return false;
-    return true;
+    struct byte_source rest = *peeked->source;
+    rest.size -= sizeof(peeked->header);
+    return source_each(&rest, NULL, NULL, err);
 }
 
 static bool accept_scan(struct store *store, const struct wal_scan *scan,

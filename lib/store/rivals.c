@@ -102,7 +102,8 @@ bool admit_without_stream(struct snapshot *snapshot, const struct archive_file *
 }
 
 /* An interrupted run has already taken the history file. */
-static bool check_was_judged(struct snapshot *snapshot, uint32_t timeline, struct error *err)
+static bool check_history_was_set_aside(struct snapshot *snapshot, uint32_t timeline,
+                                        struct error *err)
 {
     struct path path;
     if (archive_find_set_aside(snapshot->store->archive, wal_history_name(timeline), &path, err))
@@ -121,7 +122,7 @@ static bool check_is_rival(struct snapshot *snapshot, uint32_t timeline,
     AUTO_HISTORY struct wal_history history = {0};
     struct abandoned_tail tail = {0};
     if (!has_ancestry(snapshot->listing, timeline))
-        return check_was_judged(snapshot, timeline, err);
+        return check_history_was_set_aside(snapshot, timeline, err);
     if (!snapshot_history(snapshot, timeline, &history, err) ||
         (last && !find_left_out(snapshot, last, &history, &tail, err)))
         return false;
@@ -157,7 +158,7 @@ static bool plan(struct snapshot *snapshot, uint32_t timeline, struct set_aside_
         fail(err, "the store has no timeline %u, nor a later one", timeline);
         return with_hint(err, "\"pmwal list\" shows what is stored.");
     }
-    /* Each of them, since a real failover after a rehearsal takes the next number. */
+    /* Every later timeline is checked too: a real failover takes the number after a copy's. */
     uint32_t checked = 0;
     FOR_EACH (entry, listing) {
         if (entry->name.timeline < timeline || entry->name.timeline == checked)

@@ -123,8 +123,8 @@ bool store_end(struct store *store, struct store_end *end, struct error *err)
     return ON_SNAPSHOT(store, snapshot, find_end(snapshot, end, err), err);
 }
 
-/* The ring records only its own timeline's lost range, but a restore may ask for the one it left.
- */
+/* The ring records the lost range of its own timeline only, but a restore may still ask for a
+ * timeline that the ring has left. */
 static bool remember_lost_range(struct store *store, uint32_t next_timeline, struct error *err)
 {
     struct ring_view view = ring_view(store->ring);

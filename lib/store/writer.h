@@ -1,5 +1,5 @@
 /* The WAL writer: where a store ends, how it takes WAL, and how its ring moves to another place.
- * All but store_set_aside_foreign and store_give_up_lost_range are for the ring's one writer. */
+ * The functions that write to the ring, or move it, are for its one writer. */
 #pragma once
 
 #include "store/store.h"

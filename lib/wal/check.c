@@ -2,37 +2,8 @@
 
 #include <isa-l/crc.h>
 
+#include "wal/layout.h"
 #include "wal/origin.h"
-
-#define SHORT_HEADER_SIZE 24
-#define RECORD_ALIGNMENT 8
-
-enum page_flag {
-    PAGE_CONTINUES = 1,
-    PAGE_LONG_HEADER = 2,
-};
-
-struct page_header {
-    uint16_t magic;
-    uint16_t flags;
-    uint32_t timeline;
-    lsn_t address;
-    uint32_t remaining;
-    uint32_t padding;
-    struct cluster_identity cluster; /* only on a segment's first page */
-};
-_Static_assert(sizeof(struct page_header) == WAL_LONG_HEADER_SIZE, "PostgreSQL's layout");
-
-struct record_header {
-    uint32_t size;
-    uint32_t xid;
-    lsn_t prev;
-    uint8_t info;
-    uint8_t resource_manager;
-    uint16_t padding;
-    uint32_t crc;
-};
-_Static_assert(sizeof(struct record_header) == WAL_RECORD_HEADER_SIZE, "PostgreSQL's layout");
 
 #define invalid(err, lsn, format, ...)                                                             \
     fail_as(err, ERROR_DAMAGE, "invalid WAL at " LSN_FORMAT ": " format, LSN_ARGS(lsn),            \
@@ -301,8 +272,7 @@ static bool take(struct wal_checker *checker, const void *data, size_t size, str
     while (size > 0) {
         lsn_t page = align_down(decoder->position, cluster->page_size);
         size_t offset = decoder->position - page;
-        size_t header_size =
-            page == segment_start(cluster, page) ? WAL_LONG_HEADER_SIZE : SHORT_HEADER_SIZE;
+        size_t header_size = page_header_size(cluster, page);
         size_t taken = min_u64(size, cluster->page_size - offset);
 
         if (decoder->phase == WAL_SWITCHING) {

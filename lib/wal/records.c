@@ -2,16 +2,15 @@
 
 #include <isa-l/crc.h>
 
-#define SHORT_PAGE_HEADER_SIZE 24
-#define RECORD_ALIGNMENT 8
+#include "wal/layout.h"
+
 #define POSTGRES_EPOCH_US ((int64_t)946684800 * 1000000)
 #define KEPT_MAX (2 * KIB) /* more than a tablespace's location */
 
-/* In XLogRecord. */
-#define XID_OFFSET 4
-#define INFO_OFFSET 16
-#define MANAGER_OFFSET 17
-#define CRC_OFFSET 20
+#define XID_OFFSET offsetof(struct record_header, xid)
+#define INFO_OFFSET offsetof(struct record_header, info)
+#define MANAGER_OFFSET offsetof(struct record_header, resource_manager)
+#define CRC_OFFSET offsetof(struct record_header, crc)
 /* In CheckPoint. */
 #define CHECKPOINT_TIME_OFFSET 64
 #define TWO_CREATES_MAGIC 0xD110 /* from PostgreSQL 15, there are two ways to create a database */
@@ -185,12 +184,6 @@ static bool keep(struct record_walk *walk, const uint8_t *data, size_t size, str
     walk->kept += size;
     walk->body[walk->kept] = 0;
     return true;
-}
-
-static uint64_t page_header_size(const struct cluster_identity *cluster, lsn_t lsn)
-{
-    return lsn - segment_start(cluster, lsn) < cluster->page_size ? WAL_LONG_HEADER_SIZE
-                                                                  : SHORT_PAGE_HEADER_SIZE;
 }
 
 /* How much the checker can take without passing the end of a header or a record, and how much of

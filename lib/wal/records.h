@@ -50,7 +50,7 @@ struct wal_edit {
 
 #define TABLESPACE_EDITS 5
 
-/* During the visit of a CREATE TABLESPACE: the bytes that empty its location, and mend its CRC.
+/* During the visit of a CREATE TABLESPACE: the bytes that empty its location, and correct its CRC.
  * Replay then keeps whatever pg_tblspc has under that OID. */
 void record_walk_empty_location(const struct record_walk *walk, const struct decoded_record *record,
                                 struct wal_edit edits[static TABLESPACE_EDITS]);

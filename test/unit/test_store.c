@@ -232,8 +232,7 @@ static void a_foreign_history_is_set_aside_although_it_is_not_listed(void **stat
     assert_fails(store_get(rig->store, wal_history_name(2), &file, &err), ERROR_ABSENT, "");
 }
 
-/* Acknowledges two records and damages the second, which is then a lost range. Returns its start.
- */
+/* Acknowledges two records and damages the second. Returns the start of that lost range. */
 static lsn_t lose_a_record(struct rig *rig)
 {
     lsn_t kept = write_record(&rig->wal, 100);

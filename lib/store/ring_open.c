@@ -1,10 +1,9 @@
-/* Gives a store its ring: finds it, recovers it, and replaces it when the settings have changed. */
+/* Finds, opens or creates the copies of a store's ring, and records where they are. */
 #include "store/home.h"
 #include "store/internal.h"
-#include "store/writer.h"
 #include "util/mount.h"
 
-static bool includes(const struct ring_paths *paths, const char *path)
+bool ring_paths_include(const struct ring_paths *paths, const char *path)
 {
     for (size_t i = 0; i < paths->count; i++) {
         if (strcmp(paths->copy[i].text, path) == 0)
@@ -13,7 +12,7 @@ static bool includes(const struct ring_paths *paths, const char *path)
     return false;
 }
 
-static struct ring_paths recorded_paths(const struct store *store)
+struct ring_paths store_recorded_ring_paths(const struct store *store)
 {
     return control_ring_paths(&store->control, store->directory.text);
 }
@@ -27,7 +26,7 @@ static bool acts_as_writer(const struct store *store)
 /* A writer leaves a copy out only once the settings do. */
 static bool needs_copy(const struct store *store, const char *path)
 {
-    return acts_as_writer(store) && includes(&store->wanted_paths, path);
+    return acts_as_writer(store) && ring_paths_include(&store->wanted_paths, path);
 }
 
 static bool may_use(const struct store *store, const char *path, struct error *err)
@@ -47,8 +46,8 @@ static void record_home(struct store *store, const struct control *control)
     store_notify(store, &err);
 }
 
-static bool record_paths(struct store *store, const struct ring_paths *paths, uint64_t generation,
-                         struct error *err)
+bool store_record_ring_paths(struct store *store, const struct ring_paths *paths,
+                             uint64_t generation, struct error *err)
 {
     HOLD(&store->amending);
     struct control control = store_control(store);
@@ -70,12 +69,12 @@ static bool record_paths(struct store *store, const struct ring_paths *paths, ui
 
 bool store_check_ring_paths(struct store *store, struct error *err)
 {
-    struct ring_paths in_use = recorded_paths(store);
+    struct ring_paths in_use = store_recorded_ring_paths(store);
     const char *warning = NULL;
     enum persist persist[RING_COPIES_MAX] = {PERSIST_AUTO};
     for (size_t i = 0; store->options.stream && i < store->wanted_paths.count; i++) {
         const char *path = store->wanted_paths.copy[i].text;
-        if (includes(&in_use, path))
+        if (ring_paths_include(&in_use, path))
             continue;
         if (!may_use(store, path, err) ||
             !ring_path_is_available(path, store->control.owner.store_id, err) ||
@@ -107,7 +106,7 @@ static bool is_ours(const struct store *store, const char *path, struct error *e
  * of a store, the original's ring is as good as lost. */
 static bool find_copies(struct store *store, struct ring_paths *found, struct error *err)
 {
-    struct ring_paths recorded = recorded_paths(store);
+    struct ring_paths recorded = store_recorded_ring_paths(store);
     const struct ring_paths *wanted = &store->wanted_paths;
     const char *missing = NULL;
     bool needed = false;
@@ -116,8 +115,8 @@ static bool find_copies(struct store *store, struct ring_paths *found, struct er
         const char *moved = wanted->copy[i].text;
         if (is_ours(store, path, err)) {
             found->copy[found->count++] = recorded.copy[i];
-        } else if (i < wanted->count && !includes(&recorded, moved) && is_ours(store, moved, err) &&
-                   !medium_is_device(moved)) {
+        } else if (i < wanted->count && !ring_paths_include(&recorded, moved) &&
+                   is_ours(store, moved, err) && !medium_is_device(moved)) {
             found->copy[found->count++] = wanted->copy[i];
         } else {
             missing = path;
@@ -140,7 +139,7 @@ static bool open_copies(struct store *store, const struct ring_paths *paths, str
     struct control control = store_control(store);
     bool leaving = false;
     for (size_t i = 0; i < paths->count; i++)
-        leaving |= !includes(&store->wanted_paths, paths->copy[i].text);
+        leaving |= !ring_paths_include(&store->wanted_paths, paths->copy[i].text);
     /* The setting describes the wanted ring. One that is being left persists little, as does an
      * offline command, so both take what the medium offers. */
     enum persist persist = store->options.persist;
@@ -165,7 +164,8 @@ static bool abandon_ring(struct store *store, struct error *err)
     if (store->options.mode == STORE_READ_ONLY)
         return true;
     if (!store_record(store, former_end, unknown, err) ||
-        !record_paths(store, &(struct ring_paths){0}, store->control.owner.generation, err))
+        !store_record_ring_paths(store, &(struct ring_paths){0}, store->control.owner.generation,
+                                 err))
         return false;
     error_add_context(&notice, "gave up the ring, and the WAL that it held");
     error_set_hint(&notice, "pmwal goes on from the end of the archive.");
@@ -188,7 +188,7 @@ static const struct path *survivor_of(struct store *store, const struct ring_pat
 {
     const struct path *survivor = NULL;
     for (size_t i = 0; paths->count > 1 && i < paths->count; i++) {
-        if ((!survivor || includes(&store->wanted_paths, paths->copy[i].text)) &&
+        if ((!survivor || ring_paths_include(&store->wanted_paths, paths->copy[i].text)) &&
             opens_alone(store, &paths->copy[i]))
             survivor = &paths->copy[i];
     }
@@ -238,7 +238,7 @@ bool store_open_ring(struct store *store, struct error *err)
     if (store->options.mode == STORE_READ_ONLY)
         return true;
     /* Recorded first: a copy that is left out would be stale if it came back. */
-    return record_paths(store, &paths, store->control.owner.generation, err);
+    return store_record_ring_paths(store, &paths, store->control.owner.generation, err);
 }
 
 bool store_create_ring(struct store *store, struct error *err)
@@ -249,7 +249,7 @@ bool store_create_ring(struct store *store, struct error *err)
     if (store_control(store).ring_copies != 0)
         return open_copies(store, paths, err);
     /* After a failed attempt, the control file may name the ring that is about to be replaced. */
-    if (!record_paths(store, &(struct ring_paths){0}, owner.generation, err))
+    if (!store_record_ring_paths(store, &(struct ring_paths){0}, owner.generation, err))
         return false;
     owner.generation++;
     if (!ring_capacity_for(paths, &owner.cluster, store->options.ring_size, &capacity, err))
@@ -258,122 +258,6 @@ bool store_create_ring(struct store *store, struct error *err)
         return err->kind == ERROR_FULL &&
                with_hint(err, "Free some space on that file system. Or lower ring_size, or set "
                               "ring_path to another place, and restart pmwal.");
-    return record_paths(store, paths, owner.generation, err) && open_copies(store, paths, err);
-}
-
-static bool is_as_wanted(struct store *store, bool *as_wanted, struct error *err)
-{
-    struct ring_paths recorded = recorded_paths(store);
-    const struct ring_paths *wanted = &store->wanted_paths;
-    uint64_t capacity;
-    if (!ring_capacity_for(wanted, &store->control.owner.cluster, store->options.ring_size,
-                           &capacity, err))
-        return false;
-    *as_wanted = capacity == ring_capacity(store->ring) && recorded.count == wanted->count;
-    for (size_t i = 0; i < recorded.count; i++)
-        *as_wanted &= includes(wanted, recorded.copy[i].text);
-    return true;
-}
-
-static bool record_former_end(struct store *store, struct error *err)
-{
-    struct store_end end;
-    if (ring_view(store->ring).timeline == 0)
-        return true;
-    if (!store_end(store, &end, err))
-        return false;
-    struct former_end former = {.timeline = end.timeline, .last = end.last};
-    return store_record(store, former_end, former, err);
-}
-
-/* 1. archive all; record the end  a crash leaves the old ring, empty or not
- * 2. record that there is none    a crash leaves a store that goes on from that end
- * 3. remove the old files */
-static bool discard_ring(struct store *store, struct error *err)
-{
-    struct ring_paths old = recorded_paths(store);
-    HOLD(&store->draining);
-    if (!store_archive_all(store, err) || !record_former_end(store, err) ||
-        !record_paths(store, &(struct ring_paths){0}, store->control.owner.generation, err))
-        return false;
-    struct ring *ring = atomic_exchange(&store->ring, NULL);
-    ring_close(&ring);
-    for (size_t i = 0; i < old.count; i++) {
-        if (!medium_is_device(old.copy[i].text) && !medium_remove_file(old.copy[i].text, err))
-            return false;
-    }
-    return true;
-}
-
-/* A ring whose bad blocks cannot be cleared takes no WAL, but can still be read, or be replaced. */
-static bool recover_or_keep_for_reading(struct store *store, struct error *err)
-{
-    struct ring *ring = store->ring;
-    if (store_recover_ring(store, err))
-        return true;
-    if ((!ring_is_poisoned(ring) && !ring_has_listed_blocks(ring)) ||
-        !ring_trust_recorded_end(ring))
-        return false;
-    store_notify(store, err);
-    return true;
-}
-
-/* The fault may pass, so the daemon stays up, and its receiver tries again. */
-static bool postpone_recovery(struct store *store, const struct error *cause)
-{
-    store->unrecovered = *cause;
-    return ring_view(store->ring).timeline != 0;
-}
-
-/* Replacing the ring archives all that it has. */
-static bool must_keep_ring(struct store *store, struct error *why)
-{
-    struct ring_view view = ring_view(store->ring);
-    if (view.phase == RING_OPENED || view.lost_end != 0) {
-        error_set(why, ERROR_OTHER, "the ring keeps its size and place until it is repaired");
-        return true;
-    }
-    error_set(why, ERROR_OTHER,
-              "the ring keeps its size and place, since the primary may take back its WAL "
-              "after " LSN_FORMAT,
-              LSN_ARGS(view.flushed.lsn));
-    error_set_hint(why, "Restart pmwal when the primary is idle, or has wal_direct_commit = off: "
-                        "\"pmwal status\" then shows no unflushed WAL.");
-    return ring_has_tail(&view);
-}
-
-/* Only a daemon that runs can forward and prune, and so make the room. */
-static bool keep_ring_for_lack_of_space(struct store *store, struct error *err)
-{
-    if (err->kind != ERROR_FULL || store_ring_phase(store) != RING_ACTIVE)
-        return false;
-    error_add_context(err, "the ring keeps its size and place");
-    error_set_hint(err, "Restart pmwal once there is room. Or stop it, and move the ring's file to "
-                        "the new ring_path by hand, which needs none here.");
-    store_notify(store, err);
-    return true;
-}
-
-bool store_prepare_ring(struct store *store, struct error *err)
-{
-    bool as_wanted = true;
-    bool streams =
-        store->options.mode == STORE_CREATE && store->options.stream && !store->control.retired;
-    if (store->ring && !recover_or_keep_for_reading(store, err) &&
-        !(streams && postpone_recovery(store, err)))
-        return false;
-    if (!streams)
-        return true;
-    if (store->ring && !is_as_wanted(store, &as_wanted, err))
-        return false;
-    if (!as_wanted && must_keep_ring(store, err)) {
-        store_notify(store, err);
-        return true;
-    }
-    if (!as_wanted && (!store_check_ring_paths(store, err) || !discard_ring(store, err)))
-        return keep_ring_for_lack_of_space(store, err);
-    if (store->ring)
-        return true;
-    return store_check_ring_paths(store, err) &&
-           (store->control.owner.cluster.segment_size == 0 || store_create_ring(store, err));
+    return store_record_ring_paths(store, paths, owner.generation, err) &&
+           open_copies(store, paths, err);
 }

@@ -5,6 +5,7 @@
 
 #include "archive/archive.h"
 #include "base/text.h"
+#include "cli/find/commits.h"
 #include "cli/moment.h"
 #include "cli/postgres_text.h"
 #include "config/address.h"
@@ -103,6 +104,18 @@ static void parse_controldata(const char *output)
     assert(control_number(output, label) == 0 || *field);
 }
 
+static void parse_waldump(const char *line)
+{
+    struct wal_record record;
+    struct commit commit;
+    struct error err;
+    if (!waldump_parse_line(line, &record) ||
+        !(record_is(&record, "COMMIT ") || record_is(&record, "COMMIT_PREPARED ")))
+        return;
+    if (commit_parse(&record, &commit, &err))
+        assert(commit.details > record.text && commit.details <= line + strlen(line));
+}
+
 /* Any text must come back as it was from a line of settings, and from a list of standbys. */
 static void quote_and_parse(const char *text)
 {
@@ -166,6 +179,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     parse_marker(text, size);
     parse_peers(text);
     parse_controldata(text);
+    parse_waldump(text);
     quote_and_parse(text);
     parse_values(text);
     parse_settings(text, size);
@@ -179,6 +193,8 @@ void fuzz_prepare(void)
         "2026-03-01 14:05:00.123456+01",
         "wal2; host=wal3 port=5481 password='a;b'; postgresql://u:p@[::1]:1/",
         "[::1]:5432",
+        ("rmgr: Transaction len (rec/tot): 34/ 34, tx: 0, lsn: 0/01000028, prev 0/01000000, "
+         "desc: COMMIT_PREPARED 731: 2026-03-01 14:05:00.123456 UTC; rels: base/5/16384"),
         "pg_control version number: 1300\nDatabase cluster state:   shut down\n",
         "include_if_exists 'conf'\ninclude_dir = '.'\n",
         "00000001000000000000000A.00000028.backup.zst",

@@ -1,11 +1,8 @@
 """A host with nothing but pmwal and the way to a remote."""
 
-import contextlib
 import json
-import os
 import shlex
 import shutil
-import signal
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +14,7 @@ from .postgres import Postgres
 def lose_site(primary: Postgres, pmwal: Pmwal) -> None:
     """The daemon's runs of rclone die with it, as they do with its host."""
     primary.kill()
-    pid = pmwal.process.pid
-    os.kill(pid, signal.SIGSTOP)
-    os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-    children = system.children_of(pid)
-    for child in children:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(child, signal.SIGKILL)
+    children = system.kill_children(pmwal.process.pid)
     pmwal.kill()
     system.wait_until(lambda: not any(map(system.is_alive, children)), "rclone to die")
     shutil.rmtree(primary.data)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import signal
 import subprocess
 from pathlib import Path
@@ -114,15 +112,7 @@ class Postgres(system.Service):
         """SIGKILL for the postmaster and all its children, as if the host had died."""
         if not self.running:
             return
-        pid = self.process.pid
-        os.kill(pid, signal.SIGSTOP)
-        os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-        children = system.children_of(pid)
-        for child in children:
-            # Each leads a process group, which holds its archive_command or restore_command.
-            for kill in (os.kill, os.killpg):
-                with contextlib.suppress(ProcessLookupError):
-                    kill(child, signal.SIGKILL)
+        children = system.kill_children(self.process.pid)
         self.process.kill()
         self.process.wait()
         wait_until(lambda: not any(map(system.is_alive, children)), f"{self.name} to die")

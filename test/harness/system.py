@@ -1,11 +1,13 @@
 """Processes, files and ports. PostgreSQL refuses root, so under root all runs as "postgres"."""
 
 import atexit
+import contextlib
 import functools
 import os
 import pwd
 import random
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -68,6 +70,16 @@ def as_test_user() -> dict[str, Any]:
         return {}
     account = pwd.getpwnam("postgres")
     return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+
+
+@functools.cache
+def _dropping_root() -> list[str]:
+    """The same as a prefix for a command. Python then needs no fork(), which costs about as much
+    as a short command does."""
+    if not (user := as_test_user()):
+        return []
+    ids = [f"--reuid={user['user']}", f"--regid={user['group']}", "--clear-groups"]
+    return ["/usr/bin/setpriv", *ids, "--"]
 
 
 def give_away(path: Path) -> Path:
@@ -155,7 +167,7 @@ def run(
     """Runs a command as the unprivileged user, with no terminal, and captures its output."""
     words = [str(word) for word in command]
     result = subprocess.run(
-        words,
+        [*_dropping_root(), *words],
         input=stdin,
         capture_output=True,
         errors="replace",
@@ -163,7 +175,6 @@ def run(
         cwd=cwd,
         timeout=timeout,
         start_new_session=True,
-        **as_test_user(),
     )
     if check and result.returncode != 0:
         raise AssertionError(f"{words} exited {result.returncode}:\n{result.stdout}{result.stderr}")
@@ -224,6 +235,19 @@ def parent_of(pid: int) -> int:
 def children_of(parent: int) -> list[int]:
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
     return [pid for pid in pids if parent_of(pid) == parent]
+
+
+def kill_children(parent: int) -> list[int]:
+    """Stops a child of ours, and sends SIGKILL to its children. Returns those."""
+    os.kill(parent, signal.SIGSTOP)
+    os.waitid(os.P_PID, parent, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    children = children_of(parent)
+    for child in children:
+        # One may lead a process group, such as that of an archive_command.
+        for kill in (os.kill, os.killpg):
+            with contextlib.suppress(ProcessLookupError):
+                kill(child, signal.SIGKILL)
+    return children
 
 
 class Service:

@@ -108,3 +108,24 @@ struct store *rig_reader(const struct rig *rig)
     assert_succeeds(store_open(&options, &store, &err));
     return store;
 }
+
+void rig_fill_segments(struct rig *rig, int count)
+{
+    for (int i = 0; i < count; i++) {
+        write_record(&rig->wal, 600000);
+        rig_stream(rig, write_switch(&rig->wal));
+        rig_drain(rig);
+    }
+}
+
+struct path rig_archived(const struct rig *rig, lsn_t lsn)
+{
+    return path_format("%s/%s", rig->directory.text, wal_name_format(rig_name(rig, 1, lsn)).text);
+}
+
+bool rig_push(struct rig *rig, lsn_t start, struct error *err)
+{
+    struct byte_span span = {(const char *)wal_writer_at(&rig->wal, start)};
+    return store_push(rig->store, rig_name(rig, 1, start),
+                      &(struct byte_source){span_read, &span, MIB}, 0, err);
+}

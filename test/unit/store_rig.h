@@ -28,6 +28,12 @@ void rig_open(struct rig *rig);
 /* Appends and commits the WAL up to this position. */
 void rig_stream(struct rig *rig, lsn_t end);
 void rig_drain(struct rig *rig);
+/* Streams this many segments, and drains them. */
+void rig_fill_segments(struct rig *rig, int count);
+/* Pushes the segment of timeline 1 that starts here. */
+bool rig_push(struct rig *rig, lsn_t start, struct error *err);
+/* The path in the archive of the segment of timeline 1 with this position. */
+struct path rig_archived(const struct rig *rig, lsn_t lsn);
 /* The offset in a ring's file of the byte at this position. */
 uint64_t rig_offset(lsn_t lsn);
 void flip_byte(const char *path, uint64_t offset);

@@ -30,7 +30,8 @@ bool conninfo_check(const char *text, struct error *err)
 
 void conninfo_write_pair(FILE *out, const char *keyword, const char *value)
 {
-    const char *quote = value[strcspn(value, " \t\r\n\f\v'")] ? "'" : "";
+    /* In the peers setting, a semicolon outside quotes ends the connection string. */
+    const char *quote = value[strcspn(value, " \t\r\n\f\v';")] ? "'" : "";
     fprintf(out, "%s%s=%s", ftell(out) > 0 ? " " : "", keyword, quote);
     print_backslashed(out, value, "'");
     fputs(quote, out);

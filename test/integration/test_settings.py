@@ -205,6 +205,7 @@ def test_the_command_line_still_overrides_after_a_reload(lab):
         (" wal2 ;wal3; ", "wal2; wal3"),
         ("::1; host=wal3 port=5481", "::1; host=wal3 port=5481"),
         ("host=wal2 password=''a;hunter2''; wal3", "host=wal2; wal3"),
+        ("host=wal2 sslcert=''a;b''; wal3", "host=wal2 sslcert='a;b'; wal3"),
         (r"host=wal2 password=a\\;hunter2;host=wal3", "host=wal2; host=wal3"),
         ("postgresql://peer:hunter2@wal2:5481; wal3", "user=peer host=wal2 port=5481; wal3"),
     ],

@@ -22,7 +22,7 @@ install(PROGRAMS $<TARGET_FILE:pmwal> DESTINATION bin)
 install(FILES ${pages}/pmwal.1 DESTINATION share/man/man1)
 install(FILES ${pages}/pmwal.conf.5 DESTINATION share/man/man5)
 install(FILES ${pages}/pmwal.bash DESTINATION share/bash-completion/completions RENAME pmwal)
-install(DIRECTORY ${source}/docs/ DESTINATION share/doc/pmwal FILES_MATCHING PATTERN *.md)
+install(DIRECTORY ${source}/docs/ DESTINATION share/doc/pmwal FILES_MATCHING PATTERN *.md PATTERN *.svg)
 install(FILES ${source}/conf/pmwal.conf ${source}/conf/primary.conf ${source}/conf/alerts.yml
               ${source}/conf/dashboard.json ${source}/conf/patroni.yml DESTINATION share/pmwal)
 install(FILES ${source}/systemd/pmwal-ready.target DESTINATION lib/systemd/system)

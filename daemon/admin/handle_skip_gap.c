@@ -40,11 +40,6 @@ struct skip {
     bool nothing; /* no WAL is lost after all */
 };
 
-static struct receiver *receiver_of(const struct call *call)
-{
-    return call->daemon ? call->daemon->receiver : NULL;
-}
-
 /* One that is still missing comes before one that is filled. */
 static const struct loss *find_lost_range(const struct inventory *inventory, bool in_ring)
 {
@@ -78,7 +73,7 @@ static bool find_skip(const struct call *call, const struct store_status *status
                       struct skip *skip, struct error *err)
 {
     AUTO_INVENTORY struct inventory inventory = {0};
-    struct receiver *receiver = receiver_of(call);
+    struct receiver *receiver = call_receiver(call);
     struct receiver_status live = {.state = RECEIVER_CONNECTING};
     struct store_wal_end end;
     if (!store_inventory(call->store, INVENTORY_LISTED, &inventory, err) ||
@@ -128,7 +123,7 @@ static bool give_up(const struct call *call, const struct skip *skip, struct err
         return store_give_up_lost_range(call->store, skip->timeline, err);
     if (skip->kind == SKIP_ABANDONED)
         return store_accept_abandoned(call->store, skip->timeline, err);
-    if (skip->kind == SKIP_LOST_RANGE && !receiver_of(call) &&
+    if (skip->kind == SKIP_LOST_RANGE && !call_receiver(call) &&
         !store_skip_gap(call->store, 0, 0, err))
         return false;
     return store_trust_end(call->store, err);

@@ -1,11 +1,11 @@
 #include <stdio.h>
-#include <sys/statvfs.h>
 
 #include "admin/backup_report.h"
 #include "admin/handlers.h"
 #include "admin/healing.h"
 #include "admin/notes.h"
 #include "admin/offsite_report.h"
+#include "base/space.h"
 #include "base/text.h"
 #include "config/conninfo.h"
 #include "config/redirect.h"
@@ -166,11 +166,9 @@ static bool describe_store(const struct call *call, struct report *report, struc
         status->ring_used_bytes = ring->stored - ring->base.position;
     status->archive_files = store->archive.files;
     status->archive_bytes = store->archive.bytes;
-    struct statvfs space;
-    if (statvfs(call->settings->archive_dir, &space) == 0) {
-        status->archive_free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
-        status->archive_capacity_bytes = (uint64_t)space.f_blocks * space.f_frsize;
-    }
+    struct disk_space space = disk_space_of(call->settings->archive_dir);
+    status->archive_free_bytes = space.available;
+    status->archive_capacity_bytes = space.capacity;
     return true;
 }
 

@@ -7,11 +7,6 @@
 #include "walreceiver/slot.h"
 #include "walreceiver/store_actions.h"
 
-static struct receiver *receiver_of(const struct call *call)
-{
-    return call->daemon ? call->daemon->receiver : NULL;
-}
-
 static bool drop_slot_offline(const struct call *call, struct error *err)
 {
     struct settings settings = *call->settings;
@@ -23,7 +18,7 @@ static bool drop_slot_offline(const struct call *call, struct error *err)
 bool handle_retire(const struct call *call, struct error *err)
 {
     Pmwal__Retirement retirement = PMWAL__RETIREMENT__INIT;
-    struct receiver *receiver = receiver_of(call);
+    struct receiver *receiver = call_receiver(call);
     bool dropped = false;
     if (!(receiver ? receiver_retire(receiver, &dropped, err) : store_retire(call->store, err)))
         return false;
@@ -47,7 +42,7 @@ static struct promise promise_of(const Pmwal__FenceOrder *order)
 bool handle_fence(const struct call *call, struct error *err)
 {
     const Pmwal__FenceOrder *order = call->request->fence;
-    struct receiver *receiver = receiver_of(call);
+    struct receiver *receiver = call_receiver(call);
     struct fence fence = {.requested_timeline = order->timeline,
                           .promise = promise_of(order),
                           .promoted = order->promoted,
@@ -72,7 +67,7 @@ bool handle_fence(const struct call *call, struct error *err)
 bool handle_release_tail(const struct call *call, struct error *err)
 {
     const Pmwal__TailEnd *end = call->request->release_tail;
-    struct receiver *receiver = receiver_of(call);
+    struct receiver *receiver = call_receiver(call);
     bool has_tail;
     if (!receiver)
         return release_fenced_tail(call->store, end->timeline, end->lsn, err);
@@ -101,8 +96,8 @@ bool handle_unfence(const struct call *call, struct error *err)
         return false;
     if (!store_change_control(call->store, lower_fence, withdraws ? request->withdraw : NULL, err))
         return false;
-    if (receiver_of(call))
-        receiver_wake(receiver_of(call));
+    if (call_receiver(call))
+        receiver_wake(call_receiver(call));
     return true;
 }
 
@@ -116,10 +111,10 @@ bool handle_follow(const struct call *call, struct error *err)
 {
     const Pmwal__Address *address = call->request->follow;
     size_t place;
-    if (!receiver_of(call))
+    if (!call_receiver(call))
         return fail(err, "with stream = off, pmwal follows no server");
     /* The command cuts short an attempt to reach the old primary, which may be silent. */
     return (address->candidate ? redirect_offer : redirect_set)(
                call->daemon->settings, address->host, address->port, &place, err) &&
-           receiver_follow(receiver_of(call), place, err);
+           receiver_follow(call_receiver(call), place, err);
 }

@@ -48,6 +48,12 @@ struct call {
     const struct exchange *exchange;
 };
 
+/* NULL while the daemon is down, or with stream = off. */
+static inline struct receiver *call_receiver(const struct call *call)
+{
+    return call->daemon ? call->daemon->receiver : NULL;
+}
+
 /* How a request is served while the daemon is down. */
 enum offline {
     OFFLINE_NEVER,

@@ -125,7 +125,7 @@ static bool save_included(struct saver *saver, struct error *err)
     AUTO_RESULT PGresult *names = NULL;
     bool listed = call_on_path(saver, "pg_ls_dir", saver->included.text, &names, err);
     if (!listed && (!saver->source->local || path_is_missing(saver->included.text)))
-        return saver->source->local || connection_failed_with(&saver->conn, "58P01");
+        return saver->source->local || connection_failed_with(&saver->conn, SQLSTATE_NO_FILE);
     if (!add_member(saver, INCLUDED, NULL, 0, err))
         return false;
     if (!listed)

@@ -2,11 +2,11 @@
  * little is left to do when that ends. */
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include "backup/config_files.h"
 #include "backup/internal.h"
 #include "backup/reach.h"
+#include "base/space.h"
 
 #define IDLE_WAIT_MS 10
 #define WRITE_BEHIND (4 * MIB)
@@ -26,13 +26,13 @@ bool check_room(const struct taking *taking, const char *directory, uint64_t *sp
                 struct error *err)
 {
     const struct settings *settings = taking->env->settings;
-    struct statvfs space;
+    struct disk_space space = disk_space_of(directory);
     uint64_t room = UINT64_MAX, reserve = 0;
-    if (statvfs(directory, &space) == 0 && space.f_blocks) {
-        room = (uint64_t)space.f_bavail * space.f_frsize;
+    if (space.capacity != 0) {
+        room = space.available;
         reserve =
             max_u64(settings->ring_size, 4 * (uint64_t)taking->source.facts.cluster.segment_size) +
-            min_u64((uint64_t)space.f_blocks * space.f_frsize / 20, MARGIN_MAX);
+            min_u64(space.capacity / 20, MARGIN_MAX);
     }
     if (spare)
         *spare = room - min_u64(room, reserve);

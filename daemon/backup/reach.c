@@ -13,12 +13,6 @@
 #define RECORD_DATA 26
 #define CHECKPOINT_ONLINE 0x10
 
-static bool lies_on(const struct wal_history *history, const Pmwal__Backup *backup)
-{
-    const struct wal_branch *branch = wal_history_find(history, backup->end_timeline);
-    return branch && backup->end_lsn <= branch->end;
-}
-
 /* Where the range stops being the history's WAL, or 0 if it never is. */
 static lsn_t end_on(const struct wal_history *history, const struct wal_range *range)
 {
@@ -80,7 +74,7 @@ static bool find_own_wal(struct store *store, const struct inventory *inventory,
                          struct error *err)
 {
     AUTO_HISTORY struct wal_history own = {0};
-    if (!lies_on(current, backup) && !history_of(store, backup->end_timeline, &own, err))
+    if (!backup_is_on(backup, current) && !history_of(store, backup->end_timeline, &own, err))
         return false;
     lsn_t reach = reach_from(inventory, own.count ? &own : current, backup->start_lsn, NULL);
     return reach >= backup->end_lsn ||
@@ -120,7 +114,7 @@ bool backups_check_wal(struct store *store, struct backup_set *set, struct error
     FOR_EACH (backup, set) {
         const Pmwal__Backup *record = backup->record;
         struct error lack;
-        backup->on_current_history = lies_on(&view.history, record);
+        backup->on_current_history = backup_is_on(record, &view.history);
         backup->reaches_end = backup->on_current_history &&
                               reach_from(&view.inventory, &view.history, record->start_lsn, NULL) >=
                                   end_of_stream(&view.inventory, &view.history);
@@ -200,7 +194,7 @@ bool backup_prove(struct store *store, const Pmwal__Backup *backup,
         !history_of(store, end.timeline, &history, err))
         return false;
     /* A reader cannot follow a timeline past the point where the store has left it. */
-    if (!lies_on(&history, backup))
+    if (!backup_is_on(backup, &history))
         return true;
 
     /* pg_control has the whole record, of this checkpoint or a later one. The label has only the
@@ -235,7 +229,7 @@ static bool spans_of_timeline(const struct view *view, const struct wal_history 
         const Pmwal__Backup *record = backup->record;
         const struct wal_range *last = NULL;
         Pmwal__Span span = PMWAL__SPAN__INIT;
-        if (backup->fault.message[0] || !lies_on(history, record))
+        if (backup->fault.message[0] || !backup_is_on(record, history))
             continue;
         span.to_lsn = reach_from(&view->inventory, history, record->start_lsn, &last);
         if (!last || span.to_lsn <= covered || span.to_lsn < record->end_lsn)

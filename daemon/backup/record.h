@@ -14,6 +14,7 @@
 #include "config/settings.h"
 #include "pmwal.pb-c.h"
 #include "util/array.h"
+#include "wal/history.h"
 #include "wal/position.h"
 
 #define KIND_FULL "full"
@@ -91,6 +92,13 @@ void backups_inherit_faults(struct backup_set *set);
 static inline bool backup_is_external(const Pmwal__Backup *record)
 {
     return strcmp(record->kind, KIND_EXTERNAL) == 0;
+}
+
+/* Whether the history descends from the backup's end. */
+static inline bool backup_is_on(const Pmwal__Backup *record, const struct wal_history *history)
+{
+    const struct wal_branch *branch = wal_history_find(history, record->end_timeline);
+    return branch && record->end_lsn <= branch->end;
 }
 
 /* Whether, as far as is known, it can restore the last commit. */

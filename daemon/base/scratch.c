@@ -5,16 +5,6 @@
 
 #include "base/spawn.h"
 
-bool detach_with_input(int fd)
-{
-    int nothing = open("/dev/null", O_WRONLY);
-    if (nothing < 0 || setsid() < 0 || dup2(fd, STDIN_FILENO) < 0 ||
-        dup2(nothing, STDOUT_FILENO) < 0 || dup2(nothing, STDERR_FILENO) < 0)
-        return false;
-    closefrom(STDERR_FILENO + 1);
-    return true;
-}
-
 /* rm is safe in a directory that has been lent to another user. A fork would stall the daemon. */
 static bool start_remover(struct scratch *scratch, struct error *err)
 {

@@ -15,7 +15,3 @@ struct scratch {
 
 bool scratch_create(struct scratch *scratch, struct error *err);
 void scratch_remove(struct scratch *scratch);
-
-/* For a forked process that may outlive its parent: leaves the parent's session, and closes all of
- * its descriptors but this one, which becomes standard input. */
-bool detach_with_input(int fd);

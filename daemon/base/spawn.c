@@ -54,3 +54,13 @@ bool check_exit_status(int status, struct error *err)
         return fail(err, "it was ended by signal %d", WTERMSIG(status));
     return WEXITSTATUS(status) == 0 || fail(err, "it exited with code %d", WEXITSTATUS(status));
 }
+
+bool detach_with_input(int fd)
+{
+    int nothing = open("/dev/null", O_WRONLY);
+    if (nothing < 0 || setsid() < 0 || dup2(fd, STDIN_FILENO) < 0 ||
+        dup2(nothing, STDOUT_FILENO) < 0 || dup2(nothing, STDERR_FILENO) < 0)
+        return false;
+    closefrom(STDERR_FILENO + 1);
+    return true;
+}

@@ -1,4 +1,4 @@
-/* Starts a program from the daemon. */
+/* Child processes. */
 #pragma once
 
 #include "util/base.h"
@@ -13,3 +13,7 @@ bool spawn_program(const char *path, char *const *arguments, char *const *enviro
 bool spawn_filter(char *const *arguments, const int fds[3], pid_t *pid, struct error *err);
 /* Fails, in words about "it", unless waitpid's status is that of exit code 0. */
 bool check_exit_status(int status, struct error *err);
+
+/* For a forked process that may outlive its parent: leaves the parent's session, and closes all of
+ * its descriptors but this one, which becomes standard input. */
+bool detach_with_input(int fd);

@@ -1,17 +1,10 @@
 #include "cli/calling_server.h"
 
+#include "cli/pgdata.h"
 #include "cli/programs.h"
 
 #define OPTIONS_MAX 256
 #define FIRST_PREFETCHING_MAJOR 15
-
-static char *read_line(const char *path)
-{
-    char *text = NULL;
-    struct error ignored;
-    size_t size;
-    return file_read_text(path, MIB, &text, &size, &ignored) ? text : NULL;
-}
 
 /* Runs the server's own command line with -C, since that may name the configuration file or
  * override it. postmaster.opts has the program, and then each argument in double quotes. NULL if
@@ -19,7 +12,7 @@ static char *read_line(const char *path)
  */
 static char *setting(const char *name)
 {
-    AUTO_FREE char *line = read_line("postmaster.opts");
+    AUTO_FREE char *line = pgdata_read(".", "postmaster.opts");
     const char *words[OPTIONS_MAX] = {line, "-C", name};
     char *value = NULL;
     struct error ignored;
@@ -60,7 +53,7 @@ bool server_archives_elsewhere(void)
 
 bool server_may_prefetch(void)
 {
-    AUTO_FREE char *version = read_line("PG_VERSION");
+    AUTO_FREE char *version = pgdata_read(".", "PG_VERSION");
     return version && strtol(version, NULL, 10) >= FIRST_PREFETCHING_MAJOR &&
            access("recovery.signal", F_OK) == 0;
 }

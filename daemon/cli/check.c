@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/password.h"
+#include "client/status.h"
 #include "config/conninfo.h"
 
 /* Listing a large archive takes this many times as long as a status may. */
@@ -54,7 +55,7 @@ static void choose_primary(const struct invocation *call, struct checkup *checku
     const Pmwal__Status *status = checkup->status;
     struct settings *settings = &checkup->settings;
     AUTO_FREE char *own = conninfo_without_secrets(settings->primary_conninfo, NULL);
-    if (strcmp(status->state, "stopped") != 0 && !option_given(call, "dbname") && own &&
+    if (!status_is_stopped(status) && !option_given(call, "dbname") && own &&
         strcmp(own, status->primary_conninfo) != 0)
         snprintf(settings->primary_conninfo, SETTING_TEXT_MAX, "%s", status->primary_conninfo);
 }
@@ -118,8 +119,7 @@ static void examine(const struct invocation *call, struct checkup *checkup)
     checkup_select(checkup, guide);
     checkup->findings.daemon = NULL;
     choose_primary(call, checkup);
-    bool delegates =
-        !option_given(call, "dbname") && strcmp(checkup->status->state, "stopped") != 0;
+    bool delegates = !option_given(call, "dbname") && !status_is_stopped(checkup->status);
     if (checkup->settings.stream)
         check_primary(checkup, delegates ? guide : NULL);
     check_quorum(checkup);

@@ -63,7 +63,7 @@ static const Pmwal__Status *status_of(const struct completion *completion,
 
 static bool is_of_cluster(const struct marker *marker, const Pmwal__Status *status)
 {
-    return status && strcmp(status->system_id, format_number(marker->system_id).text) == 0;
+    return status && status_is_of_cluster(status, marker->system_id);
 }
 
 /* What root leaves in pg_wal, the server could not remove. */
@@ -337,7 +337,7 @@ static bool check_not_replaced(const struct completion *completion, struct error
         const Pmwal__Status *status = status_of(completion, member);
         if (!is_of_cluster(&completion->marker, status))
             continue;
-        uint32_t newest = (uint32_t)max_u64(status->timeline, status->joined_timeline);
+        uint32_t newest = status_newest_timeline(status);
         if (newest > timeline) {
             fail(err, "this server is on timeline %u, and daemon \"%s\" has followed timeline %u",
                  timeline, status->application_name, newest);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/calling_server.h"
 #include "cli/fetch_ahead.h"
+#include "cli/pgdata.h"
 #include "client/status.h"
 #include "wal/scan.h"
 
@@ -92,7 +93,7 @@ static void close_own_copy(struct own_copy *own)
 static bool is_of_cluster(const Pmwal__Status *status, const struct cluster_identity *cluster)
 {
     return status->segment_size == cluster->segment_size &&
-           strcmp(status->system_id, format_number(cluster->system_id).text) == 0;
+           status_is_of_cluster(status, cluster->system_id);
 }
 
 /* It reads the records, because a recycled file has the right name and size too. */
@@ -205,22 +206,18 @@ static bool explain_gap(struct client *client, const struct download *download,
 }
 
 /* An empty store, or another cluster's, lacks this one's files, which would look like the end of
- * WAL. A restore runs in the data directory, whose control file starts with the system identifier.
- */
+ * WAL. A restore runs in the data directory. */
 static bool check_cluster(struct client *client, struct error *err)
 {
-    const char *path = "global/pg_control";
     AUTO_REPLY Pmwal__Reply *reply = NULL;
-    struct error ignored;
     uint64_t system_id;
-    AUTO_CLOSE int fd = file_open(path, O_RDONLY | O_NONBLOCK, &ignored);
-    if (fd < 0 || !file_read(fd, path, 0, &system_id, sizeof(system_id), &ignored))
+    if (!pgdata_system_id(".", &system_id))
         return true;
     /* Beside a daemon that is too busy to answer, a file can still be read. */
     if (!client_status(client, &reply, err))
         return err->kind == ERROR_UNREACHABLE;
     const char *stored = reply->status->system_id;
-    if (strcmp(stored, format_number(system_id).text) == 0)
+    if (status_is_of_cluster(reply->status, system_id))
         return true;
     if (!*stored) {
         fail_as(err, ERROR_CONFLICT,

@@ -5,11 +5,12 @@
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 
-#include "base/scratch.h"
+#include "base/space.h"
+#include "base/spawn.h"
+#include "cli/pgdata.h"
 #include "walreceiver/connection.h"
 
 /* A server that takes longer to ask gains little. */
@@ -123,12 +124,8 @@ static bool fill(struct spool *spool, const struct client *parents, const char *
 /* A descriptor that is readable once the server in the working directory has ended, or -1. */
 static int watch_postmaster(void)
 {
-    AUTO_FREE char *text = NULL;
-    struct error ignored;
-    size_t size;
-    if (!file_read_text("postmaster.pid", 4 * KIB, &text, &size, &ignored))
-        return -1;
-    return (int)syscall(SYS_pidfd_open, (pid_t)strtol(text, NULL, 10), 0);
+    AUTO_FREE char *text = pgdata_read(".", "postmaster.pid");
+    return text ? (int)syscall(SYS_pidfd_open, (pid_t)strtol(text, NULL, 10), 0) : -1;
 }
 
 /* An open file would keep a stopped server's file system from being unmounted. */
@@ -162,18 +159,12 @@ static _Noreturn void serve_segment(int listener, const struct client *parents, 
     _exit(EXIT_SUCCESS);
 }
 
-static bool has_room(const char *path, uint64_t size)
-{
-    struct statvfs space;
-    return statvfs(path, &space) == 0 &&
-           (uint64_t)space.f_bavail * space.f_frsize / SPACE_SHARE >= size;
-}
-
 void fetch_ahead_start(struct client *client, struct wal_name given, uint32_t segment_size,
                        const char *path, int count)
 {
     struct cluster_identity cluster = {.segment_size = segment_size};
-    if (segment_size == 0 || !has_room(path, (uint64_t)count * segment_size))
+    if (segment_size == 0 ||
+        disk_space_of(path).available / SPACE_SHARE < (uint64_t)count * segment_size)
         return;
     lsn_t start = wal_name_start(&cluster, given);
     for (int i = 0; i < count; i++) {

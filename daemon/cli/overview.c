@@ -3,11 +3,6 @@
 #include "base/message_json.h"
 #include "client/status.h"
 
-const Pmwal__Status *member_status(const struct member *member)
-{
-    return member->answered ? member->reply->status : NULL;
-}
-
 const char *member_name(const struct member *member)
 {
     const Pmwal__Status *status = member_status(member);
@@ -54,7 +49,7 @@ uint32_t overview_newest_timeline(const struct overview *overview)
     FOR_EACH_MEMBER (member, &overview->group) {
         const Pmwal__Status *status = member_status(member);
         if (is_of_cluster(overview, member))
-            newest = max_u64(newest, max_u64(status->timeline, status->joined_timeline));
+            newest = max_u64(newest, status_newest_timeline(status));
     }
     return newest;
 }

@@ -26,9 +26,7 @@ void overview_close(struct overview *overview);
 /* Counts the daemons again, under this synchronous_standby_names. */
 void overview_set_rule(struct overview *overview, const char *text);
 
-/* NULL if the daemon did not answer. */
-const Pmwal__Status *member_status(const struct member *member);
-/* Its application_name, or failing that its address. */
+/* The daemon's application_name, or failing that its address. */
 const char *member_name(const struct member *member);
 /* The path that the primary's commits take to a daemon, in words. */
 struct path direct_commit_summary(const Pmwal__DirectCommit *path);

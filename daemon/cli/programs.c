@@ -14,7 +14,6 @@
 #include "walreceiver/connection.h"
 
 #define MESSAGES_MAX 700
-#define EXIT_NOT_RUN 127
 
 static bool apply_setup(const struct program_setup *setup)
 {
@@ -104,6 +103,11 @@ bool program_run_with(const struct program_setup *setup, const char *const *word
 bool program_run(const char *const *words, char **output, struct error *err)
 {
     return program_run_with(&(struct program_setup){0}, words, output, err);
+}
+
+bool remove_tree(const char *path, struct error *err)
+{
+    return program_run(WORDS("rm", "-rf", "--", path), NULL, err);
 }
 
 bool programs_run(const struct programs *programs, const char *const *words, char **output,

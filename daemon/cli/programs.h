@@ -3,6 +3,9 @@
 
 #include "util/file.h"
 
+/* A child that could not execute its program exits with this, as a shell's does. */
+#define EXIT_NOT_RUN 127
+
 /* The words of a command line. */
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -22,6 +25,9 @@ bool programs_run(const struct programs *programs, const char *const *words, cha
  * with the end of the program's messages, unless that exits 0. The output, which the caller frees,
  * lacks its last newline. It may be NULL. */
 bool program_run(const char *const *words, char **output, struct error *err);
+
+/* rm -rf. */
+bool remove_tree(const char *path, struct error *err);
 
 /* How a run differs from that. Each member may be zero. */
 struct program_setup {

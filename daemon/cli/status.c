@@ -106,7 +106,7 @@ static void print_lag(const char *copy, uint64_t bytes, uint64_t seconds, uint32
 
 static void print_storage(const Pmwal__Status *status)
 {
-    if (status->n_ring_paths > 0 && strcmp(status->state, "stopped") != 0)
+    if (status->n_ring_paths > 0 && !status_is_stopped(status))
         print_row("Medium", status->power_safe ? NULL : COLOUR_YELLOW, "%s, which %s a power cut",
                   status->persist, status->power_safe ? "survives" : "does not survive");
     for (size_t i = 0; i < status->n_ring_paths; i++)

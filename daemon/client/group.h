@@ -52,3 +52,9 @@ void group_run(struct group *group, group_task *task, group_enough *enough, void
 /* A round of one request, whose reply must be of this kind: KIND__NOT_SET if it has none. */
 void group_ask(struct group *group, const Pmwal__Request *request, Pmwal__Reply__KindCase kind,
                group_enough *enough, void *context);
+
+/* After a round that asked for the status. NULL if the daemon did not answer. */
+static inline const Pmwal__Status *member_status(const struct member *member)
+{
+    return member->answered ? member->reply->status : NULL;
+}

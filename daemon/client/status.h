@@ -1,6 +1,7 @@
 /* The daemon's status. */
 #pragma once
 
+#include "base/text.h"
 #include "client/client.h"
 #include "quorum/source.h"
 #include "store/losses.h"
@@ -8,6 +9,23 @@
 static inline bool client_status(struct client *client, Pmwal__Reply **reply, struct error *err)
 {
     return client_ask(client, EMPTY_REQUEST(STATUS, status), PMWAL__REPLY__KIND_STATUS, reply, err);
+}
+
+/* The daemon is down, and the status was read from its store. */
+static inline bool status_is_stopped(const Pmwal__Status *status)
+{
+    return strcmp(status->state, "stopped") == 0;
+}
+
+static inline bool status_is_of_cluster(const Pmwal__Status *status, uint64_t system_id)
+{
+    return strcmp(status->system_id, format_number(system_id).text) == 0;
+}
+
+/* The newest timeline that the daemon has met. */
+static inline uint32_t status_newest_timeline(const Pmwal__Status *status)
+{
+    return (uint32_t)max_u64(status->timeline, status->joined_timeline);
 }
 
 /* Its durable position, without the unflushed tail. */

@@ -1,8 +1,8 @@
 /* WAL is missing before some that is stored: in a gap, or before the oldest file. The stored WAL
  * shows which peer has the right history. Segments are fetched newest first, so each links to one
  * that is known to be right, and an interruption leaves no further gap. */
-#include <sys/statvfs.h>
 
+#include "base/space.h"
 #include "peers/internal.h"
 #include "store/writer.h"
 #include "util/digest.h"
@@ -21,10 +21,7 @@ struct hole {
 
 static uint64_t reserve_for(const struct round *round, const struct hole *hole)
 {
-    struct statvfs space;
-    uint64_t capacity = statvfs(round->settings.archive_dir, &space) == 0
-                            ? (uint64_t)space.f_blocks * space.f_frsize
-                            : 0;
+    uint64_t capacity = disk_space_of(round->settings.archive_dir).capacity;
     return min_u64(capacity / 10, RESERVE_MAX) + hole->ring_capacity;
 }
 

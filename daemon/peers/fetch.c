@@ -1,7 +1,7 @@
 /* Fetches a run of segments. Each lane has a connection of its own, and receives, checks and syncs
  * one segment at a time. The lanes then take turns, in the run's order, to link and install. */
-#include <sys/statvfs.h>
 
+#include "base/space.h"
 #include "base/text.h"
 #include "peers/internal.h"
 #include "util/parallel.h"
@@ -63,9 +63,8 @@ void fetch_count(struct round *round, const struct refill *refill)
 
 bool fetch_has_room(const struct round *round, uint64_t reserve, struct error *err)
 {
-    struct statvfs space;
-    if (statvfs(round->settings.archive_dir, &space) != 0 || space.f_blocks == 0 ||
-        (uint64_t)space.f_bavail * space.f_frsize >= reserve + round->cluster.segment_size)
+    struct disk_space space = disk_space_of(round->settings.archive_dir);
+    if (space.capacity == 0 || space.available >= reserve + round->cluster.segment_size)
         return true;
     return fail(err, "that would leave less than %s free on this daemon's archive",
                 format_size(reserve).text);

@@ -34,7 +34,7 @@ static bool is_usable(const struct round *round, const struct member *member, st
     if (status->timeline == 0 || status->durable_lsn == 0)
         return fail(err, "it has no WAL");
     return round->cluster.segment_size == 0 ||
-           (strcmp(status->system_id, format_number(round->cluster.system_id).text) == 0 &&
+           (status_is_of_cluster(status, round->cluster.system_id) &&
             status->segment_size == round->cluster.segment_size) ||
            fail(err, "it belongs to another cluster, %.24s", status->system_id);
 }

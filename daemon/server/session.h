@@ -1,26 +1,11 @@
 /* One client's connection, as those who answer its queries see it. */
 #pragma once
 
+#include "base/sqlstate.h"
 #include "config/roles.h"
 #include "server/server.h"
 #include "server/sockets.h"
 #include "server/wire.h"
-
-#define SQLSTATE_AUTHORIZATION "28000"
-#define SQLSTATE_DAMAGE "XX001"
-#define SQLSTATE_DUPLICATE "42710"
-#define SQLSTATE_IN_USE "55006"
-#define SQLSTATE_INTERNAL "XX000"
-#define SQLSTATE_INVALID_NAME "42602"
-#define SQLSTATE_NOT_READY "57P03"
-#define SQLSTATE_NO_FILE "58P01"
-#define SQLSTATE_NO_OBJECT "42704"
-#define SQLSTATE_PASSWORD "28P01"
-#define SQLSTATE_PRIVILEGE "42501"
-#define SQLSTATE_PROTOCOL "08P01"
-#define SQLSTATE_SYNTAX "42601"
-#define SQLSTATE_TOO_MANY "53300"
-#define SQLSTATE_UNSUPPORTED "0A000"
 
 /* Fails, and gives the client this SQLSTATE. */
 #define refuse(session, state, err, ...) ((session)->sqlstate = (state), fail(err, __VA_ARGS__))

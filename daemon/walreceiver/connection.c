@@ -238,6 +238,6 @@ bool connection_drop_slot(struct connection *conn, const char *slot, bool if_exi
                           struct error *err)
 {
     return connection_run(conn, NULL, err, "DROP_REPLICATION_SLOT \"%s\"", slot) ||
-           (if_exists && connection_failed_with(conn, SQLSTATE_UNDEFINED)) ||
+           (if_exists && connection_failed_with(conn, SQLSTATE_NO_OBJECT)) ||
            with_context(err, "could not drop slot \"%s\"", slot);
 }

@@ -4,15 +4,9 @@
 #include <libpq-fe.h>
 #include <poll.h>
 
+#include "base/sqlstate.h"
 #include "config/conninfo.h"
 #include "config/settings.h"
-
-#define SQLSTATE_UNSUPPORTED "0A000"
-#define SQLSTATE_DUPLICATE "42710"
-#define SQLSTATE_UNDEFINED "42704"
-#define SQLSTATE_IN_USE "55006"
-#define SQLSTATE_INVALIDATED "55000"
-#define SQLSTATE_WAL_REMOVED "58P01"
 
 /* A thread's signs of life. Other threads read them with relaxed atomics. */
 struct heartbeat {

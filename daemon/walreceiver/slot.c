@@ -58,7 +58,7 @@ bool slot_start_copy(struct connection *conn, struct copy_request request, struc
         connection_failed_with(conn, SQLSTATE_INVALIDATED) && PQserverVersion(conn->pg) >= 150000;
     if (!invalidated && connection_failed_with(conn, SQLSTATE_INVALIDATED))
         return refuse_logical(request.slot, err);
-    return (invalidated || connection_failed_with(conn, SQLSTATE_UNDEFINED)) &&
+    return (invalidated || connection_failed_with(conn, SQLSTATE_NO_OBJECT)) &&
            create_slot(conn, request.slot, invalidated, err) &&
            query_start_copy(conn, request, err);
 }

@@ -1,5 +1,6 @@
 /* The health of the persistent memory under the ring. */
 #include "cli/check/check.h"
+#include "client/status.h"
 
 static void check_bad_blocks(struct findings *findings, const Pmwal__Device *device, bool running)
 {
@@ -43,7 +44,7 @@ static void check_device(struct findings *findings, const Pmwal__Device *device,
 /* A running daemon reports bad blocks and an end in doubt among its own problems. */
 void check_devices(struct findings *findings, const Pmwal__Status *status)
 {
-    bool running = strcmp(status->state, "stopped") != 0;
+    bool running = !status_is_stopped(status);
     if (status->end_in_doubt && !running) {
         found(findings, "device", SEVERITY_CRITICAL,
               "after an unsafe shutdown of the ring's device, acknowledged commits may be missing");

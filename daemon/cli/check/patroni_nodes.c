@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <yaml.h>
 
+#include "cli/pgdata.h"
+
 struct search {
     uint64_t system_id;
     struct patroni_nodes *nodes;
@@ -77,14 +79,10 @@ static bool read_node(const char *path, struct patroni_node *node)
     return true;
 }
 
-/* A control file starts with the system identifier. */
 static bool is_of_cluster(const char *data, uint64_t system_id)
 {
-    struct path path = path_format("%s/global/pg_control", data);
-    struct error ignored;
     uint64_t own;
-    AUTO_CLOSE int fd = file_open(path.text, O_RDONLY | O_NONBLOCK, &ignored);
-    return fd >= 0 && file_read(fd, path.text, 0, &own, sizeof(own), &ignored) && own == system_id;
+    return pgdata_system_id(data, &own) && own == system_id;
 }
 
 static bool visit_process(void *context, const char *pid, struct error *err)

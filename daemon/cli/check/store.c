@@ -1,6 +1,7 @@
 /* What the daemon and its store say of themselves. */
 #include "base/text.h"
 #include "cli/check/check.h"
+#include "client/status.h"
 #include "store/losses.h"
 
 #define FORWARD_LAG_LIMIT_S 900
@@ -13,7 +14,7 @@ static void check_daemon(struct findings *findings, const Pmwal__Status *status,
 {
     enum severity outage =
         several && strcmp(status->state, "refused") != 0 ? SEVERITY_WARNING : SEVERITY_CRITICAL;
-    if (strcmp(status->state, "stopped") == 0) {
+    if (status_is_stopped(status)) {
         found(findings, "daemon", outage, "pmwal is not running");
         fix_by(findings, "Start it, as with: systemctl start pmwal");
         check_problems(findings, status, outage);
@@ -41,7 +42,7 @@ static void check_medium(struct findings *findings, const Pmwal__Status *status)
         fix_by(findings,
                "Set persist = auto, keep the ring and the archive off tmpfs and "
                "overlayfs, leave PMEM_IS_PMEM_FORCE and PMEM_NO_FLUSH unset, and restart pmwal.");
-    } else if (status->n_ring_paths > 0 && strcmp(status->state, "stopped") != 0) {
+    } else if (status->n_ring_paths > 0 && !status_is_stopped(status)) {
         found(findings, "medium", SEVERITY_OK, "the ring survives a power cut, with persist = %s",
               status->persist);
     }

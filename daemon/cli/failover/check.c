@@ -2,8 +2,6 @@
 #include "cli/failover/internal.h"
 #include "client/status.h"
 
-#define ANOTHER_STANDBY "Promote another standby, or restore a base backup from pmwal."
-
 const char *failover_rule(const struct failover *failover)
 {
     if (failover->options->quorum)
@@ -37,7 +35,7 @@ static bool screen_daemon(struct failover *failover, struct holder *holder, stru
 {
     const Pmwal__Status *status = holder->status;
     const char *cluster = failover->standby.system_id.text;
-    if (strcmp(status->state, "stopped") == 0) {
+    if (status_is_stopped(status)) {
         error_set(err, ERROR_UNREACHABLE, "the daemon is not running");
         holder_leave_out(holder, err);
         holder->status = NULL;

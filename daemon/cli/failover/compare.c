@@ -83,7 +83,7 @@ bool failover_compare(struct failover *failover, bool final, struct error *err)
                 source->label, LSN_ARGS(end), source->holding->timeline);
     else if (failover->compared || !decisive || may_go_uncompared(failover, final, err))
         return true;
-    return with_hint(err, "Promote another standby, or restore a base backup from pmwal.");
+    return with_hint(err, ANOTHER_STANDBY);
 }
 
 /* False if that is unknown. */

@@ -20,14 +20,9 @@ static PRINTF_LIKE(4) bool run(struct standby *standby, PGresult **result, struc
         query = NULL;
         return fail_memory(err);
     }
-    AUTO_RESULT PGresult *answer = NULL;
-    if (!connection_run(&standby->connection, &answer, err, "%s", query))
-        return false;
-    if (result && PQntuples(answer) == 0)
-        return fail(err, "the standby gave no answer to \"%s\"", query);
-    if (result)
-        *result = TAKE(answer);
-    return true;
+    return connection_run(&standby->connection, result, err, "%s", query) &&
+           (!result || PQntuples(*result) > 0 ||
+            fail(err, "the standby gave no answer to \"%s\"", query));
 }
 
 static bool quote(struct standby *standby, const char *text, char **literal, struct error *err)
@@ -270,7 +265,7 @@ bool standby_descends(struct standby *standby, uint32_t timeline, lsn_t lsn, str
             err, ERROR_CONFLICT,
             "the server's timeline %u does not descend from timeline %u, so it would lose commits",
             standby->timeline, timeline);
-    return with_hint(err, "Promote another standby, or restore a base backup from pmwal.");
+    return with_hint(err, ANOTHER_STANDBY);
 }
 
 /* Any later timeline's file will do: recovery reads the segment of a switchpoint from the newer
@@ -393,8 +388,8 @@ bool standby_logical_slots(struct standby *standby, char **kept, char **lost, st
     if (!run(standby, &result, err,
              "SELECT string_agg(name, ', ') FILTER (WHERE NOT lost),"
              " string_agg(name, ', ') FILTER (WHERE lost)"
-             " FROM (SELECT slot_name::text AS name, temporary OR wal_status IS NOT DISTINCT FROM "
-             "'lost'"
+             " FROM (SELECT slot_name::text AS name, temporary"
+             " OR wal_status IS NOT DISTINCT FROM 'lost'"
              " OR to_json(slot) ->> 'invalidation_reason' IS NOT NULL AS lost"
              " FROM pg_replication_slots slot WHERE slot_type = 'logical' ORDER BY 1) slots"))
         return false;

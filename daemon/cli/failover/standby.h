@@ -8,6 +8,7 @@
 #include "walreceiver/connection.h"
 
 #define STANDBY_SOURCE_SETTINGS 2
+#define ANOTHER_STANDBY "Promote another standby, or restore a base backup from pmwal."
 
 struct standby {
     struct connection connection;

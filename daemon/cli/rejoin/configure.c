@@ -1,12 +1,11 @@
 /* The settings that rejoin writes, all of them to postgresql.auto.conf. */
 #include <strings.h>
-#include <sys/stat.h>
 
 #include "base/text.h"
+#include "cli/pgdata.h"
 #include "cli/postgres_text.h"
 #include "cli/rejoin/rejoin.h"
 
-#define AUTO_CONF "postgresql.auto.conf"
 #define CHANGES_MAX 16
 
 /* A server fails on this before it touches any data, and its log shows the name. Single-user mode
@@ -35,21 +34,12 @@ static bool is_changed(const struct changes *changes, const char *line)
     return false;
 }
 
-/* With the mode that PostgreSQL gives its files, which follows the directory's. */
-static bool write_text(const char *path, const char *text, struct error *err)
-{
-    struct stat directory;
-    mode_t group = stat(".", &directory) == 0 ? directory.st_mode & S_IRGRP : 0;
-    return file_replace(path, S_IRUSR | S_IWUSR | group,
-                        &(struct iovec){(void *)text, strlen(text)}, 1, err);
-}
-
 static bool rewrite_auto_conf(const struct changes *changes, bool may_start, struct error *err)
 {
     AUTO_FREE char *old = NULL;
     AUTO_FREE char *text = NULL;
     size_t size;
-    if (!file_read_text(AUTO_CONF, 16 * MIB, &old, &size, err) && err->kind != ERROR_ABSENT)
+    if (!file_read_text(AUTO_CONF, CONF_SIZE_MAX, &old, &size, err) && err->kind != ERROR_ABSENT)
         return false;
     FILE *out = open_memstream(&text, &size);
     if (!out)
@@ -63,7 +53,7 @@ static bool rewrite_auto_conf(const struct changes *changes, bool may_start, str
         print_setting(out, changes->names[i], changes->values[i]);
     if (!may_start)
         fprintf(out, "%s\n", no_start);
-    return (fclose(out) == 0 || fail_memory(err)) && write_text(AUTO_CONF, text, err);
+    return (fclose(out) == 0 || fail_memory(err)) && pgdata_write(".", AUTO_CONF, text, err);
 }
 
 bool configure_no_start(struct error *err)
@@ -81,7 +71,7 @@ bool configure_for_rewind(const struct rejoin *rejoin, struct error *err)
     if (!command)
         return fail_memory(err);
     change(&changes, "restore_command", command);
-    return own_files_remove(err) && write_text("postgresql.conf", "", err) &&
+    return own_files_remove(err) && pgdata_write(".", "postgresql.conf", "", err) &&
            rewrite_auto_conf(&changes, false, err);
 }
 
@@ -159,7 +149,7 @@ bool configure_standby(struct rejoin *rejoin, struct error *err)
     AUTO_RESULT PGresult *limits = NULL;
     AUTO_FREE char *restore_command = NULL;
     struct changes changes = {0};
-    if (!write_text("standby.signal", "", err) || !file_remove("recovery.signal", err) ||
+    if (!pgdata_write(".", "standby.signal", "", err) || !file_remove("recovery.signal", err) ||
         !data_directory_setting(&rejoin->data, "restore_command", &restore_command, err) ||
         !clear_targets(rejoin, &changes, err) || !raise_limits(rejoin, &limits, &changes, err) ||
         !clear_slot_name(rejoin, &changes, err))

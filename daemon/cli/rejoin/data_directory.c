@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 
+#include "cli/pgdata.h"
 #include "cli/postgres_text.h"
 #include "quorum/marker.h"
 
@@ -46,22 +47,10 @@ static struct path last_option(const char *options, const char *prefix)
     return path_format("%.*s", (int)min_u64(strcspn(value, "\""), DIRECTORY_MAX), value);
 }
 
-/* The server's last command line, or NULL. The caller frees it. */
-static char *read_options(const char *directory)
-{
-    char *options = NULL;
-    struct error ignored;
-    size_t size;
-    return file_read_text(path_format("%s/postmaster.opts", directory).text, MIB, &options, &size,
-                          &ignored)
-               ? options
-               : NULL;
-}
-
 /* Debian keeps it elsewhere, and names it on the server's command line. */
 void data_directory_find_config(struct data_directory *data)
 {
-    AUTO_FREE char *options = read_options(".");
+    AUTO_FREE char *options = pgdata_read(".", "postmaster.opts");
     struct path candidates[] = {
         last_option(options, "config_file="),
         last_option(options, "config-file="),
@@ -104,7 +93,7 @@ bool data_directory_inspect(struct data_directory *data, const char *own_files, 
     if (!read_number("PG_VERSION", &version, err))
         return false;
     data_directory_find_config(data);
-    AUTO_FREE char *options = read_options(own_files);
+    AUTO_FREE char *options = pgdata_read(own_files, "postmaster.opts");
     const char *program = options ? strstr(options, "/postgres \"") : NULL;
     struct path last_bindir =
         path_format("%.*s", program ? (int)(program - options) : 0, program ? options : "");
@@ -140,7 +129,7 @@ bool data_directory_refresh(struct data_directory *data, struct error *err)
                   &data->min_recovery_point, &rest))
         return true;
     fail(err, "the control file of \"%s\" is damaged", data->path.text);
-    return with_hint(err, "Make the standby from a new base backup.");
+    return with_hint(err, NEW_BASE_BACKUP);
 }
 
 bool data_directory_history(const struct data_directory *data, struct wal_history *history,
@@ -237,6 +226,5 @@ bool data_directory_drop_slot(const char *slot, struct error *err)
     struct path doomed = path_format("%s.tmp", path.text);
     if (!*slot || strpbrk(slot, "./") || path_is_missing(path.text))
         return true;
-    return file_rename(path.text, doomed.text, err) &&
-           program_run(WORDS("rm", "-rf", "--", doomed.text), NULL, err);
+    return file_rename(path.text, doomed.text, err) && remove_tree(doomed.text, err);
 }

@@ -5,6 +5,8 @@
 #include "cli/programs.h"
 #include "wal/history.h"
 
+#define NEW_BASE_BACKUP "Make the standby from a new base backup."
+
 enum cluster_state {
     STATE_SHUT_DOWN,
     STATE_CRASHED,

@@ -48,11 +48,6 @@ static bool copy(const char *from, const char *to, struct error *err)
     return program_run(WORDS("cp", "-a", "--remove-destination", "--", from, to), NULL, err);
 }
 
-static bool remove_tree(const char *path, struct error *err)
-{
-    return program_run(WORDS("rm", "-rf", "--", path), NULL, err);
-}
-
 static bool sync_file_system(const char *path, struct error *err)
 {
     AUTO_CLOSE int fd = file_open(path, O_RDONLY | O_DIRECTORY, err);

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "base/text.h"
+#include "cli/pgdata.h"
 #include "cli/rejoin/rejoin.h"
 #include "client/status.h"
 #include "quorum/rule.h"
@@ -23,7 +24,6 @@
 #define BUFFER_MARKER "pg_wal/pmem_buffer_in_use"
 /* A patched server's list of where its WAL ended at each crash, one position on a line. */
 #define RESUMED_FILE "pg_wal/direct_commit_resumed"
-#define RESUMED_FILE_MAX MIB
 /* The most WAL that it sends before flushing it, unless a segment is smaller. */
 #define LEAD_MAX (16 * MIB)
 
@@ -110,7 +110,7 @@ static lsn_t own_part(const struct rejoin *rejoin, uint32_t timeline, lsn_t end)
 static lsn_t reach_of(const struct rejoin *rejoin, size_t index)
 {
     const struct member *member = &rejoin->daemons.members[index];
-    const Pmwal__Status *status = member->answered ? member->reply->status : NULL;
+    const Pmwal__Status *status = member_status(member);
     if (!status || status->end_in_doubt || status->end_unknown)
         return UINT64_MAX;
     lsn_t reach = max_u64(data_directory_slot_position(status->slot),
@@ -144,7 +144,7 @@ static bool find_released(const struct rejoin *rejoin, lsn_t *released, const ch
     struct quorum unnamed = quorum;
     size_t silent = 0;
     FOR_EACH_MEMBER (member, daemons) {
-        const Pmwal__Status *status = member->answered ? member->reply->status : NULL;
+        const Pmwal__Status *status = member_status(member);
         if (status_rules_out_commits(status, rejoin->data.timeline, rejoin->switchpoint)) {
             *released = 0;
             return true;
@@ -250,13 +250,9 @@ static bool digest_prefix(const char *path, uint64_t size, uint64_t *digest, str
 /* Whether the patched pg_rewind would go back to a crash before the switchpoint. */
 static bool resumed_short(const struct rejoin *rejoin)
 {
-    AUTO_FREE char *text = NULL;
+    AUTO_FREE char *text = pgdata_read(".", RESUMED_FILE);
     uint64_t lead = min_u64(rejoin->data.cluster.segment_size, LEAD_MAX);
-    size_t size;
-    struct error ignored;
     lsn_t lsn;
-    if (!file_read_text(RESUMED_FILE, RESUMED_FILE_MAX, &text, &size, &ignored))
-        return false;
     /* A crash may have cut a line short. */
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
         if (strlen(line) == strlen("00000000/00000000") && lsn_parse(line, &lsn, NULL) &&

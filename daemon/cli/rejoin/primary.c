@@ -151,7 +151,7 @@ static bool check_followed(struct rejoin *rejoin, uint32_t timeline, struct erro
         if (!member->answered)
             continue;
         const Pmwal__Status *status = member->reply->status;
-        uint32_t met = (uint32_t)max_u64(status->timeline, status->joined_timeline);
+        uint32_t met = status_newest_timeline(status);
         if (met > timeline)
             return fail(err, "it is on timeline %u, and pmwal has met timeline %u", timeline,
                         met) ||

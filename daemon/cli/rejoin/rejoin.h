@@ -13,8 +13,6 @@
 #include "client/group.h"
 #include "walreceiver/connection.h"
 
-#define NEW_BASE_BACKUP "Make the standby from a new base backup."
-
 struct rejoin {
     /* From the command line. Paths are absolute, and all but the first two may be NULL. */
     const struct settings *settings;

@@ -5,12 +5,11 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "cli/pgdata.h"
 #include "cli/postgres_text.h"
 #include "cli/restore/restore.h"
 #include "config/syntax.h"
 
-#define AUTO_CONF "postgresql.auto.conf"
-#define CONF_MAX (16 * MIB)
 #define INCLUDE_DEPTH_MAX 10
 
 enum removal {
@@ -64,16 +63,6 @@ static const char copy_settings[] = "archive_mode = 'off'\n"
 static struct path in_data(const struct restore *restore, const char *name)
 {
     return path_format("%s/%s", restore->data.text, name);
-}
-
-/* With the mode that PostgreSQL gives its files, which follows the directory's. */
-bool configure_write(const struct restore *restore, const char *path, const char *text,
-                     struct error *err)
-{
-    struct stat directory;
-    mode_t group = stat(restore->data.text, &directory) == 0 ? directory.st_mode & S_IRGRP : 0;
-    return file_replace(path, S_IRUSR | S_IWUSR | group,
-                        &(struct iovec){(void *)text, strlen(text)}, 1, err);
 }
 
 void configure_print_recorded(const struct restore *restore, FILE *out)
@@ -173,7 +162,7 @@ static bool clean_file(const struct cleaning *cleaning, const char *path, int de
     AUTO_FREE char *text = NULL;
     bool judged = true;
     size_t size;
-    if (!file_read_text(path, CONF_MAX, &old, &size, err) &&
+    if (!file_read_text(path, CONF_SIZE_MAX, &old, &size, err) &&
         (!is_auto || err->kind != ERROR_ABSENT))
         return err->kind == ERROR_ABSENT;
     FILE *out = open_memstream(&text, &size);
@@ -189,7 +178,7 @@ static bool clean_file(const struct cleaning *cleaning, const char *path, int de
     if (is_auto && cleaning->restore->copy)
         fputs(copy_settings, out);
     return (fclose(out) == 0 || fail_memory(err)) && judged &&
-           configure_write(cleaning->restore, path, text, err);
+           pgdata_write(cleaning->restore->data.text, path, text, err);
 }
 
 /* ---- Files that lay outside the data directory ---- */
@@ -206,7 +195,7 @@ static bool supply(const struct restore *restore, const char *name, const char *
                    struct error *err)
 {
     struct path path = in_data(restore, name);
-    return !path_is_missing(path.text) || configure_write(restore, path.text, text, err);
+    return !path_is_missing(path.text) || pgdata_write(restore->data.text, path.text, text, err);
 }
 
 static bool supply_settings(const struct restore *restore, struct error *err)

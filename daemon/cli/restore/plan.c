@@ -1,16 +1,11 @@
 /* Chooses the timeline and the backup. */
+#include "backup/record.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/restore/restore.h"
 #include "store/losses.h"
 
 #define TIMELINES_APART_MAX 10000
-
-bool backup_is_on(const struct stored_backup *backup, const struct wal_history *history)
-{
-    const struct wal_branch *branch = wal_history_find(history, backup->facts->end_timeline);
-    return branch && backup->facts->end_lsn <= branch->end;
-}
 
 const struct stored_backup *backup_parent(const struct restore *restore,
                                           const struct stored_backup *backup)
@@ -106,7 +101,7 @@ static bool check_fits(const struct restore *restore, const struct stored_backup
                        struct error *err)
 {
     const Pmwal__Backup *facts = backup->facts;
-    if (!backup_is_on(backup, &restore->timeline->history))
+    if (!backup_is_on(backup->facts, &restore->timeline->history))
         return fail(err, "timeline %u does not descend from backup %s", restore->timeline->id,
                     facts->id);
     return facts->end_lsn <= restore->end ||

@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "cli/pgdata.h"
 #include "cli/postgres_text.h"
 #include "cli/restore/feeder.h"
 #include "cli/restore/meter.h"
@@ -56,7 +57,7 @@ static bool put_histories(const struct replay *replay, struct error *err)
         struct path path = history_path(restore, timeline);
         if (timeline == 1)
             continue;
-        if (!configure_write(restore, path.text, "", err))
+        if (!pgdata_write(restore->data.text, path.text, "", err))
             return false;
         AUTO_CLOSE int fd = file_open(path.text, O_WRONLY, err);
         if (fd < 0 || (!wal_fetch_history(restore, timeline, fd, err) &&
@@ -174,7 +175,7 @@ static bool settle_file(void *context, const char *text, struct error *err)
     struct path status = in_pg_wal(
         restore, path_format("archive_status/%s.%s", text, is_new ? "ready" : "done").text);
     if (name.kind == WAL_HISTORY)
-        return restore->copy || configure_write(restore, status.text, "", err);
+        return restore->copy || pgdata_write(restore->data.text, status.text, "", err);
     lsn_t start = wal_name_start(&restore->cluster, name);
     return feeder_undo_edits(&replay->feeder, in_pg_wal(restore, text).text, start,
                              segment_end(&restore->cluster, start), err);
@@ -187,8 +188,8 @@ bool replay_wal(struct restore *restore, struct error *err)
         replay.history.count--;
     say_to(restore->out, "Replaying WAL.");
     if (!put_histories(&replay, err) ||
-        !configure_write(restore, path_format("%s/recovery.signal", restore->data.text).text, "",
-                         err) ||
+        !pgdata_write(restore->data.text,
+                      path_format("%s/recovery.signal", restore->data.text).text, "", err) ||
         !private_server_configure(restore, last_timeline(&replay), err) ||
         !private_server_start(restore, &replay.server, err) ||
         !feeder_start(restore, &replay.feeder, err))

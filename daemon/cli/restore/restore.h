@@ -169,7 +169,6 @@ const char *plan_end_name(const struct restore *restore);
 /* NULL if the daemon that has this backup does not list its parent. */
 const struct stored_backup *backup_parent(const struct restore *restore,
                                           const struct stored_backup *backup);
-bool backup_is_on(const struct stored_backup *backup, const struct wal_history *history);
 
 /* target.c: moves the plan from the newest timeline's end to the target. */
 bool target_find(struct restore *restore, struct error *err);
@@ -224,8 +223,6 @@ bool external_copy(struct restore *restore, struct error *err);
 /* Gives the directory its final configuration, and sets postgresql.auto.conf aside. */
 bool configure_prepare(struct restore *restore, struct error *err);
 bool configure_finish(const struct restore *restore, struct error *err);
-bool configure_write(const struct restore *restore, const char *path, const char *text,
-                     struct error *err);
 /* The settings that pg_control records. */
 void configure_print_recorded(const struct restore *restore, FILE *out);
 

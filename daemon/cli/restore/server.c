@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/text.h"
+#include "cli/pgdata.h"
 #include "cli/postgres_text.h"
 
 /* The shell takes only one digit. With the lock, a next run waits for this one's server. */
@@ -22,7 +23,6 @@
 #define WAL_SIZE (256 * MIB)
 #define LOG_END (16 * KIB)
 #define STATUS_LINE 8 /* of postmaster.pid */
-#define EXIT_NOT_RUN 127
 #define IN_PLACE_FROM_VERSION 15
 
 static const char fixed_settings[] = "listen_addresses = ''\n"
@@ -90,9 +90,9 @@ bool private_server_configure(const struct restore *restore, uint32_t timeline, 
         return fail_memory(err);
     print_settings(restore, timeline, out);
     return (fclose(out) == 0 || fail_memory(err)) &&
-           configure_write(restore, in_work(restore, "server.conf").text, text, err) &&
-           configure_write(restore, in_work(restore, "hba.conf").text, "local all all trust\n",
-                           err);
+           pgdata_write(restore->data.text, in_work(restore, "server.conf").text, text, err) &&
+           pgdata_write(restore->data.text, in_work(restore, "hba.conf").text,
+                        "local all all trust\n", err);
 }
 
 /* ---- Processes ---- */
@@ -224,17 +224,11 @@ bool private_server_start(const struct restore *restore, struct private_server *
 
 bool private_server_is_ready(struct private_server *server, bool *ready, struct error *err)
 {
-    AUTO_FREE char *text = NULL;
-    struct error ignored;
-    size_t size;
     if (waitpid(server->pid, NULL, WNOHANG) != 0) {
         server->pid = 0;
         return fail_with_log(server->restore, err);
     }
-    *ready = false;
-    if (!file_read_text(path_format("%s/postmaster.pid", server->restore->data.text).text, MIB,
-                        &text, &size, &ignored))
-        return true;
+    AUTO_FREE char *text = pgdata_read(server->restore->data.text, "postmaster.pid");
     char *rest = text;
     for (int line = 1; line < STATUS_LINE; line++)
         strsep(&rest, "\n");

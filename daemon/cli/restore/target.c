@@ -1,4 +1,5 @@
 /* Finds a target in the WAL, so that it is refused or placed before anything is copied. */
+#include "backup/record.h"
 #include "cli/restore/restore.h"
 
 /* The search of one timeline. */
@@ -145,7 +146,7 @@ static bool search_timeline(const struct restore *restore, const struct stored_t
     FOR_EACH (backup, &restore->backups) {
         lsn_t from = max_u64(backup->facts->start_lsn, floor);
         struct error cause;
-        if (from >= to || !backup_is_on(backup, &timeline->history) ||
+        if (from >= to || !backup_is_on(backup->facts, &timeline->history) ||
             (wanted && strcmp(wanted, backup->facts->id) != 0))
             continue;
         bool walked = search_between(restore, timeline, from, to, search, &cause);

@@ -2,41 +2,13 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "base/log.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "client/status.h"
-#include "quorum/agreement.h"
-#include "quorum/marker.h"
+#include "cli/complete_wal/completion.h"
 
 #define DEFAULT_TIMEOUT_S 10
 /* One that answers late may be the only one to know of a failover. */
 #define GRACE NS_PER_S
-#define TRIES 3
-
-#define OVERRIDE "create incomplete_wal.signal in its data directory"
-/* A server that waits takes no connections, so ALTER SYSTEM is no way on. */
-#define CORRECT                                                                                    \
-    "correct wal_complete_command in the server's configuration file, and run \"pg_ctl reload\""
-
-/* What one daemon has said. During the round it belongs to the member's thread. */
-struct response {
-    Pmwal__Reply *reply; /* its latest status; NULL if it gave none */
-    struct answer answer;
-    struct path draft; /* of its answer; empty unless there is a file to remove */
-    int fd;
-    uint64_t written;
-    bool write_failed;
-};
-
-struct completion {
-    struct marker marker;  /* in a trial without one, only system_id is set, or is 0 */
-    struct path directory; /* for the answers */
-    struct stat wal_directory;
-    int64_t timeout;
-    struct group group;
-    struct response responses[DAEMONS_MAX];
-};
 
 static void completion_close(struct completion *completion)
 {
@@ -47,347 +19,6 @@ static void completion_close(struct completion *completion)
     }
     group_close(&completion->group);
 }
-
-static const struct response *response_of(const struct completion *completion,
-                                          const struct member *member)
-{
-    return &completion->responses[member - completion->group.members];
-}
-
-static const Pmwal__Status *status_of(const struct completion *completion,
-                                      const struct member *member)
-{
-    const Pmwal__Reply *reply = response_of(completion, member)->reply;
-    return reply ? reply->status : NULL;
-}
-
-static bool is_of_cluster(const struct marker *marker, const Pmwal__Status *status)
-{
-    return status && status_is_of_cluster(status, marker->system_id);
-}
-
-/* What root leaves in pg_wal, the server could not remove. */
-static bool give_to_server(const struct completion *completion, int fd, const char *path,
-                           struct error *err)
-{
-    const struct stat *owner = &completion->wal_directory;
-    return geteuid() != 0 || fchown(fd, owner->st_uid, owner->st_gid) == 0 ||
-           fail_errno(err, "could not change the owner of \"%s\"", path);
-}
-
-/* ---- Asking one daemon ---- */
-
-#define WRONG_DAEMON                                                                               \
-    "See that this command names the right daemon, and that it has the right store."
-
-static bool check_cluster(const struct marker *marker, const Pmwal__Status *status,
-                          struct error *err)
-{
-    if (!marker->system_id || !*status->system_id || is_of_cluster(marker, status))
-        return true;
-    fail(err, "it is of another cluster, %.24s", status->system_id);
-    return with_hint(err, WRONG_DAEMON);
-}
-
-static bool is_listed_and_sound(const struct marker *marker, const Pmwal__Status *status,
-                                struct error *err)
-{
-    if (!check_cluster(marker, status, err))
-        return false;
-    const struct listed_receiver *listed = marker_find(marker, status->store_id);
-    if (listed && strcasecmp(listed->name, status->application_name) != 0) {
-        fail(err, "it is named \"%.64s\", so its store may be only a copy of that of \"%s\"",
-             status->application_name, listed->name);
-        return with_hint(err, "If it is that daemon, give it that application_name. While it is "
-                              "down, use -c, not -D.");
-    }
-    if (listed)
-        return daemon_knows_end(status, err) &&
-               (status->timeline <= marker->timeline ||
-                fail(err, "it has gone on to timeline %u", status->timeline));
-    if (!*status->store_id && status->timeline != 0)
-        return fail(err, "it is of a release without direct commit");
-    for (size_t i = 0; i < marker->count; i++) {
-        if (strcasecmp(marker->receivers[i].name, status->application_name) != 0)
-            continue;
-        fail(err, "its store is not the one that acknowledged commits as \"%s\"",
-             marker->receivers[i].name);
-        return with_hint(err, WRONG_DAEMON " If that was replaced, put back the old one.");
-    }
-    fail(err, "it is named \"%.64s\", and the server was not counting on its store \"%.300s\"",
-         status->application_name, status->archive_dir);
-    return with_hint(err, "That is harmless, unless this command was meant to name another.");
-}
-
-static bool append(void *context, const void *data, size_t size, struct error *err)
-{
-    struct response *response = context;
-    response->written += size;
-    response->write_failed =
-        !file_write(response->fd, response->draft.text, response->written - size, data, size, err);
-    return !response->write_failed;
-}
-
-/* On failure, `reached` is the end of the segment that it could not copy. */
-static bool write_answer(const struct marker *marker, const struct remote_wal *wal,
-                         struct response *response, lsn_t *reached, struct error *err)
-{
-    const struct answer *answer = &response->answer;
-    struct path header = path_format(
-        "1 %" PRIu64 " %u " LSN_FORMAT " " LSN_FORMAT " " LSN_FORMAT " " LSN_FORMAT "\n",
-        marker->system_id, answer->timeline, LSN_ARGS(answer->run), LSN_ARGS(answer->flushed),
-        LSN_ARGS(answer->start), LSN_ARGS(answer->end));
-    *reached = UINT64_MAX;
-    response->written = 0;
-    if (ftruncate(response->fd, 0) != 0)
-        return fail_errno(err, "could not write \"%s\"", response->draft.text);
-    if (!append(response, header.text, strlen(header.text), err))
-        return false;
-    for (lsn_t from = answer->start; from < answer->end; from = *reached) {
-        *reached = min_u64(segment_end(&wal->cluster, from), answer->end);
-        if (!remote_wal_copy(wal, from, *reached, append, response, err))
-            return false;
-    }
-    return true;
-}
-
-static bool fetch_answer(const struct marker *marker, struct client *client,
-                         struct response *response, struct error *err)
-{
-    const Pmwal__Status *status = response->reply->status;
-    struct answer *answer = &response->answer;
-    CLEANUP(remote_wal_close) struct remote_wal wal = {0};
-    *answer = marker_answer(marker, status->timeline, status->run, status->flushed_lsn,
-                            status->durable_lsn);
-    if (answer->start < answer->end) {
-        if (!remote_wal_open(client, status->segment_size, status->timeline, &wal, err))
-            return false;
-        /* Earlier segments bear another timeline's name. */
-        lsn_t first = segment_start(&wal.cluster, wal_history_last(&wal.history)->begin);
-        answer->start = max_u64(answer->start, min_u64(first, answer->flushed));
-    }
-    /* The store may begin later than was asked for. Only its tail is indispensable. */
-    for (lsn_t reached; !write_answer(marker, &wal, response, &reached, err);
-         answer->start = reached)
-        if (reached > answer->flushed || reached == answer->end || response->write_failed ||
-            err->kind == ERROR_UNREACHABLE)
-            return with_context(err, "could not fetch its WAL");
-    return true;
-}
-
-/* Within one run WAL only grows, and what came later was too late to release a commit. */
-static bool still_has_answer(const Pmwal__Status *before, const Pmwal__Status *after)
-{
-    return strcmp(before->store_id, after->store_id) == 0 && before->timeline == after->timeline &&
-           before->run == after->run && before->durable_lsn <= after->durable_lsn;
-}
-
-/* The earlier status stays if there is no new one. */
-static bool renew_status(const struct completion *completion, struct client *client,
-                         struct response *response, bool *unchanged, struct error *err)
-{
-    AUTO_REPLY Pmwal__Reply *reply = NULL;
-    client->timeout = completion->timeout;
-    if (!client_status(client, &reply, err))
-        return false;
-    /* WAL may take long, on a slow link. */
-    client->timeout = 0;
-    client->silence = completion->timeout;
-    *unchanged = response->reply && still_has_answer(response->reply->status, reply->status);
-    client_free_reply(&response->reply);
-    response->reply = TAKE(reply);
-    return is_listed_and_sound(&completion->marker, response->reply->status, err);
-}
-
-static bool ask_daemon(struct member *member, void *context, struct error *err)
-{
-    struct completion *completion = context;
-    size_t index = (size_t)(member - completion->group.members);
-    struct response *response = &completion->responses[index];
-    bool unchanged;
-    /* Any account gets the status, and a trial seldom finds a tail to fetch. */
-    if (!renew_status(completion, &member->client, response, &unchanged, err) ||
-        !remote_wal_may_read(&member->client, err))
-        return false;
-    response->draft = path_format("%s/part-%d-%zu", completion->directory.text, getpid(), index);
-    if (!file_remove(response->draft.text, err))
-        return false;
-    AUTO_CLOSE int fd = response->fd =
-        file_open(response->draft.text, O_WRONLY | O_CREAT | O_EXCL, err);
-    if (fd < 0 || !give_to_server(completion, fd, response->draft.text, err))
-        return false;
-    for (int tries = 0; tries < TRIES; tries++) {
-        struct error cause;
-        bool fetched = fetch_answer(&completion->marker, &member->client, response, err);
-        if (!fetched && err->kind == ERROR_UNREACHABLE)
-            return false;
-        if (!renew_status(completion, &member->client, response, &unchanged, &cause)) {
-            *err = cause;
-            return false;
-        }
-        if (unchanged)
-            return fetched;
-    }
-    return fail(err, "its WAL keeps changing");
-}
-
-static bool try_daemon(struct member *member, void *context, struct error *err)
-{
-    const struct completion *completion = context;
-    AUTO_REPLY Pmwal__Reply *reply = NULL;
-    return client_status(&member->client, &reply, err) &&
-           check_cluster(&completion->marker, reply->status, err) &&
-           remote_wal_may_read(&member->client, err);
-}
-
-/* For an error that has none. Only its text tells a refusal from another failure. */
-static const char *way_on(const struct error *why)
-{
-    if (strstr(why->message, "password authentication failed") ||
-        strstr(why->message, "no password supplied"))
-        return "Check the account's name, and its password in the ~/.pgpass of the server's user.";
-    if (strstr(why->message, "needs the role"))
-        return "Name an account that has it, or add it with \"pmwal user add --replace --roles\".";
-    return why->kind == ERROR_UNREACHABLE ? "If it is down, start it. Else check its address." : "";
-}
-
-static void warn_of(const struct member *member, const char *verdict, const struct error *why)
-{
-    const char *hint = *why->hint ? why->hint : way_on(why);
-    log_message(LEVEL_WARNING, "%s%s %s: %s%s%s",
-                member->client.conninfo ? "the daemon at " : "the local daemon",
-                member->client.conninfo ? member->label.text : "", verdict, why->message,
-                *hint ? ". " : "", hint);
-}
-
-/* ---- All of them ---- */
-
-static bool answers_for(const struct completion *completion, const struct member *member,
-                        const char *identity)
-{
-    return !member->pending && member->answered &&
-           strcmp(status_of(completion, member)->store_id, identity) == 0;
-}
-
-/* Another daemon that has answered for the same store: one of the two has a copy. NULL if none. */
-static const struct member *find_twin(const struct completion *completion,
-                                      const struct member *member)
-{
-    const Pmwal__Status *ours = status_of(completion, member);
-    FOR_EACH_MEMBER (other, &completion->group) {
-        if (!answers_for(completion, other, ours->store_id))
-            continue;
-        const Pmwal__Status *theirs = status_of(completion, other);
-        if (theirs->start_time != ours->start_time ||
-            strcmp(theirs->archive_dir, ours->archive_dir) != 0)
-            return other;
-    }
-    return NULL;
-}
-
-/* NULL unless exactly one daemon has answered for it, however often that was named. */
-static const struct member *find_answer(const struct completion *completion,
-                                        const struct listed_receiver *receiver)
-{
-    FOR_EACH_MEMBER (member, &completion->group)
-        if (answers_for(completion, member, receiver->identity))
-            return find_twin(completion, member) ? NULL : member;
-    return NULL;
-}
-
-static size_t count_answers(const struct completion *completion)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < completion->marker.count; i++)
-        count += find_answer(completion, &completion->marker.receivers[i]) != NULL;
-    return count;
-}
-
-static bool has_enough(const struct group *group, void *context)
-{
-    const struct completion *completion = context;
-    (void)group;
-    return count_answers(completion) >= completion->marker.needed;
-}
-
-/* The server reads the answers at once, and asks again after a crash, so they need no sync. */
-static bool publish_answers(const struct completion *completion, struct error *err)
-{
-    for (size_t i = 0; i < completion->marker.count; i++) {
-        const struct listed_receiver *receiver = &completion->marker.receivers[i];
-        const struct member *member = find_answer(completion, receiver);
-        if (!member)
-            continue;
-        const struct response *response = response_of(completion, member);
-        struct path path = path_format("%s/%s", completion->directory.text, receiver->identity);
-        if (rename(response->draft.text, path.text) != 0)
-            return fail_errno(err, "could not rename \"%s\" to \"%s\"", response->draft.text,
-                              path.text);
-        say("Daemon \"%s\" has WAL up to " LSN_FORMAT " on timeline %u.", receiver->name,
-            LSN_ARGS(response->answer.end), response->answer.timeline);
-    }
-    return true;
-}
-
-static bool check_not_replaced(const struct completion *completion, struct error *err)
-{
-    uint32_t timeline = completion->marker.timeline;
-    const Pmwal__Status *fenced = NULL;
-    FOR_EACH_MEMBER (member, &completion->group) {
-        const Pmwal__Status *status = status_of(completion, member);
-        if (!is_of_cluster(&completion->marker, status))
-            continue;
-        uint32_t newest = status_newest_timeline(status);
-        if (newest > timeline) {
-            fail(err, "this server is on timeline %u, and daemon \"%s\" has followed timeline %u",
-                 timeline, status->application_name, newest);
-            return with_hint(err, "Another server has taken over. Stop this one, and make it a "
-                                  "standby with \"pmwal rejoin\".");
-        }
-        fenced = status->fenced_timeline >= timeline ? status : fenced;
-    }
-    if (!fenced)
-        return true;
-    fail(err, "daemon \"%s\" has fenced this server's timeline %u", fenced->application_name,
-         timeline);
-    return with_hint(err, "Finish the failover, and make this server a standby with \"pmwal "
-                          "rejoin\". If no server was or will be promoted, run \"pmwal unfence\".");
-}
-
-static bool check_enough(const struct completion *completion, struct error *err)
-{
-    const struct marker *marker = &completion->marker;
-    size_t count = count_answers(completion);
-    struct path missing = {""};
-    if (count >= marker->needed)
-        return true;
-    for (size_t i = 0; i < marker->count; i++)
-        if (!find_answer(completion, &marker->receivers[i]))
-            missing = path_format("%.600s%s\"%s\"", missing.text, *missing.text ? ", " : "",
-                                  marker->receivers[i].name);
-    fail(err, "%zu of the %zu daemon%s that the server needs %s answered: waiting for %s%s", count,
-         marker->needed, plural(marker->needed), count == 1 ? "has" : "have",
-         marker->needed < marker->count ? "more of " : "", missing.text);
-    return with_hint(err, "The warnings say what to do about each daemon that was asked. If this "
-                          "command is wrong, or leaves one out, " CORRECT ". To start the server "
-                          "without commits that only those daemons have, " OVERRIDE ".");
-}
-
-static void report_failures(const struct completion *completion)
-{
-    FOR_EACH_MEMBER (member, &completion->group) {
-        struct error why = member->error;
-        if (member->answered && !find_twin(completion, member))
-            continue;
-        if (member->answered) {
-            error_set(&why, ERROR_CONFLICT, "another daemon has the same name and store");
-            error_set_hint(&why, "Stop the one that has a copy, or leave it out of this command.");
-        }
-        warn_of(member, "does not count", &why);
-    }
-}
-
-/* ---- The directory ---- */
 
 /* A wrong path must not pass for a server that needs nothing. */
 static bool find_wal_directory(const char *path, struct stat *status, struct error *err)
@@ -456,11 +87,11 @@ static bool try_daemons(const char *wal, struct completion *completion, struct e
     if (!directory_each(wal, look_for_cluster, &search, err) && !search.system_id)
         return false;
     completion->marker.system_id = search.system_id;
-    group_run(&completion->group, try_daemon, NULL, completion);
+    group_run(&completion->group, completion_try, NULL, completion);
     FOR_EACH_MEMBER (member, &completion->group) {
         failures += !member->answered;
         if (!member->answered)
-            warn_of(member, "would not count", &member->error);
+            warn_of_daemon(member, "would not count", &member->error);
     }
     size_t count = completion->group.count;
     if (failures == 0) {
@@ -489,10 +120,8 @@ static bool complete(const struct invocation *call, struct completion *completio
     if (!read_marker(marker.text, &completion->marker, err) || !create_directory(completion, err))
         return false;
     completion->group.grace = GRACE;
-    group_run(&completion->group, ask_daemon, has_enough, completion);
-    report_failures(completion);
-    return publish_answers(completion, err) && check_not_replaced(completion, err) &&
-           check_enough(completion, err);
+    group_run(&completion->group, completion_ask, completion_has_enough, completion);
+    return completion_conclude(completion, err);
 }
 
 static int run_complete_wal(const struct invocation *call)

@@ -3,6 +3,7 @@
 #include "base/message_json.h"
 #include "base/text.h"
 #include "cli/overview.h"
+#include "cli/status_text.h"
 #include "client/status.h"
 #include "server/socket_link.h"
 
@@ -21,7 +22,7 @@ static bool ask_cluster(const char *file, Pmwal__Reply **reply, struct error *er
     return client_status(&client, reply, err) && loaded;
 }
 
-int status_of_every_cluster(const struct invocation *call, void (*show)(const Pmwal__Status *))
+int status_of_every_cluster(const struct invocation *call)
 {
     AUTO_ARRAY struct cluster_names names = {0};
     json_auto_t *entries = json_array();
@@ -41,7 +42,7 @@ int status_of_every_cluster(const struct invocation *call, void (*show)(const Pm
             fputs(json_array_size(entries) > 0 ? "\n" : "", stdout);
             say("== %s (%s) ==", name->text, file.text);
             if (status)
-                show(status);
+                print_status((struct sample){status}, (struct sample){0});
         }
         json_array_append_new(entries, json_pack("{so so so so?}", "name", json_text(name->text),
                                                  "config", json_text(file.text), "error",

@@ -3,6 +3,5 @@
 
 #include "cli/command.h"
 
-/* Shows each cluster of this host: as JSON under --json, else with the function. One that fails
- * hides no other. Returns the exit code. */
-int status_of_every_cluster(const struct invocation *call, void (*show)(const Pmwal__Status *));
+/* Shows each cluster of this host. One that fails hides no other. Returns the exit code. */
+int status_of_every_cluster(const struct invocation *call);

@@ -64,17 +64,6 @@ void agreement_compare(struct agreement *agreement);
  * ERROR_UNREACHABLE if a daemon did not answer, and else ERROR_CONFLICT. */
 bool agreement_choose(struct agreement *agreement, struct error *err);
 
-/* Once enough daemons are fenced: tells them where acknowledged WAL ends on that timeline, or on
- * the source's parent if it has gone on. A daemon that went on alone learns from this that its WAL
- * beyond is no loss. It may run in the member's thread. An older daemon ignores it. */
-void agreement_tell_end(const struct agreement *agreement, uint32_t fenced, struct member *member);
-
-/* Lets standbys have the source's unflushed tail, which no primary can then take back. Its timeline
- * must be fenced, and nothing may be left that could show the tail to be stale. */
-bool agreement_release_tail(struct agreement *agreement, struct error *err);
-/* The same for any daemon, up to this position. */
-bool daemon_release_tail(struct client *client, uint32_t timeline, lsn_t end, struct error *err);
-
 /* Whether a daemon's end covers all that its store has acknowledged. */
 bool daemon_knows_end(const Pmwal__Status *status, struct error *why);
 /* Whether a daemon alone has every acknowledged commit, as far as it knows the primary's rule. */

@@ -2,6 +2,44 @@
 
 #include "base/log.h"
 
+void agreement_tell_end(const struct agreement *agreement, uint32_t fenced, struct member *member)
+{
+    const struct holder *source = agreement->source;
+    const struct wal_history *history = &source->wal.history;
+    const struct wal_branch *branch = wal_history_last(history);
+    Pmwal__QuorumEnd end = PMWAL__QUORUM_END__INIT;
+    struct error ignored;
+    /* That the source's parent ends where it does proves nothing if commits were left behind. */
+    if (branch->timeline > fenced && agreement->nothing_abandoned && history->count > 1)
+        branch--;
+    end.timeline = branch->timeline;
+    end.lsn = branch == wal_history_last(history)
+                  ? max_u64(source->holding->end, agreement->candidate_end)
+                  : branch->end;
+    if (end.timeline <= fenced)
+        client_call(&member->client, REQUEST(QUORUM_END, quorum_end, &end), NULL, &ignored);
+}
+
+bool daemon_release_tail(struct client *client, uint32_t timeline, lsn_t end, struct error *err)
+{
+    Pmwal__TailEnd tail = PMWAL__TAIL_END__INIT;
+    tail.timeline = timeline;
+    tail.lsn = end;
+    return client_call(client, REQUEST(RELEASE_TAIL, release_tail, &tail), NULL, err);
+}
+
+bool agreement_release_tail(struct agreement *agreement, struct error *err)
+{
+    const struct holder *source = agreement->source;
+    struct holding *holding = source->holding;
+    if (holding_has_tail(holding) &&
+        !daemon_release_tail(&source->member->client, holding->timeline, holding->end, err))
+        return with_context(err, "%s could not release its unflushed WAL to standbys",
+                            source->label);
+    holding->flushed = holding->end;
+    return true;
+}
+
 static bool is_fenced(const struct holder *holder)
 {
     return holder->status && holder->member->answered;

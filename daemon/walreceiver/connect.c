@@ -1,30 +1,14 @@
-/* Opens a connection. libpq's non-blocking calls still block in DNS and ignore connect_timeout, so
- * the blocking one runs on a thread that can be abandoned. */
-#include <stdatomic.h>
+/* Opens a connection, trying each host of primary_conninfo in turn. */
 #include <stdio.h>
-#include <sys/eventfd.h>
 
 #include "base/log.h"
 #include "base/text.h"
+#include "walreceiver/attempt.h"
 #include "walreceiver/connection.h"
 
-#define PARAMETERS_MAX 20
 #define DEFAULT_PORT "5432"
 #define RETRY_MIN (25 * NS_PER_MS)
 #define WRITABLE "-c default_transaction_read_only=off"
-
-/* Later ones override earlier ones, and empty ones count for nothing. */
-struct parameters {
-    const char *keywords[PARAMETERS_MAX];
-    const char *values[PARAMETERS_MAX];
-    size_t count;
-};
-
-static void add(struct parameters *parameters, const char *keyword, const char *value)
-{
-    parameters->keywords[parameters->count] = keyword;
-    parameters->values[parameters->count++] = value ? value : "";
-}
 
 static void replace_first(struct parameters *parameters, const char *keyword, const char *value)
 {
@@ -34,101 +18,6 @@ static void replace_first(struct parameters *parameters, const char *keyword, co
             return;
         }
     }
-}
-
-static atomic_bool any_abandoned;
-
-bool connection_has_abandoned_thread(void)
-{
-    return any_abandoned;
-}
-
-typedef PGconn *libpq_connect(const char *const *keywords, const char *const *values, int expand);
-
-/* Owned by the caller and the thread together; the last to leave frees it. */
-struct attempt {
-    struct parameters parameters; /* with its own copies of the values */
-    libpq_connect *connect;
-    pthread_t thread;
-    PGconn *connection;
-    int done_fd;
-    atomic_bool done;
-    atomic_int owners;
-};
-
-static void leave(struct attempt **pointer)
-{
-    struct attempt *attempt = *pointer;
-    if (!attempt || --attempt->owners > 0)
-        return;
-    for (size_t i = 0; i < attempt->parameters.count; i++)
-        free((char *)attempt->parameters.values[i]);
-    PQfinish(attempt->connection);
-    cleanup_close(&attempt->done_fd);
-    free(attempt);
-}
-
-static void *run_attempt(void *argument)
-{
-    CLEANUP(leave) struct attempt *attempt = argument;
-    attempt->connection =
-        attempt->connect(attempt->parameters.keywords, attempt->parameters.values, 1);
-    attempt->done = true;
-    eventfd_write(attempt->done_fd, 1);
-    return NULL;
-}
-
-static bool start_attempt(libpq_connect *connect, const struct parameters *parameters,
-                          struct attempt **started, struct error *err)
-{
-    CLEANUP(leave) struct attempt *attempt = calloc(1, sizeof(*attempt));
-    if (!attempt)
-        return fail_memory(err);
-    attempt->connect = connect;
-    attempt->owners = 1;
-    if ((attempt->done_fd = eventfd(0, EFD_CLOEXEC)) < 0)
-        return fail_errno(err, "could not start to connect");
-    for (size_t i = 0; i < parameters->count; i++) {
-        const char *copy = strdup(parameters->values[i]);
-        if (!copy)
-            return fail_memory(err);
-        add(&attempt->parameters, parameters->keywords[i], copy);
-    }
-    attempt->owners = 2;
-    if ((errno = pthread_create(&attempt->thread, NULL, run_attempt, attempt)) != 0) {
-        attempt->owners = 1;
-        return fail_errno(err, "could not start a thread");
-    }
-    *started = TAKE(attempt);
-    return true;
-}
-
-static void end_attempt(struct attempt **pointer)
-{
-    CLEANUP(leave) struct attempt *attempt = TAKE(*pointer);
-    if (attempt && attempt->done) {
-        pthread_join(attempt->thread, NULL);
-    } else if (attempt) {
-        any_abandoned = true;
-        pthread_detach(attempt->thread);
-    }
-}
-
-bool connection_begin(const char *const *keywords, const char *const *values, int cancel_fd,
-                      int64_t timeout, PGconn **connection, struct error *err)
-{
-    CLEANUP(end_attempt) struct attempt *attempt = NULL;
-    struct parameters parameters = {0};
-    for (size_t i = 0; keywords[i]; i++)
-        add(&parameters, keywords[i], values[i]);
-    if (!start_attempt(PQconnectStartParams, &parameters, &attempt, err))
-        return false;
-    struct pollfd fds[] = {{attempt->done_fd, POLLIN, 0}, {cancel_fd, POLLIN, 0}};
-    poll(fds, COUNT_OF(fds), (int)min_u64(max_u64(timeout, NS_PER_MS) / NS_PER_MS, INT_MAX));
-    if (!attempt->done)
-        return fail_as(err, ERROR_UNREACHABLE, "the lookup of the host's name did not end in time");
-    *connection = TAKE(attempt->connection);
-    return *connection || fail_memory(err);
 }
 
 /* One call of connection_open. */
@@ -170,11 +59,11 @@ static bool start_host(const struct search *search, size_t index, const char *se
         /* An empty item would not override the list that it comes from. */
         replace_first(&parameters, "dbname", search->conninfo);
         replace_first(&parameters, "host", "");
-        add(&parameters, "host", host.text);
-        add(&parameters, "hostaddr", address.text);
-        add(&parameters, "port", *port.text ? port.text : DEFAULT_PORT);
+        add_option(&parameters, "host", host.text);
+        add_option(&parameters, "hostaddr", address.text);
+        add_option(&parameters, "port", *port.text ? port.text : DEFAULT_PORT);
     }
-    add(&parameters, "target_session_attrs", session_attrs);
+    add_option(&parameters, "target_session_attrs", session_attrs);
     return start_attempt(PQconnectdbParams, &parameters, attempt, err);
 }
 
@@ -276,7 +165,7 @@ static bool try_host(struct connection *conn, struct search *search, struct erro
  * it stop before it connects. */
 static PQconninfoOption *effective_options(struct parameters parameters)
 {
-    add(&parameters, "sslmode", "none of them");
+    add_option(&parameters, "sslmode", "none of them");
     PGconn *connection = PQconnectStartParams(parameters.keywords, parameters.values, 1);
     PQconninfoOption *options = PQconninfo(connection);
     PQfinish(connection);
@@ -288,17 +177,17 @@ static struct parameters gather(const struct settings *settings,
 {
     struct parameters parameters = {0};
     bool named = strcmp(settings->application_name, "pmwal") != 0;
-    add(&parameters, named ? "application_name" : "fallback_application_name",
-        settings->application_name);
+    add_option(&parameters, named ? "application_name" : "fallback_application_name",
+               settings->application_name);
     /* libpq expands the first dbname that has a value. */
-    add(&parameters, "dbname", settings->primary_conninfo);
-    add(&parameters, "dbname", database ? database : "replication");
-    add(&parameters, "replication", database ? "false" : "true");
+    add_option(&parameters, "dbname", settings->primary_conninfo);
+    add_option(&parameters, "dbname", database ? database : "replication");
+    add_option(&parameters, "replication", database ? "false" : "true");
     if (overrides) {
-        add(&parameters, "host", overrides->host);
-        add(&parameters, "port", overrides->port);
-        add(&parameters, "user", overrides->user);
-        add(&parameters, "password", overrides->password);
+        add_option(&parameters, "host", overrides->host);
+        add_option(&parameters, "port", overrides->port);
+        add_option(&parameters, "user", overrides->user);
+        add_option(&parameters, "password", overrides->password);
     }
     return parameters;
 }
@@ -363,11 +252,11 @@ bool connection_open(struct connection *conn, const struct settings *settings,
                                    count_items(conninfo_option(options, "hostaddr"))),
                            1);
     struct path timeout = path_format("%d", search.seconds);
-    add(&search.common, "connect_timeout", timeout.text);
-    add(&search.common, "options", server_options);
-    add(&search.common, "application_name", conn->application_name);
+    add_option(&search.common, "connect_timeout", timeout.text);
+    add_option(&search.common, "options", server_options);
+    add_option(&search.common, "application_name", conn->application_name);
     if (conn->only_first_host && *conninfo_option(options, "target_session_attrs"))
-        add(&search.common, "target_session_attrs", "any");
+        add_option(&search.common, "target_session_attrs", "any");
     conn->hosts = search.count;
     conn->timeout = settings->primary_timeout;
     conn->needs_password = false;

@@ -4,6 +4,7 @@
 
 #include "cli/failover/internal.h"
 #include "config/conninfo.h"
+#include "quorum/fence.h"
 
 #define PAUSE_MIN_MS 2
 #define PAUSE_MAX_MS 50

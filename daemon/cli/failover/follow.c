@@ -1,6 +1,7 @@
 /* Tells the daemons where the new primary is, and waits until enough acknowledge it. */
 #include "cli/failover/internal.h"
 #include "client/status.h"
+#include "quorum/fence.h"
 
 #define RIVAL_PATIENCE NS_PER_S
 #define FOLLOW_GRACE (3 * NS_PER_S)

@@ -86,7 +86,7 @@ bool examine_hosts(const struct examiner *examiner, struct error *err)
     struct round round = {examiner, err, true};
     struct path database = conninfo_database(examiner->settings->primary_conninfo);
     if (examiner->system_id != 0)
-        hosts_visit(&(struct host_tour){.settings = examiner->settings,
+        hosts_visit(&(struct host_scan){.settings = examiner->settings,
                                         .overrides = examiner->overrides,
                                         .database = database.text,
                                         .application_name = CHECK_NAME,

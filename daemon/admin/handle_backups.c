@@ -30,10 +30,10 @@ static bool send_backup(const struct call *call, const struct known_backup *back
     return call_reply(call, REPLY(BACKUP, backup, &message), err);
 }
 
-static void tidy(const struct call *call)
+static void expire(const struct call *call)
 {
     if (call->daemon)
-        backup_job_tidy(call->daemon->backups, call->settings);
+        backup_job_expire(call->daemon->backups, call->settings);
 }
 
 /* The reply is made first, since the rules may take an added backup away again. */
@@ -42,7 +42,7 @@ static bool send_new_backup(const struct call *call, const char *id, struct erro
     AUTO_BACKUP_SET struct backup_set set = {0};
     struct known_backup *backup;
     bool found = backups_examine(ENV_OF(call), &set, err) && backups_find(&set, id, &backup, err);
-    tidy(call);
+    expire(call);
     return found && send_backup(call, backup, err);
 }
 
@@ -100,7 +100,7 @@ bool handle_backup_delete(const struct call *call, struct error *err)
     if (!find_backup(call, call->request->backup_delete->id, &set, &backup, err) ||
         !backup_delete(ENV_OF(call), backup, err))
         return false;
-    tidy(call);
+    expire(call);
     return true;
 }
 

@@ -66,7 +66,7 @@ static bool is_not_foreign(const struct call *call, struct wal_name name, struct
     return with_hint(err, "Turn archiving off on a promoted copy.");
 }
 
-static void name_way_on(struct store *store, struct wal_name name, struct error *err)
+static void add_hint(struct store *store, struct wal_name name, struct error *err)
 {
     struct wal_name_text file = wal_name_format(name);
     if (err->kind == ERROR_FULL)
@@ -82,8 +82,7 @@ static void name_way_on(struct store *store, struct wal_name name, struct error 
         error_set_hint(err,
                        "Put a good copy in its place. Without one, rename \"%s.ready\" in "
                        "pg_wal/archive_status to end in \".done\", so that the archiver goes on, "
-                       "and take a new "
-                       "base backup.",
+                       "and take a new base backup.",
                        file.text);
 }
 
@@ -92,7 +91,7 @@ static bool report_refusal(const struct call *call, struct wal_name name, struct
 {
     if (err->kind == ERROR_UNREACHABLE)
         return false;
-    name_way_on(call->store, name, err);
+    add_hint(call->store, name, err);
     struct error problem = *err;
     error_add_context(&problem, "the last archive-push failed");
     problem_set_for(call->daemon->problems, TOPIC_PUSH, REFUSAL_LASTS, &problem);

@@ -87,7 +87,7 @@ static bool lower_fence(struct control *control, void *context, struct error *er
     return true;
 }
 
-/* A withdrawal too. */
+/* It also serves the withdrawal of a promise. */
 bool handle_unfence(const struct call *call, struct error *err)
 {
     const Pmwal__Request *request = call->request;

@@ -112,6 +112,6 @@ bool verify_backups(const struct call *call, Pmwal__Totals *totals, struct error
             return false;
     }
     if (call->daemon)
-        backup_job_tidy(call->daemon->backups, call->settings);
+        backup_job_expire(call->daemon->backups, call->settings);
     return true;
 }

@@ -9,7 +9,7 @@
 /* The good backups that are newer than some backup. */
 struct successors {
     int count;
-    bool cover_window; /* one of them ended before it began */
+    bool cover_window; /* one of them ended before recovery_window began */
 };
 
 static bool meet_rules(struct successors successors, const struct settings *settings)
@@ -97,7 +97,7 @@ static bool owns_files(const char *archive_dir, const Pmwal__Backup *record, con
 /* 1. rename the record    from here on it does not count, and its WAL may go
  * 2. remove the files     after a crash, backups_expire goes on
  * 3. remove the record */
-static bool disown(const struct backup_env *env, const char *id, int fd, struct error *err)
+static bool mark_unfinished(const struct backup_env *env, const char *id, int fd, struct error *err)
 {
     const char *archive_dir = env->settings->archive_dir;
     AUTO_BACKUP_SET struct backup_set set = {0};
@@ -130,7 +130,7 @@ bool backup_delete(const struct backup_env *env, const struct known_backup *back
     /* NFS takes an exclusive flock only from a writer. */
     AUTO_CLOSE int fd = file_open(backup_record_path(archive_dir, id, "").text, O_RDWR, err);
     const char *directory = backup->directory.text;
-    return fd >= 0 && disown(env, id, fd, err) &&
+    return fd >= 0 && mark_unfinished(env, id, fd, err) &&
            backup_discard(archive_dir, id,
                           owns_files(archive_dir, backup->record, directory) ? directory : NULL,
                           err);

@@ -28,7 +28,7 @@ struct inspection {
     char *small[SMALL_COUNT]; /* terminated; NULL for one that it lacks */
     size_t small_size[SMALL_COUNT];
     bool has_config[CONFIG_FILES];
-    _Atomic bool has_label; /* from here on, so may that one */
+    _Atomic bool has_label; /* once it is set, small[SMALL_LABEL] may be read */
 
     struct tally {
         uint64_t sum;

@@ -230,7 +230,7 @@ int backup_pin(const char *archive_dir, const char *id, struct error *err)
     bool locked = flock(fd, LOCK_SH | LOCK_NB) == 0;
     if (locked && !path_is_missing(path.text))
         return fd;
-    /* Only a deletion takes the lock alone. */
+    /* Only a deletion takes the lock exclusively. */
     if (locked || errno == EWOULDBLOCK)
         fail_unknown(id, err);
     else

@@ -29,7 +29,7 @@
 
 /* What the threads of that process share. */
 struct backup_state {
-    /* Pruning reads the records under this, and whatever changes them has it alone. */
+    /* Pruning holds this shared while it reads the records. Changing them takes it exclusively. */
     pthread_rwlock_t lock;
     _Atomic bool taking;
     _Atomic lsn_t taking_from; /* while taking, the WAL that the new backup may need */

@@ -187,7 +187,7 @@ static bool list_files(struct taking *taking, struct error *err)
 }
 
 /* Pruning has kept the WAL since taking_from was set, and the record then takes over. */
-static bool make_it_count(struct taking *taking, struct error *err)
+static bool record_backup(struct taking *taking, struct error *err)
 {
     const struct backup_env *env = taking->env;
     if (!backup_prove(env->store, &taking->record, &taking->control, err) ||
@@ -214,7 +214,7 @@ static bool fill_directory(struct taking *taking, struct error *err)
     log_message(LEVEL_INFO, "taking %s backup %s from %s", taking->record.kind, taking->id.text,
                 taking->source.name.text);
     bool taken = begin(taking, &unfinished, err) && copy_files(taking, err) &&
-                 await_wal(taking, began, err) && make_it_count(taking, err);
+                 await_wal(taking, began, err) && record_backup(taking, err);
     if (!taken && err->kind == ERROR_DAMAGE && !err->hint[0])
         error_set_hint(err, "It was damaged on its way to the disk. Try again, and if that fails "
                             "too, check the network and backup_dir's device.");

@@ -28,8 +28,8 @@ enum topic {
 /* Indexed by enum topic. */
 extern const char *const topic_names[TOPIC_COUNT];
 
-/* The first reports a past event, so nothing clears it before a restart. The second only adds a
- * reason to what is reported anyway. Backups stop no commit. */
+/* A clone is a past event, which nothing clears before a restart. Healing only adds a reason to
+ * what is reported anyway. Backups stop no commit. */
 static inline bool topic_is_warning(enum topic topic)
 {
     return topic == TOPIC_CLONE || topic == TOPIC_HEALING || topic == TOPIC_BACKUP ||

@@ -14,19 +14,18 @@ static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
     return result == 0 || fail_memory(err);
 }
 
-static bool prune(const struct errand *errand, struct client *client, json_t *report,
-                  struct error *err)
+static bool prune(const struct task *task, struct client *client, json_t *report, struct error *err)
 {
-    Pmwal__Cleanup cleanup = *(const Pmwal__Cleanup *)errand->context;
+    Pmwal__Cleanup cleanup = *(const Pmwal__Cleanup *)task->context;
     if (cleanup.dry_run && json_object_set_new(report, "names", json_array()) != 0)
         return fail_memory(err);
     return client_call(client, REQUEST(CLEANUP, cleanup, &cleanup),
                        &(struct exchange){.on_reply = collect, .context = report}, err);
 }
 
-static void show(const struct errand *errand, const json_t *report)
+static void show(const struct task *task, const json_t *report)
 {
-    bool dry_run = ((const Pmwal__Cleanup *)errand->context)->dry_run;
+    bool dry_run = ((const Pmwal__Cleanup *)task->context)->dry_run;
     uint64_t files = (uint64_t)json_integer_at(report, "files");
     const json_t *name;
     size_t index;
@@ -59,7 +58,7 @@ static int clean_up(const struct invocation *call)
             return command_fail(call, &err);
     }
     return each_daemon(
-        &(struct errand){.run = prune, .show = show, .call = call, .context = &cleanup});
+        &(struct task){.run = prune, .show = show, .call = call, .context = &cleanup});
 }
 
 const struct command archive_cleanup_command = {
@@ -72,13 +71,10 @@ const struct command archive_cleanup_command = {
         "at once.\n"
         "It stops, says why and exits 0 at the first file that is younger than `retain_time`, is "
         "not yet forwarded or sent off-site, is needed by a known backup, a slot or a streaming "
-        "consumer, or holds "
-        "the newest WAL. "
-        "History files always stay.\n"
+        "consumer, or holds the newest WAL. History files always stay.\n"
         "A base backup needs all WAL from its start on, and pmwal knows only those of `pmwal "
-        "backup list`. Use "
-        "this as a standby's `archive_cleanup_command` only if nothing else needs the "
-        "archive." EACH_DESCRIPTION,
+        "backup list`. Use this as a standby's `archive_cleanup_command` only if nothing else "
+        "needs the archive." EACH_DESCRIPTION,
     .example = "pmwal archive-cleanup --dry-run 00000001000000A90000003C.00000028.backup\n"
                "pmwal archive-cleanup 00000001000000A90000003C",
     .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL,

@@ -93,11 +93,10 @@ static bool is_stored(struct client *client, Pmwal__FileName *name, struct input
     return true;
 }
 
-static bool push(const struct errand *errand, struct client *client, json_t *report,
-                 struct error *err)
+static bool push(const struct task *task, struct client *client, json_t *report, struct error *err)
 {
     (void)report;
-    CLEANUP(input_close) struct input input = {.path = errand->call->operands[0], .fd = -1};
+    CLEANUP(input_close) struct input input = {.path = task->call->operands[0], .fd = -1};
     Pmwal__FileName name = PMWAL__FILE_NAME__INIT;
     struct wal_name parsed;
     bool stored;
@@ -115,7 +114,7 @@ static bool push(const struct errand *errand, struct client *client, json_t *rep
 
 static int run_push(const struct invocation *call)
 {
-    return each_daemon(&(struct errand){.run = push, .call = call});
+    return each_daemon(&(struct task){.run = push, .call = call});
 }
 
 const struct command archive_push_command = {

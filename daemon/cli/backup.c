@@ -45,11 +45,11 @@ static bool follow(void *context, const Pmwal__Reply *reply, struct error *err)
     return true;
 }
 
-static bool create(const struct errand *errand, struct client *client, json_t *report,
+static bool create(const struct task *task, struct client *client, json_t *report,
                    struct error *err)
 {
-    Pmwal__BackupOrder order = *(const Pmwal__BackupOrder *)errand->context;
-    struct creation creation = {report, errand->call->daemons.count == 1 && isatty(STDERR_FILENO)};
+    Pmwal__BackupOrder order = *(const Pmwal__BackupOrder *)task->context;
+    struct creation creation = {report, task->call->daemons.count == 1 && isatty(STDERR_FILENO)};
     bool created = client_call(client, REQUEST(BACKUP_CREATE, backup_create, &order),
                                &(struct exchange){.on_reply = follow, .context = &creation}, err);
     if (creation.show_bar)
@@ -57,9 +57,9 @@ static bool create(const struct errand *errand, struct client *client, json_t *r
     return created;
 }
 
-static void show_created(const struct errand *errand, const json_t *backup)
+static void show_created(const struct task *task, const json_t *backup)
 {
-    (void)errand;
+    (void)task;
     say("Took %s backup %s: %s, stored as %s in %s", json_text_at(backup, "kind"),
         json_text_at(backup, "id"), size_at(backup, "restored_bytes").text,
         size_at(backup, "stored_bytes").text, json_text_at(backup, "path"));
@@ -86,7 +86,7 @@ static int run_create(const struct invocation *call)
     order.port = address.port;
     order.bindir = directory.text;
     return each_daemon(
-        &(struct errand){.run = create, .show = show_created, .call = call, .context = &order});
+        &(struct task){.run = create, .show = show_created, .call = call, .context = &order});
 }
 
 const struct command backup_create_command = {
@@ -122,18 +122,17 @@ const struct command backup_create_command = {
 
 /* ---- add ---- */
 
-static bool add(const struct errand *errand, struct client *client, json_t *report,
-                struct error *err)
+static bool add(const struct task *task, struct client *client, json_t *report, struct error *err)
 {
-    Pmwal__BackupAddition addition = *(const Pmwal__BackupAddition *)errand->context;
+    Pmwal__BackupAddition addition = *(const Pmwal__BackupAddition *)task->context;
     return client_call(client, REQUEST(BACKUP_ADD, backup_add, &addition),
                        &(struct exchange){.on_reply = keep_backup, .context = report}, err) ||
            with_context(err, "could not add \"%s\"", addition.backup->path);
 }
 
-static void show_added(const struct errand *errand, const json_t *backup)
+static void show_added(const struct task *task, const json_t *backup)
 {
-    (void)errand;
+    (void)task;
     say("Added %s backup %s. The store keeps the WAL from %s on.", json_text_at(backup, "kind"),
         json_text_at(backup, "id"), json_text_at(backup, "start_lsn"));
 }
@@ -161,7 +160,7 @@ static int run_add(const struct invocation *call)
     if (control.known)
         addition.control = (ProtobufCBinaryData){sizeof(control.bytes), control.bytes};
     return each_daemon(
-        &(struct errand){.run = add, .show = show_added, .call = call, .context = &addition});
+        &(struct task){.run = add, .show = show_added, .call = call, .context = &addition});
 }
 
 const struct command backup_add_command = {
@@ -193,11 +192,11 @@ static bool collect(void *list, const Pmwal__Reply *reply, struct error *err)
            fail_memory(err);
 }
 
-static bool fetch_list(const struct errand *errand, struct client *client, json_t *report,
+static bool fetch_list(const struct task *task, struct client *client, json_t *report,
                        struct error *err)
 {
     json_t *list = json_array();
-    (void)errand;
+    (void)task;
     if (json_object_set_new(report, "backups", list) != 0)
         return fail_memory(err);
     return client_call(client, reading_through(EMPTY_REQUEST(BACKUP_LIST, backup_list)),
@@ -225,12 +224,12 @@ static void show_row(const json_t *backup)
         say("  the newest timeline does not descend from it");
 }
 
-static void show_list(const struct errand *errand, const json_t *report)
+static void show_list(const struct task *task, const json_t *report)
 {
     const json_t *backups = json_object_get(report, "backups");
     const json_t *backup;
     size_t index;
-    (void)errand;
+    (void)task;
     if (json_array_size(backups) == 0)
         say("There is no backup. \"pmwal backup create\" takes one.");
     else
@@ -241,7 +240,7 @@ static void show_list(const struct errand *errand, const json_t *report)
 
 static int run_list(const struct invocation *call)
 {
-    return each_daemon(&(struct errand){.run = fetch_list, .show = show_list, .call = call});
+    return each_daemon(&(struct task){.run = fetch_list, .show = show_list, .call = call});
 }
 
 const struct command backup_list_command = {

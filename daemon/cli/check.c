@@ -93,7 +93,7 @@ static void examine_daemons(struct checkup *checkup)
 }
 
 /* This host reaches the primary as its own daemon does, unless that has lost track of it. */
-static struct member *choose_guide(struct overview *overview)
+static struct member *choose_examiner(struct overview *overview)
 {
     struct member *first = overview->group.members;
     struct member *reference = first + (overview->reference - first);
@@ -115,13 +115,13 @@ static void examine(const struct invocation *call, struct checkup *checkup)
     if (!checkup->overview->reference)
         return;
     check_histories(checkup, &call->settings);
-    struct member *guide = choose_guide(checkup->overview);
-    checkup_select(checkup, guide);
+    struct member *examiner = choose_examiner(checkup->overview);
+    checkup_select(checkup, examiner);
     checkup->findings.daemon = NULL;
     choose_primary(call, checkup);
     bool delegates = !option_given(call, "dbname") && !status_is_stopped(checkup->status);
     if (checkup->settings.stream)
-        check_primary(checkup, delegates ? guide : NULL);
+        check_primary(checkup, delegates ? examiner : NULL);
     check_quorum(checkup);
     if (checkup->has_sql) {
         check_wal_completion(checkup);
@@ -226,8 +226,7 @@ const struct command check_command = {
         "The exit code is that of a monitoring plugin: 0 for ok, 1 for a warning, 2 for critical, "
         "and 3 if something could not be checked. A note is advice, and counts as ok. A critical "
         "verdict says \"commits are not protected\", unless all that is critical concerns the "
-        "stored "
-        "WAL: a gap, damage, abandoned WAL, or an archive that cannot take more.",
+        "stored WAL: a gap, damage, abandoned WAL, or an archive that cannot take more.",
     .example = "pmwal check\n"
                "pmwal check --json -d 'host=db1 user=postgres'",
     .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS | TAKES_JSON,

@@ -65,7 +65,7 @@ bool command_needs_store(const struct invocation *call, struct error *err)
     if (call->source.file)
         error_set(err, ERROR_OTHER, "\"%s\" does not set archive_dir", call->source.file);
     else
-        error_set(err, ERROR_OTHER, "no store is named");
+        fail(err, "no store is named");
     return with_hint(err, "Give -D DIR or -c FILE%s, or set archive_dir in \"%s\".",
                      call->command->takes & TAKES_SERVER ? " or --server CONNINFO" : "",
                      call->source.file ? call->source.file : default_settings_file());

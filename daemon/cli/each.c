@@ -7,7 +7,7 @@
 #include "client/group.h"
 
 struct round {
-    const struct errand *errand;
+    const struct task *task;
     struct group group;
     json_t *reports[DAEMONS_MAX];
 };
@@ -19,36 +19,35 @@ static void round_close(struct round *round)
     group_close(&round->group);
 }
 
-static bool run_errand(struct member *member, void *context, struct error *err)
+static bool run_task(struct member *member, void *context, struct error *err)
 {
     struct round *round = context;
     json_t *report = round->reports[member - round->group.members];
-    return report ? round->errand->run(round->errand, &member->client, report, err)
-                  : fail_memory(err);
+    return report ? round->task->run(round->task, &member->client, report, err) : fail_memory(err);
 }
 
 static void show_report(const struct round *round, const struct member *member, json_t *report)
 {
-    const struct errand *errand = round->errand;
-    if (errand->call->json && round->group.count == 1)
+    const struct task *task = round->task;
+    if (task->call->json && round->group.count == 1)
         print_json(json_incref(report));
-    if (errand->call->json || !errand->show)
+    if (task->call->json || !task->show)
         return;
     if (round->group.count > 1)
         say("== %s ==", member->label.text);
-    errand->show(errand, report);
+    task->show(task, report);
 }
 
-int each_daemon(const struct errand *errand)
+int each_daemon(const struct task *task)
 {
-    const struct invocation *call = errand->call;
-    CLEANUP(round_close) struct round round = {.errand = errand};
+    const struct invocation *call = task->call;
+    CLEANUP(round_close) struct round round = {.task = task};
     json_auto_t *entries = json_array();
     int code = EXIT_OK;
     group_init(&round.group, &call->daemons, &call->settings, 0);
     for (size_t i = 0; i < round.group.count; i++)
         round.reports[i] = json_object();
-    group_run(&round.group, run_errand, NULL, &round);
+    group_run(&round.group, run_task, NULL, &round);
 
     FOR_EACH_MEMBER (member, &round.group) {
         json_t *report = member->answered ? round.reports[member - round.group.members] : NULL;
@@ -57,7 +56,7 @@ int each_daemon(const struct errand *errand)
                                json_text(report ? NULL : member->error.message), "report", report));
         if (report) {
             show_report(&round, member, report);
-            code = !errand->is_good || errand->is_good(report) ? code : EXIT_FAILED;
+            code = !task->is_good || task->is_good(report) ? code : EXIT_FAILED;
             continue;
         }
         if (round.group.count > 1)
@@ -75,10 +74,9 @@ struct question {
     char confirmation[1024];
 };
 
-static bool ask(const struct errand *errand, struct client *client, json_t *report,
-                struct error *err)
+static bool ask(const struct task *task, struct client *client, json_t *report, struct error *err)
 {
-    const struct question *question = errand->context;
+    const struct question *question = task->context;
     AUTO_REPLY Pmwal__Reply *reply = NULL;
     if (question->kind == PMWAL__REPLY__KIND__NOT_SET)
         return client_call(client, question->request, NULL, err);
@@ -90,16 +88,16 @@ static bool ask(const struct errand *errand, struct client *client, json_t *repo
 }
 
 int each_ask(const struct invocation *call, const Pmwal__Request *request,
-             Pmwal__Reply__KindCase kind, void (*show)(const struct errand *, const json_t *))
+             Pmwal__Reply__KindCase kind, void (*show)(const struct task *, const json_t *))
 {
-    return each_daemon(&(struct errand){
+    return each_daemon(&(struct task){
         .run = ask, .show = show, .call = call, .context = &(struct question){request, kind}});
 }
 
-static void confirm(const struct errand *errand, const json_t *report)
+static void confirm(const struct task *task, const json_t *report)
 {
     (void)report;
-    say("%s", ((const struct question *)errand->context)->confirmation);
+    say("%s", ((const struct question *)task->context)->confirmation);
 }
 
 int each_confirm(const struct invocation *call, const Pmwal__Request *request, const char *format,
@@ -111,5 +109,5 @@ int each_confirm(const struct invocation *call, const Pmwal__Request *request, c
     vsnprintf(question.confirmation, sizeof(question.confirmation), format, arguments);
     va_end(arguments);
     return each_daemon(
-        &(struct errand){.run = ask, .show = confirm, .call = call, .context = &question});
+        &(struct task){.run = ask, .show = confirm, .call = call, .context = &question});
 }

@@ -235,11 +235,10 @@ static int run_unfence(const struct invocation *call)
 const struct command unfence_command = {
     .name = "unfence",
     .summary = "Lift the fence",
-    .description = "Lets the fenced primary be acknowledged again, and any standby be promoted, to "
-                   "call off a failover. Use it "
-                   "only if no promotion is under way, and no server was promoted or restored "
-                   "since the fence: that server would "
-                   "lack the commits that follow.",
+    .description =
+        "Lets the fenced primary be acknowledged again, and any standby be promoted, to call off a "
+        "failover. Use it only if no promotion is under way, and no server was promoted or "
+        "restored since the fence: that server would lack the commits that follow.",
     .example = "pmwal unfence",
     .takes = TAKES_STORE | TAKES_SERVER | TAKES_SEVERAL | TAKES_PEERS,
     .run = run_unfence,

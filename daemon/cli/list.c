@@ -29,10 +29,10 @@ static bool collect(void *report, const Pmwal__Reply *reply, struct error *err)
            fail_memory(err);
 }
 
-static bool fetch_inventory(const struct errand *errand, struct client *client, json_t *report,
+static bool fetch_inventory(const struct task *task, struct client *client, json_t *report,
                             struct error *err)
 {
-    (void)errand;
+    (void)task;
     if (json_object_update_new(report, json_pack("{s:[], s:[], s:[], s:[]}", "timelines", "ranges",
                                                  "gaps", "restorable")) != 0)
         return fail_memory(err);
@@ -90,9 +90,9 @@ static void print_span(const json_t *span)
         json_text_at(span, "backup"));
 }
 
-static void print_inventory(const struct errand *errand, const json_t *report)
+static void print_inventory(const struct task *task, const json_t *report)
 {
-    (void)errand;
+    (void)task;
     const json_t *timeline, *span;
     size_t index, ranges = 0, gaps = 0;
     json_array_foreach (json_object_get(report, "timelines"), index, timeline) {
@@ -126,7 +126,7 @@ static void print_inventory(const struct errand *errand, const json_t *report)
 static int list(const struct invocation *call)
 {
     return each_daemon(
-        &(struct errand){.run = fetch_inventory, .show = print_inventory, .call = call});
+        &(struct task){.run = fetch_inventory, .show = print_inventory, .call = call});
 }
 
 const struct command list_command = {

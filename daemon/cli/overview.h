@@ -37,6 +37,6 @@ uint32_t overview_newest_timeline(const struct overview *overview);
 
 /* Negative if too few are known to stream. The rule must be known. */
 int overview_may_fail(const struct overview *overview);
-/* That in words. */
+/* The rule, how many stream and how many more may fail, in words. */
 struct path overview_summary(const struct overview *overview);
 json_t *overview_json(const struct overview *overview);

@@ -29,7 +29,7 @@ static void plan_free(struct plan *plan)
 
 static bool make_plan(struct setup *setup, struct plan *plan, struct error *err)
 {
-    if (!setup_meet_primary(setup, err) || !setup_choose_cluster(setup, err) ||
+    if (!setup_connect_primary(setup, err) || !setup_choose_cluster(setup, err) ||
         !setup_find_service(setup, err))
         return false;
     if (setenv("PGPASSFILE", setup->passfile.text, true) != 0)

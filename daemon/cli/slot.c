@@ -2,9 +2,9 @@
 #include "base/text.h"
 #include "cli/each.h"
 
-static void show_slots(const struct errand *errand, const json_t *report)
+static void show_slots(const struct task *task, const json_t *report)
 {
-    (void)errand;
+    (void)task;
     const json_t *slot;
     size_t index;
     int width = (int)strlen("NAME");

@@ -117,9 +117,8 @@ const struct command status_command = {
         "timeline and position, and how many more may fail before commits wait. A daemon has 3 "
         "seconds to answer. `--json` has that under `quorum`.\n"
         "`--all` takes each `NAME.conf` of the settings directory that names a store, and no "
-        "peers. `--json` then "
-        "gives a list `clusters`, each with `name`, `config`, `error` and `status`. It exits 1 if "
-        "one cannot be shown.\n"
+        "peers. `--json` then gives a list `clusters`, each with `name`, `config`, `error` and "
+        "`status`. It exits 1 if one cannot be shown.\n"
         "It exits 0 whenever it has a status to show, and without `--server` that must be the "
         "local daemon's. `pmwal check` gives a verdict.",
     .example = "pmwal status --watch\n"

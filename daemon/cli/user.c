@@ -1,4 +1,4 @@
-/* pmwal user add, remove and list. */
+/* pmwal user add, import, remove and list. */
 #include <libpq-fe.h>
 
 #include "base/text.h"
@@ -111,10 +111,10 @@ static bool has_user(const Pmwal__Users *users, const char *name)
     return false;
 }
 
-static bool import_accounts(const struct errand *errand, struct client *client, json_t *report,
+static bool import_accounts(const struct task *task, struct client *client, json_t *report,
                             struct error *err)
 {
-    const struct import *import = errand->context;
+    const struct import *import = task->context;
     AUTO_REPLY Pmwal__Reply *present = NULL;
     json_int_t imported = 0;
     if (!client_ask(client, EMPTY_REQUEST(USER_LIST, user_list), PMWAL__REPLY__KIND_USERS, &present,
@@ -138,9 +138,9 @@ static bool import_accounts(const struct errand *errand, struct client *client, 
     return json_object_set_new(report, "imported", json_integer(imported)) == 0 || fail_memory(err);
 }
 
-static void show_import(const struct errand *errand, const json_t *report)
+static void show_import(const struct task *task, const json_t *report)
 {
-    const struct import *import = errand->context;
+    const struct import *import = task->context;
     size_t imported = (size_t)json_integer_at(report, "imported");
     say("Imported %zu account%s, and kept %zu of the same name.", imported, plural(imported),
         import->count - imported);
@@ -160,10 +160,10 @@ static int run_import(const struct invocation *call)
     }
     if (!accounts_read(directory, &accounts, &count, &err))
         return command_fail(call, &err);
-    return each_daemon(&(struct errand){.run = import_accounts,
-                                        .show = show_import,
-                                        .call = call,
-                                        .context = &(struct import){accounts, count}});
+    return each_daemon(&(struct task){.run = import_accounts,
+                                      .show = show_import,
+                                      .call = call,
+                                      .context = &(struct import){accounts, count}});
 }
 
 const struct command user_import_command = {
@@ -197,9 +197,9 @@ const struct command user_remove_command = {
     .run = run_remove,
 };
 
-static void show_users(const struct errand *errand, const json_t *report)
+static void show_users(const struct task *task, const json_t *report)
 {
-    (void)errand;
+    (void)task;
     const json_t *user, *role;
     size_t index, nth;
     int width = (int)strlen("NAME");

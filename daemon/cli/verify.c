@@ -72,7 +72,7 @@ static bool ask(const struct invocation *call, struct client *client,
     return true;
 }
 
-static void print_verdict(const struct errand *errand, const json_t *report)
+static void print_verdict(const struct task *task, const json_t *report)
 {
     const json_t *finding;
     size_t index, faults = json_array_size(json_object_get(report, "findings"));
@@ -84,7 +84,7 @@ static void print_verdict(const struct errand *errand, const json_t *report)
     printf("Checked %" PRId64 " file%s, %s: ", files, plural(files),
            format_size((uint64_t)json_integer_at(report, "bytes")).text);
     if (faults == 0)
-        puts(errand->call->offsite ? "the off-site copy is whole" : "the store is whole");
+        puts(task->call->offsite ? "the off-site copy is whole" : "the store is whole");
     else
         printf("%zu fault%s\n", faults, plural(faults));
 }
@@ -94,10 +94,10 @@ static bool is_whole(const json_t *report)
     return json_array_size(json_object_get(report, "findings")) == 0;
 }
 
-static bool verify_store(const struct errand *errand, struct client *client, json_t *report,
+static bool verify_store(const struct task *task, struct client *client, json_t *report,
                          struct error *err)
 {
-    const struct invocation *call = errand->call;
+    const struct invocation *call = task->call;
     struct verdict verdict = {report, call->daemons.count == 1 && isatty(STDERR_FILENO)};
     if (json_object_update_new(report, json_pack("{s:b, s:[]}", "whole", false, "findings")) != 0)
         return fail_memory(err);
@@ -111,7 +111,7 @@ static bool verify_store(const struct errand *errand, struct client *client, jso
 
 static int verify(const struct invocation *call)
 {
-    return each_daemon(&(struct errand){
+    return each_daemon(&(struct task){
         .run = verify_store, .show = print_verdict, .is_good = is_whole, .call = call});
 }
 

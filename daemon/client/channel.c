@@ -22,19 +22,19 @@ static bool lost(PGconn *connection, struct error *err)
     return fail_libpq(err, "lost the connection to pmwal", PQerrorMessage(connection));
 }
 
-static int64_t time_allowed(const struct patience *patience)
+static int64_t time_allowed(const struct wait_limits *limits)
 {
-    int64_t silence = patience->silence ? patience->silence : SILENCE_MAX_S * NS_PER_S;
-    return patience->timeout ? patience->timeout : silence;
+    int64_t silence = limits->silence ? limits->silence : SILENCE_MAX_S * NS_PER_S;
+    return limits->timeout ? limits->timeout : silence;
 }
 
-static bool wait_for_socket(PGconn *connection, const struct patience *patience, short events,
+static bool wait_for_socket(PGconn *connection, const struct wait_limits *limits, short events,
                             struct error *err)
 {
     struct pollfd fds[] = {{.fd = PQsocket(connection), .events = events},
-                           {.fd = patience->cancel_fd, .events = POLLIN}};
-    int64_t allowed = time_allowed(patience);
-    int64_t left = patience->timeout ? patience->began + allowed - monotonic_ns() : allowed;
+                           {.fd = limits->cancel_fd, .events = POLLIN}};
+    int64_t allowed = time_allowed(limits);
+    int64_t left = limits->timeout ? limits->began + allowed - monotonic_ns() : allowed;
     if (left <= 0 || poll(fds, COUNT_OF(fds), (int)min_u64(left / NS_PER_MS + 1, INT_MAX)) == 0)
         return fail_as(err, ERROR_UNREACHABLE, "pmwal has not answered for %s",
                        format_duration(allowed).text);
@@ -42,23 +42,23 @@ static bool wait_for_socket(PGconn *connection, const struct patience *patience,
            fail_as(err, ERROR_UNREACHABLE, "pmwal had not answered when the others had");
 }
 
-static bool wait_for(PGconn *connection, const struct patience *patience, short events,
+static bool wait_for(PGconn *connection, const struct wait_limits *limits, short events,
                      struct error *err)
 {
-    return wait_for_socket(connection, patience, events, err) &&
+    return wait_for_socket(connection, limits, events, err) &&
            (PQconsumeInput(connection) || lost(connection, err));
 }
 
-static bool flush(PGconn *connection, const struct patience *patience, struct error *err)
+static bool flush(PGconn *connection, const struct wait_limits *limits, struct error *err)
 {
     int left;
     while ((left = PQflush(connection)) > 0)
-        if (!wait_for(connection, patience, POLLIN | POLLOUT, err))
+        if (!wait_for(connection, limits, POLLIN | POLLOUT, err))
             return false;
     return left == 0 || lost(connection, err);
 }
 
-static bool start_calls(PGconn *connection, const struct patience *patience, struct error *err)
+static bool start_calls(PGconn *connection, const struct wait_limits *limits, struct error *err)
 {
     if (!PQparameterStatus(connection, "pmwal_version")) {
         fail(err, "the server at \"%s\", port %s, is not pmwal", PQhost(connection),
@@ -68,10 +68,10 @@ static bool start_calls(PGconn *connection, const struct patience *patience, str
     }
     if (PQsetnonblocking(connection, 1) != 0 || !PQsendQuery(connection, CALLS_COMMAND))
         return lost(connection, err);
-    if (!flush(connection, patience, err))
+    if (!flush(connection, limits, err))
         return false;
     while (PQisBusy(connection))
-        if (!wait_for(connection, patience, POLLIN, err))
+        if (!wait_for(connection, limits, POLLIN, err))
             return false;
     AUTO_RESULT PGresult *result = PQgetResult(connection);
     return PQresultStatus(result) == PGRES_COPY_BOTH || lost(connection, err);
@@ -79,18 +79,18 @@ static bool start_calls(PGconn *connection, const struct patience *patience, str
 
 /* libpq's own wait cannot be cut short, but only it moves on from a silent host to the next. */
 static bool connect_to(const char *const *keys, const char *const *values,
-                       const struct patience *patience, PGconn **connection, struct error *err)
+                       const struct wait_limits *limits, PGconn **connection, struct error *err)
 {
-    bool bounded = patience->timeout || patience->cancel_fd >= 0;
+    bool bounded = limits->timeout || limits->cancel_fd >= 0;
     if (!bounded)
         *connection = PQconnectdbParams(keys, values, true);
-    else if (!connection_begin(keys, values, patience->cancel_fd, time_allowed(patience),
-                               connection, err))
+    else if (!connection_begin(keys, values, limits->cancel_fd, time_allowed(limits), connection,
+                               err))
         return with_context(err, "could not connect to pmwal");
     PostgresPollingStatusType step = PGRES_POLLING_WRITING;
     while (PQstatus(*connection) != CONNECTION_OK && PQstatus(*connection) != CONNECTION_BAD) {
-        if (!wait_for_socket(*connection, patience,
-                             step == PGRES_POLLING_READING ? POLLIN : POLLOUT, err))
+        if (!wait_for_socket(*connection, limits, step == PGRES_POLLING_READING ? POLLIN : POLLOUT,
+                             err))
             return false;
         step = PQconnectPoll(*connection);
     }
@@ -104,26 +104,26 @@ static bool connect_to(const char *const *keys, const char *const *values,
 
 /* Later values win, so the conninfo overrides the defaults before it. */
 static bool open_channel(const char *host, const char *port, const char *conninfo,
-                         const struct patience *patience, PGconn **connection, struct error *err)
+                         const struct wait_limits *limits, PGconn **connection, struct error *err)
 {
     const char *keys[] = {"host",   "port", "connect_timeout", "fallback_application_name",
                           "dbname", NULL};
     const char *values[] = {host, port, CONNECT_TIMEOUT_S, "pmwal client", conninfo, NULL};
     CLEANUP(channel_close) PGconn *fresh = NULL;
-    if (!connect_to(keys, values, patience, &fresh, err) || !start_calls(fresh, patience, err))
+    if (!connect_to(keys, values, limits, &fresh, err) || !start_calls(fresh, limits, err))
         return false;
     *connection = TAKE(fresh);
     return true;
 }
 
-bool channel_open_local(const struct local_socket *local, const struct patience *patience,
+bool channel_open_local(const struct local_socket *local, const struct wait_limits *limits,
                         PGconn **connection, struct error *err)
 {
     /* The PG variables in the environment are meant for PostgreSQL. */
     const char *neutral = "hostaddr='' user=local password=none requirepeer='' sslmode=disable "
                           "gssencmode=disable channel_binding=disable target_session_attrs=any";
-    return open_channel(local->directory.text, path_format("%d", local->port).text, neutral,
-                        patience, connection, err);
+    return open_channel(local->directory.text, path_format("%d", local->port).text, neutral, limits,
+                        connection, err);
 }
 
 /* To libpq a comma separates hosts, so it would look the rest of a path up as a host's name. */
@@ -153,7 +153,7 @@ static bool is_socket_directory(const char *host)
 }
 
 static bool open_by_socket(const char *directory, const char *port, const char *conninfo,
-                           const struct patience *patience, PGconn **connection, struct error *err)
+                           const struct wait_limits *limits, PGconn **connection, struct error *err)
 {
     AUTO_LOCAL_SOCKET struct local_socket local =
         local_socket_at(directory, (int)strtol(port, NULL, 10));
@@ -163,11 +163,10 @@ static bool open_by_socket(const char *directory, const char *port, const char *
         return false;
     }
     AUTO_FREE char *renamed = conninfo_moved(conninfo, local.directory.text, NULL);
-    return renamed ? open_channel(NULL, NULL, renamed, patience, connection, err)
-                   : fail_memory(err);
+    return renamed ? open_channel(NULL, NULL, renamed, limits, connection, err) : fail_memory(err);
 }
 
-bool channel_open_remote(const char *server, const struct patience *patience, PGconn **connection,
+bool channel_open_remote(const char *server, const struct wait_limits *limits, PGconn **connection,
                          struct error *err)
 {
     if (!conninfo_is_bare_host(server) && !conninfo_check(server, err))
@@ -179,19 +178,19 @@ bool channel_open_remote(const char *server, const struct patience *patience, PG
     AUTO_FREE char *port = conninfo_value(conninfo, "port");
     AUTO_FREE char *address = conninfo_value(conninfo, "hostaddr");
     if (host && port && !address && is_socket_directory(host))
-        return open_by_socket(host, port, conninfo, patience, connection, err);
+        return open_by_socket(host, port, conninfo, limits, connection, err);
     return check_host_list(host, err) &&
-           open_channel(NULL, NULL, conninfo, patience, connection, err);
+           open_channel(NULL, NULL, conninfo, limits, connection, err);
 }
 
-static bool send_frame(PGconn *connection, const struct patience *patience, const char *frame,
+static bool send_frame(PGconn *connection, const struct wait_limits *limits, const char *frame,
                        size_t size, struct error *err)
 {
     return (PQputCopyData(connection, frame, (int)size) == 1 || lost(connection, err)) &&
-           flush(connection, patience, err);
+           flush(connection, limits, err);
 }
 
-static bool send_request(PGconn *connection, const struct patience *patience,
+static bool send_request(PGconn *connection, const struct wait_limits *limits,
                          const Pmwal__Request *request, const struct byte_source *upload,
                          struct error *err)
 {
@@ -201,11 +200,11 @@ static bool send_request(PGconn *connection, const struct patience *patience,
     if (!frame)
         return fail_memory(err);
     frame[0] = FRAME_REQUEST;
-    return send_frame(connection, patience, frame,
+    return send_frame(connection, limits, frame,
                       1 + pmwal__request__pack(&announced, (uint8_t *)frame + 1), err);
 }
 
-static bool send_upload(PGconn *connection, const struct patience *patience,
+static bool send_upload(PGconn *connection, const struct wait_limits *limits,
                         const struct byte_source *upload, struct error *err)
 {
     AUTO_FREE char *frame = malloc(1 + CHUNK_SIZE);
@@ -215,35 +214,35 @@ static bool send_upload(PGconn *connection, const struct patience *patience,
     for (uint64_t offset = 0; upload && offset < upload->size; offset += CHUNK_SIZE) {
         size_t size = min_u64(CHUNK_SIZE, upload->size - offset);
         if (!source_read(upload, frame + 1, size, err) ||
-            !send_frame(connection, patience, frame, 1 + size, err))
+            !send_frame(connection, limits, frame, 1 + size, err))
             return false;
     }
     return true;
 }
 
-static bool receive_frame(PGconn *connection, const struct patience *patience, char **frame,
+static bool receive_frame(PGconn *connection, const struct wait_limits *limits, char **frame,
                           size_t *size, struct error *err)
 {
     int length;
     while ((length = PQgetCopyData(connection, frame, true)) == 0)
-        if (!wait_for(connection, patience, POLLIN, err))
+        if (!wait_for(connection, limits, POLLIN, err))
             return false;
     *size = (size_t)length;
     return length > 0 || lost(connection, err);
 }
 
-static bool take_frame(PGconn *connection, const struct patience *patience,
+static bool take_frame(PGconn *connection, const struct wait_limits *limits,
                        const struct exchange *exchange, Pmwal__Outcome **outcome, struct error *err)
 {
     AUTO_FREE char *frame = NULL;
     AUTO_REPLY Pmwal__Reply *reply = NULL;
     size_t size;
-    if (!receive_frame(connection, patience, &frame, &size, err))
+    if (!receive_frame(connection, limits, &frame, &size, err))
         return false;
     const uint8_t *body = (const uint8_t *)frame + 1;
     switch (frame[0]) {
     case FRAME_UPLOAD:
-        return send_upload(connection, patience, exchange->upload, err);
+        return send_upload(connection, limits, exchange->upload, err);
     case FRAME_DATA:
         return !exchange->on_data || exchange->on_data(exchange->context, body, size - 1, err);
     case FRAME_REPLY:
@@ -262,13 +261,13 @@ static bool take_frame(PGconn *connection, const struct patience *patience,
     return fail(err, "pmwal sent an invalid frame");
 }
 
-bool channel_call(PGconn **connection, const struct patience *patience,
+bool channel_call(PGconn **connection, const struct wait_limits *limits,
                   const Pmwal__Request *request, const struct exchange *exchange, struct error *err)
 {
     Pmwal__Outcome *outcome = NULL;
-    bool sound = send_request(*connection, patience, request, exchange->upload, err);
+    bool sound = send_request(*connection, limits, request, exchange->upload, err);
     while (sound && !outcome)
-        sound = take_frame(*connection, patience, exchange, &outcome, err);
+        sound = take_frame(*connection, limits, exchange, &outcome, err);
     if (!sound) {
         channel_close(connection);
         return false;

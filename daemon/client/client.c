@@ -84,22 +84,22 @@ static bool reaches_another_store(struct client *client)
     return ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino;
 }
 
-static bool call_locally(struct client *client, const struct patience *patience,
+static bool call_locally(struct client *client, const struct wait_limits *limits,
                          const struct request_type *type, struct call call, struct error *err)
 {
     const struct settings *settings = call.settings;
     AUTO_LOCAL_SOCKET struct local_socket local =
         local_socket_at(settings->socket_dir, settings->port);
     int64_t began = monotonic_ns();
-    bool connected = channel_open_local(&local, patience, &client->connection, err);
+    bool connected = channel_open_local(&local, limits, &client->connection, err);
     bool dead = !connected && local_socket_is_dead(&local);
     /* The daemon may have begun to listen just after the refusal. A timeout is not tried again. */
     if (!connected && !dead && monotonic_ns() - began < NS_PER_S) {
         channel_close(&client->connection);
-        connected = channel_open_local(&local, patience, &client->connection, err);
+        connected = channel_open_local(&local, limits, &client->connection, err);
     }
     if (connected && !reaches_another_store(client))
-        return channel_call(&client->connection, patience, call.request, call.exchange, err);
+        return channel_call(&client->connection, limits, call.request, call.exchange, err);
     channel_close(&client->connection);
 
     bool down = connected || dead;
@@ -116,19 +116,19 @@ static bool call_locally(struct client *client, const struct patience *patience,
 
 /* A daemon that is starting or stopping has the store's lock, and does not listen. Soon it either
  * listens, perhaps somewhere new, or lets go. */
-static bool call_in_turn(struct client *client, const struct patience *patience,
+static bool call_in_turn(struct client *client, const struct wait_limits *limits,
                          const struct request_type *type, struct call call, struct error *err)
 {
     struct settings settings = *client->settings;
-    int64_t deadline = patience->began + (patience->timeout ? patience->timeout : STORE_WAIT_MAX);
+    int64_t deadline = limits->began + (limits->timeout ? limits->timeout : STORE_WAIT_MAX);
     call.settings = &settings;
-    for (int tries = 1; !call_locally(client, patience, type, call, err); tries++) {
+    for (int tries = 1; !call_locally(client, limits, type, call, err); tries++) {
         if (err->kind != ERROR_BUSY)
             return false;
         if (tries == LOCK_NOTICE_TRIES)
             log_message(LEVEL_WARNING, "%s; waiting for it", err->message);
         if (monotonic_ns() > deadline ||
-            poll(&(struct pollfd){patience->cancel_fd, POLLIN, 0}, 1, LOCK_RETRY_MS) > 0) {
+            poll(&(struct pollfd){limits->cancel_fd, POLLIN, 0}, 1, LOCK_RETRY_MS) > 0) {
             err->kind = ERROR_UNREACHABLE;
             return false;
         }
@@ -144,20 +144,20 @@ bool client_call(struct client *client, const Pmwal__Request *request,
     struct call call = {.settings = client->settings,
                         .request = request,
                         .exchange = exchange ? exchange : &nothing};
-    struct patience patience = {monotonic_ns(), client->timeout, client->cancel_fd,
-                                client->silence};
+    struct wait_limits limits = {monotonic_ns(), client->timeout, client->cancel_fd,
+                                 client->silence};
     const struct request_type *type;
     if (!request_type_of(request, &type, err))
         return false;
     if (offsite_answers_all())
         return offsite_answer(&call, err);
-    if (patience.began - client->last_used > IDLE_MAX)
+    if (limits.began - client->last_used > IDLE_MAX)
         client_close(client);
     bool done = !client->connection && !client->conninfo
-                    ? call_in_turn(client, &patience, type, call, err)
-                    : (client->connection || channel_open_remote(client->conninfo, &patience,
-                                                                 &client->connection, err)) &&
-                          channel_call(&client->connection, &patience, request, call.exchange, err);
+                    ? call_in_turn(client, &limits, type, call, err)
+                    : (client->connection ||
+                       channel_open_remote(client->conninfo, &limits, &client->connection, err)) &&
+                          channel_call(&client->connection, &limits, request, call.exchange, err);
     client->last_used = monotonic_ns();
     return done;
 }

@@ -14,7 +14,7 @@ bool address_parse(const char *text, struct address *address, struct error *err)
     bool bracketed = length >= 2 && text[0] == '[' && text[length - 1] == ']';
     if (port < 1 || port > UINT16_MAX || *end || length >= sizeof(address->host) ||
         (!bracketed && strcspn(text, ":/ ") < length)) {
-        error_set(err, ERROR_OTHER, "it is not a host and a port");
+        fail(err, "it is not a host and a port");
         return with_hint(err, "Write it as in localhost:9480, [::1]:9480 or *:9480.");
     }
     if (bracketed)
@@ -38,7 +38,7 @@ bool server_address_parse(const char *text, struct address *address, struct erro
     size_t edges = bracketed && length > 2 && text[length - 1] == ']' ? 2 : 0;
     if (length == 0 || length >= sizeof(address->host) || (bracketed && !edges) || port < 1 ||
         port > UINT16_MAX || *end || text[strcspn(text, text[0] == '/' ? "," : ",=/@ ")]) {
-        error_set(err, ERROR_OTHER, "it is not a host with an optional port, as in db2:5432");
+        fail(err, "it is not a host with an optional port, as in db2:5432");
         return with_hint(err, "The user and the other options are those of primary_conninfo.");
     }
     *address = (struct address){0};

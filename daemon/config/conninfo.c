@@ -23,7 +23,7 @@ bool conninfo_check(const char *text, struct error *err)
     if (!cause || conninfo_may_be_secret(text))
         error_set(err, ERROR_OTHER, "it is not a valid connection string");
     else
-        error_set(err, ERROR_OTHER, "%.*s", (int)strcspn(cause, "\n"), cause);
+        fail(err, "%.*s", (int)strcspn(cause, "\n"), cause);
     return with_hint(err, "Write it as in \"host=db1 port=5432 user=pmwal\" or "
                           "\"postgresql://pmwal@db1:5432\".");
 }

@@ -52,7 +52,7 @@ static bool apply(struct loader *loader, struct assignment line, const char *bas
     if (!line.value[0])
         return fail(err, "\"%s\" needs a path", line.name);
     if (loader->depth > INCLUDE_DEPTH_MAX) {
-        error_set(err, ERROR_OTHER, "includes are nested more than %d deep", INCLUDE_DEPTH_MAX);
+        fail(err, "includes are nested more than %d deep", INCLUDE_DEPTH_MAX);
         return with_hint(err, "Look for a file that includes itself.");
     }
     struct path path = line.value[0] == '/' ? path_format("%s", line.value)
@@ -81,7 +81,7 @@ static bool load_file(struct loader *loader, const char *path, struct error *err
         !file_read_text(path, FILE_SIZE_MAX, &text, &size, err))
         return false;
     if (strlen(text) != size) {
-        error_set(err, ERROR_OTHER, "\"%s\" holds zero bytes, as UTF-16 or binary files do", path);
+        fail(err, "\"%s\" holds zero bytes, as UTF-16 or binary files do", path);
         return with_hint(err, "Save it as UTF-8 text.");
     }
     struct path base = path_parent(absolute.text);

@@ -42,7 +42,7 @@ static char *skip_entry(char *text, size_t *hosts)
 
 static bool refuse_several(struct error *err)
 {
-    error_set(err, ERROR_OTHER, "it names more than one host");
+    fail(err, "it names more than one host");
     return with_hint(err, "Separate the daemons with \";\", as in 'wal2; host=wal3 port=5481'.");
 }
 
@@ -54,7 +54,7 @@ static bool check_host(const char *host, struct error *err)
     if (*host == '/' || (!host[strspn(host, HOST_CHARACTERS)] &&
                          (!colon || colon != strrchr(host, ':')))) /* IPv6 has several */
         return true;
-    error_set(err, ERROR_OTHER, "it is neither a host name nor a connection string");
+    fail(err, "it is neither a host name nor a connection string");
     return with_hint(err, "Write it as in \"wal2\" or \"host=wal2 port=5481 user=peer\".");
 }
 
@@ -100,8 +100,7 @@ bool peers_parse(const char *text, struct peers *peers, struct error *err)
             end--;
         *end = '\0';
         if (may_continue_password(peers, entry)) {
-            error_set(err, ERROR_OTHER, "the \";\" after peer %zu could be part of its password",
-                      peers->count);
+            fail(err, "the \";\" after peer %zu could be part of its password", peers->count);
             return with_hint(err, "Quote the password, or put a space after the \";\".");
         }
         if (peers->count == COUNT_OF(peers->starts))

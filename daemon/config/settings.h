@@ -47,7 +47,7 @@ struct settings {
     int retain_backups; /* with both of these 0, all are kept */
     int64_t recovery_window;
 
-    int64_t retain_time; /* 0 for none, as are the next three */
+    int64_t retain_time; /* 0 for none, as for retain_size and forward_timeout */
     uint64_t retain_size;
     char forward_command[SETTING_TEXT_MAX];
     int64_t forward_timeout;

@@ -62,7 +62,7 @@ static bool read_quoted(char *text, char **value_end, char **rest, struct error 
     while (*from != '\'' || from[1] == '\'') {
         char c = *from++;
         if (c == '\0' || (c == '\\' && *from == '\0')) {
-            error_set(err, ERROR_OTHER, "the value has no closing quote");
+            fail(err, "the value has no closing quote");
             return with_hint(err, "A value stays on one line. Inside it, write ' as '' and \\ as "
                                   "\\\\.");
         }
@@ -88,7 +88,7 @@ static bool read_bare(char *text, char **value_end, char **rest, struct error *e
         return fail(err, "a line does not end with a semicolon");
     /* Such a value needs quotes in postgresql.conf, so nothing says that a comment was meant. */
     if (*end == '#' && (*text == '/' || memchr(text, '=', (size_t)(end - text)))) {
-        error_set(err, ERROR_OTHER, "\"#\" could be part of the value, or start a comment");
+        fail(err, "\"#\" could be part of the value, or start a comment");
         return with_hint(err, "Put the value in single quotes.");
     }
     if (strspn(text, "0123456789+-.") == (size_t)(end - text) && isalpha((unsigned char)*unit)) {
@@ -108,14 +108,14 @@ bool syntax_parse_line(char *line, struct assignment *assignment, struct error *
     char *name_end = skip_word(name, "=':");
     char *value = skip_spaces(name_end);
     if (name_end == name || *value == ':') {
-        error_set(err, ERROR_OTHER, "syntax error");
+        fail(err, "syntax error");
         return with_hint(err, "Write a setting as name = value, and start a comment with #.");
     }
     if (*value == '=')
         value = skip_spaces(value + 1);
     int name_length = (int)min_u64((size_t)(name_end - name), 100);
     if (at_end(value)) {
-        error_set(err, ERROR_OTHER, "\"%.*s\" has no value", name_length, name);
+        fail(err, "\"%.*s\" has no value", name_length, name);
         return with_hint(err, "Write a setting as name = value, and an empty value as ''.");
     }
     if (*value == '=')
@@ -126,8 +126,7 @@ bool syntax_parse_line(char *line, struct assignment *assignment, struct error *
     if (!(*value == '\'' ? read_quoted : read_bare)(value, &value_end, &rest, err))
         return false;
     if (!at_end(skip_spaces(rest))) {
-        error_set(err, ERROR_OTHER, "unexpected text after the value of \"%.*s\"", name_length,
-                  name);
+        fail(err, "unexpected text after the value of \"%.*s\"", name_length, name);
         return with_hint(err, "Put a value with spaces in single quotes, and start a comment "
                               "with #.");
     }

@@ -121,8 +121,7 @@ const struct setting setting_table[] = {
         .initial = "on",
         .change = CHANGE_ON_RESTART,
         .help = "Whether to stream WAL from the primary. With `off` pmwal acknowledges no commit, "
-                "creates no ring, and "
-                "stores only what `archive-push` gives it.",
+                "creates no ring, and stores only what `archive-push` gives it.",
     },
     {
         SETTING(primary_conninfo, TEXT),

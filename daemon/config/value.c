@@ -74,9 +74,9 @@ static bool parse_quantity(const struct setting *setting, const struct quantity 
     while (unit->name && strcasecmp(unit->name, name) != 0)
         unit++;
     if (end == text || !unit->name) {
-        error_set(err, ERROR_OTHER, "\"%s\" %s", text,
-                  end != text && isalpha((unsigned char)*name) ? "has an unknown unit"
-                                                               : "is not a number");
+        fail(err, "\"%s\" %s", text,
+             end != text && isalpha((unsigned char)*name) ? "has an unknown unit"
+                                                          : "is not a number");
         return with_hint(err, "%s", quantity->hint);
     }
     number = rint(number * (double)unit->factor);

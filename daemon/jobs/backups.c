@@ -31,8 +31,8 @@ static bool has_no_fault(const struct backup_set *set, struct error *err)
 }
 
 /* False if the backups could not be examined. */
-static bool tidy(struct backup_job *backups, const struct settings *settings,
-                 struct backup_set *set)
+static bool expire(struct backup_job *backups, const struct settings *settings,
+                   struct backup_set *set)
 {
     struct backup_env env = env_of(backups, settings);
     struct store_status status;
@@ -46,10 +46,10 @@ static bool tidy(struct backup_job *backups, const struct settings *settings,
     return examined;
 }
 
-void backup_job_tidy(struct backup_job *backups, const struct settings *settings)
+void backup_job_expire(struct backup_job *backups, const struct settings *settings)
 {
     AUTO_BACKUP_SET struct backup_set set = {0};
-    tidy(backups, settings, &set);
+    expire(backups, settings, &set);
     job_wake(&backups->job);
 }
 
@@ -113,7 +113,7 @@ static int64_t step(struct job *job)
     AUTO_BACKUP_SET struct backup_set set = {0};
     struct settings settings;
     live_settings_get(job->env->settings, &settings);
-    if (!tidy(backups, &settings, &set))
+    if (!expire(backups, &settings, &set))
         return START_POLL_INTERVAL;
     int64_t pause = backup_rules_are_set(&settings) ? NS_PER_S : LOOK_INTERVAL;
     if (!settings.backup_interval &&

@@ -19,9 +19,10 @@ struct backup_job {
 bool backup_job_start(struct backup_job *backups, const struct job_env *env, struct error *err);
 /* A backup that has failed is tried again at once. */
 void backup_job_reload(struct backup_job *backups);
-/* These do nothing if it never started. The first comes before the sessions are ended. */
+/* These do nothing if it never started. Cancel it before the sessions are ended, and stop it after.
+ */
 void backup_job_cancel(struct backup_job *backups);
 void backup_job_stop(struct backup_job *backups);
 
 /* Expires backups now, on the caller's thread, and brings the warning up to date. */
-void backup_job_tidy(struct backup_job *backups, const struct settings *settings);
+void backup_job_expire(struct backup_job *backups, const struct settings *settings);

@@ -19,7 +19,7 @@ struct round {
     struct primary_watch *watch;
     struct receiver_source source;
     uint64_t changes;
-    struct host_tour tour;
+    struct host_scan scan;
 
     bool saw_source;
     bool superseded;
@@ -157,7 +157,7 @@ static bool miss_standbys(void *context, const struct error *why)
     struct round *round = context;
     round->watch->uncounted = *why;
     round->watch->count_after =
-        monotonic_ns() + LOOKS_AFTER_REFUSAL * round->tour.settings->primary_check_interval;
+        monotonic_ns() + LOOKS_AFTER_REFUSAL * round->scan.settings->primary_check_interval;
     return false;
 }
 
@@ -179,7 +179,7 @@ static bool list_standbys(void *context, const struct host *host)
 /* Only a rule with other standbys costs an ordinary connection. */
 static struct protection find_protection(struct round *round)
 {
-    const struct settings *settings = round->tour.settings;
+    const struct settings *settings = round->scan.settings;
     if (!round->rule)
         return (struct protection){0};
     struct protection_facts facts = {
@@ -191,11 +191,11 @@ static struct protection find_protection(struct round *round)
     };
     if (protection_needs_standbys(&facts) && monotonic_ns() >= round->watch->count_after) {
         struct path database = conninfo_database(settings->primary_conninfo);
-        struct host_tour tour = round->tour;
-        tour.database = database.text;
-        tour.visit = list_standbys;
-        tour.miss = miss_standbys;
-        hosts_visit(&tour);
+        struct host_scan scan = round->scan;
+        scan.database = database.text;
+        scan.visit = list_standbys;
+        scan.miss = miss_standbys;
+        hosts_visit(&scan);
         facts.standbys = round->standbys;
     }
     return protection_of(&facts);
@@ -213,7 +213,7 @@ static void log_change(const struct error *before, const struct error *now, cons
 static int64_t conclude(struct round *round)
 {
     struct primary_watch *watch = round->watch;
-    int64_t interval = round->tour.settings->primary_check_interval;
+    int64_t interval = round->scan.settings->primary_check_interval;
     int64_t settle_time = (int64_t)min_u64(interval, SETTLE_TIME);
     bool behind_standby = *round->source.server && round->source.timeline == 0;
     struct watch_verdict verdict = {behind_standby ? protection_behind_standby(round->source.server)
@@ -265,7 +265,7 @@ static int64_t look(struct job *job)
     }
     bool looks = settings.stream && settings.primary_check_interval != 0 &&
                  !worker_is_stopping(&job->worker);
-    round.tour = (struct host_tour){
+    round.scan = (struct host_scan){
         .settings = &settings,
         .overrides = &job->env->settings->overrides,
         .application_name = WATCH_NAME,
@@ -278,7 +278,7 @@ static int64_t look(struct job *job)
     };
     /* At the start the receiver is about to connect, and then wakes the job. */
     if (looks && (watch->rounds++ != 0 || round.changes != 0))
-        hosts_visit(&round.tour);
+        hosts_visit(&round.scan);
     if (is_current(&round) && !round.saw_source)
         limit_rule(watch);
     if (!round.superseded || !is_current(&round))

@@ -19,8 +19,8 @@ bool retention_is_set(const struct settings *settings);
 /* Records in the store what these settings keep, so that it also holds while the daemon is down. A
  * failure is only logged: a full disk must not bar a start. */
 void retention_record_holds(struct store *store, const struct settings *settings);
-/* Completes the caller's rules, of which before, consumed, force, dry_run and the callback stay.
- * The state is NULL while the daemon is down. */
+/* Prunes. The caller sets the rules' before, consumed, sent, force, dry_run and callback, and this
+ * fills in the rest. The state is NULL while the daemon is down. */
 bool retention_apply(struct store *store, const struct settings *settings,
                      struct backup_state *backups, struct prune_rules rules,
                      struct prune_result *result, struct error *err);

@@ -102,13 +102,14 @@ static bool fetch_before(struct round *round, struct peer *peer, const struct ho
 {
     AUTO_HISTORY struct wal_history history = {0};
     lsn_t end = min_u64(stretch.to, hole->stored_to);
-    struct run run = {.purpose = hole->from ? "a gap in the archive" : "older WAL",
-                      .history = &history,
-                      .from = segment_start(&round->cluster, max_u64(hole->from, stretch.from)),
-                      .to = hole->to,
-                      .order = RUN_BACKWARD,
-                      .reserve = reserve_for(round, hole),
-                      .wants = hole->from ? NULL : is_retained};
+    struct fetch_order run = {.purpose = hole->from ? "a gap in the archive" : "older WAL",
+                              .history = &history,
+                              .from =
+                                  segment_start(&round->cluster, max_u64(hole->from, stretch.from)),
+                              .to = hole->to,
+                              .order = RUN_BACKWARD,
+                              .reserve = reserve_for(round, hole),
+                              .wants = hole->from ? NULL : is_retained};
     return peer_agrees_with_store(round, peer, hole->history, end, err) &&
            peer_may_continue_store(round, peer, hole->history, hole->from, err) &&
            fetch_history_files(round, peer, end, err) &&

@@ -15,21 +15,23 @@
 /* "pmwal promote" may be about to give this daemon a better address than the peer's. */
 #define FOLLOW_DELAY NS_PER_S
 
-/* The store's WAL of one timeline beyond a switchpoint. */
-struct tail {
+/* A timeline of the store's that a promotion has left. Its "old WAL" is what the store has beyond
+ * the switchpoint. */
+struct old_timeline {
     const struct wal_history *history; /* it has that timeline */
     uint32_t timeline;
     lsn_t switchpoint;
 };
 
-static bool shares_switchpoint(struct round *round, struct peer *peer, const struct tail *tail)
+static bool shares_switchpoint(struct round *round, struct peer *peer,
+                               const struct old_timeline *old)
 {
     struct error err;
-    if (!peer->status || peer->status->timeline <= tail->timeline || !peer_list(round, peer, &err))
+    if (!peer->status || peer->status->timeline <= old->timeline || !peer_list(round, peer, &err))
         return false;
-    const struct wal_branch *branch = wal_history_find(&peer->wal.history, tail->timeline);
-    return branch && branch->end == tail->switchpoint &&
-           peer_switchpoint(peer, tail->history) >= tail->switchpoint;
+    const struct wal_branch *branch = wal_history_find(&peer->wal.history, old->timeline);
+    return branch && branch->end == old->switchpoint &&
+           peer_switchpoint(peer, old->history) >= old->switchpoint;
 }
 
 static uint32_t bit_of(const struct round *round, const struct peer *peer)
@@ -45,20 +47,20 @@ static bool reports_loss(const Pmwal__Status *status, uint32_t timeline)
     return status->end_unknown;
 }
 
-/* A store that began after the failover may have replaced one that acknowledged the tail. Files of
- * the tail may only have been pushed. They count against a store that does not know its first
+/* A store that began after the failover may have replaced one that acknowledged the old WAL. Files
+ * of that WAL may only have been pushed. They count against a store that does not know its first
  * timeline, since that is from a release that recorded no abandoned WAL. */
-static bool never_had(const struct peer *peer, const struct tail *tail)
+static bool never_had(const struct peer *peer, const struct old_timeline *old)
 {
     uint32_t first = peer->status->first_timeline;
     FOR_EACH (range, &peer->ranges) {
-        if (first == 0 && range->timeline == tail->timeline && range->to > tail->switchpoint)
+        if (first == 0 && range->timeline == old->timeline && range->to > old->switchpoint)
             return false;
     }
-    return first <= tail->timeline && !reports_loss(peer->status, tail->timeline);
+    return first <= old->timeline && !reports_loss(peer->status, old->timeline);
 }
 
-/* The peers that never had the tail, and the rules for a commit that are known. */
+/* The peers that never had the old WAL, and the rules for a commit that are known. */
 struct tally {
     const char *names[DAEMONS_MAX];
     size_t count;
@@ -86,15 +88,15 @@ static bool apply_own_rule(void *tally, const Pmwal__Reply *reply, struct error 
     return true;
 }
 
-/* Whether the daemon could not have made a quorum for the tail. The witnesses are peers, as bits,
- * that have been shown to be of the store's history. The rules may be the new primary's, so this is
- * reason enough to follow, but not to dismiss a loss. */
-static bool too_few_had(struct round *round, const struct tail *tail, uint32_t witnesses)
+/* Whether the daemon could not have made a quorum for the old WAL. The witnesses are peers, as
+ * bits, that have been shown to be of the store's history. The rules may be the new primary's, so
+ * this is reason enough to follow, but not to dismiss a loss. */
+static bool too_few_had(struct round *round, const struct old_timeline *old, uint32_t witnesses)
 {
     struct tally tally = {0};
     struct error ignored;
     FOR_EACH_PEER (peer, round) {
-        if (witnesses & bit_of(round, peer) && never_had(peer, tail))
+        if (witnesses & bit_of(round, peer) && never_had(peer, old))
             tally.names[tally.count++] = peer->status->application_name;
     }
     tally.others = 1 + round->names.count - tally.count;
@@ -111,21 +113,21 @@ static bool too_few_had(struct round *round, const struct tail *tail, uint32_t w
 /* ---- Following ---- */
 
 /* The peer may have followed a promoted copy, while the store's primary lives or is restarting. */
-static bool may_leave_primary(struct round *round, const struct peer *peer, const struct tail *tail,
-                              lsn_t end, struct error *err)
+static bool may_leave_primary(struct round *round, const struct peer *peer,
+                              const struct old_timeline *old, lsn_t end, struct error *err)
 {
     bool streaming = round->receiver.state == RECEIVER_STREAMING;
-    if ((!streaming && end <= tail->switchpoint) ||
-        peer->status->fenced_timeline >= tail->timeline || round->receiver.state == RECEIVER_FENCED)
+    if ((!streaming && end <= old->switchpoint) || peer->status->fenced_timeline >= old->timeline ||
+        round->receiver.state == RECEIVER_FENCED)
         return true;
     uint32_t witnesses = 0;
     FOR_EACH_PEER (other, round) {
-        if (shares_switchpoint(round, other, tail) &&
-            peer_may_continue_store(round, other, tail->history, min_u64(end, tail->switchpoint),
+        if (shares_switchpoint(round, other, old) &&
+            peer_may_continue_store(round, other, old->history, min_u64(end, old->switchpoint),
                                     err))
             witnesses |= bit_of(round, other);
     }
-    return too_few_had(round, tail, witnesses) ||
+    return too_few_had(round, old, witnesses) ||
            fail(err, "nothing shows that there was a failover, and %s",
                 streaming ? "this daemon's primary is still streaming"
                           : "this daemon has WAL that the other timeline lacks");
@@ -165,13 +167,13 @@ static bool redirect_to_primary_of(struct round *round, struct peer *peer, struc
 }
 
 /* The commits in a stale tail were either kept by the primary, or never acknowledged. */
-static bool has_stale_tail(struct round *round, struct peer *peer, const struct tail *tail,
+static bool has_stale_tail(struct round *round, struct peer *peer, const struct old_timeline *old,
                            const struct store_end *end)
 {
     struct error err;
-    lsn_t shared = min_u64(end->last.end, tail->switchpoint);
+    lsn_t shared = min_u64(end->last.end, old->switchpoint);
     return flushed_limit(end->flushed) < shared &&
-           !peer_agrees_with_store(round, peer, tail->history, shared, &err) &&
+           !peer_agrees_with_store(round, peer, old->history, shared, &err) &&
            err.kind == ERROR_CONFLICT;
 }
 
@@ -192,12 +194,12 @@ static bool follow_peer(struct round *round, struct peer *peer, const struct sto
                                                status_flushed(peer->status)),
                                        err) &&
                redirect_to_primary_of(round, peer, err);
-    struct tail tail = {&history, end->timeline, branch->end};
-    lsn_t limit = has_stale_tail(round, peer, &tail, end) ? end->flushed.lsn : UINT64_MAX;
+    struct old_timeline old = {&history, end->timeline, branch->end};
+    lsn_t limit = has_stale_tail(round, peer, &old, end) ? end->flushed.lsn : UINT64_MAX;
     /* The handshake compares the WAL again, with the primary's own. */
     return peer_may_continue_store(round, peer, &history,
                                    min_u64(limit, min_u64(end->last.end, branch->end)), err) &&
-           may_leave_primary(round, peer, &tail,
+           may_leave_primary(round, peer, &old,
                              min_u64(limit, max_u64(end->last.record_end, end->lost_end)), err) &&
            redirect_to_primary_of(round, peer, err);
 }
@@ -310,16 +312,15 @@ void follow_failover(struct round *round)
 /* ---- Abandoned WAL ---- */
 
 /* Having the store's WAL of a later timeline, such a peer has followed the very same promotion. */
-static bool has_followed_alike(struct round *round, struct peer *peer, const struct tail *tail,
-                               lsn_t end)
+static bool has_followed_alike(struct round *round, struct peer *peer,
+                               const struct old_timeline *old, lsn_t end)
 {
     struct error ignored;
-    if (!shares_switchpoint(round, peer, tail))
+    if (!shares_switchpoint(round, peer, old))
         return false;
-    end =
-        min_u64(end, min_u64(status_flushed(peer->status), peer_switchpoint(peer, tail->history)));
-    return end > tail->switchpoint &&
-           peer_agrees_with_store(round, peer, tail->history, end, &ignored);
+    end = min_u64(end, min_u64(status_flushed(peer->status), peer_switchpoint(peer, old->history)));
+    return end > old->switchpoint &&
+           peer_agrees_with_store(round, peer, old->history, end, &ignored);
 }
 
 static bool dismiss(struct round *round, const struct loss *loss, struct error *err)
@@ -330,10 +331,10 @@ static bool dismiss(struct round *round, const struct loss *loss, struct error *
     if (!store_status(round->store, &status, err) ||
         !store_history(round->store, status.ring.timeline, &history, err))
         return false;
-    struct tail tail = {&history, loss->timeline, loss->from};
+    struct old_timeline old = {&history, loss->timeline, loss->from};
     FOR_EACH_PEER (peer, round)
-        ruled_out |= status_rules_out_commits(peer->status, tail.timeline, tail.switchpoint) &&
-                     has_followed_alike(round, peer, &tail,
+        ruled_out |= status_rules_out_commits(peer->status, old.timeline, old.switchpoint) &&
+                     has_followed_alike(round, peer, &old,
                                         without_own_tail(status.ring.flushed, status.ring.end));
     if (!ruled_out)
         return true;

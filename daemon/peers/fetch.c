@@ -73,7 +73,7 @@ bool fetch_has_room(const struct round *round, uint64_t reserve, struct error *e
 struct pipeline {
     struct round *round;
     const struct peer *peer;
-    const struct run *run;
+    const struct fetch_order *run;
     size_t count;
 
     pthread_mutex_t mutex;
@@ -91,7 +91,7 @@ struct pipeline {
 
 static lsn_t start_of(const struct pipeline *pipeline, size_t index)
 {
-    const struct run *run = pipeline->run;
+    const struct fetch_order *run = pipeline->run;
     size_t place = run->order == RUN_BACKWARD ? pipeline->count - 1 - index : index;
     return run->from + place * pipeline->round->cluster.segment_size;
 }
@@ -124,7 +124,7 @@ static void drop_waiting(struct pipeline *pipeline)
 
 static bool install_waiting(struct pipeline *pipeline, struct error *err)
 {
-    const struct run *run = pipeline->run;
+    const struct fetch_order *run = pipeline->run;
     FOR_EACH (refill, &pipeline->waiting) {
         if (!(run->order == RUN_BACKWARD ? refill_prepend : refill_install)(*refill, run->history,
                                                                             err))
@@ -246,7 +246,8 @@ void fetch_show(struct round *round, const char *text, uint64_t bytes)
     healing->facts.remaining_bytes = bytes;
 }
 
-bool fetch_run(struct round *round, struct peer *peer, const struct run *run, struct error *err)
+bool fetch_run(struct round *round, struct peer *peer, const struct fetch_order *run,
+               struct error *err)
 {
     uint64_t size = round->cluster.segment_size;
     struct pipeline pipeline = {.round = round,

@@ -119,7 +119,7 @@ void fetch_count(struct round *round, const struct refill *refill);
 bool fetch_has_room(const struct round *round, uint64_t reserve, struct error *err);
 
 /* WAL to fetch, which the caller has shown to be of this history. */
-struct run {
+struct fetch_order {
     const char *purpose; /* such as "older WAL" */
     const struct wal_history *history;
     lsn_t from; /* a segment's start */
@@ -135,7 +135,8 @@ struct run {
     bool (*wants)(struct round *round, const struct catalog_entry *entry, uint64_t bytes);
 };
 
-bool fetch_run(struct round *round, struct peer *peer, const struct run *run, struct error *err);
+bool fetch_run(struct round *round, struct peer *peer, const struct fetch_order *run,
+               struct error *err);
 
 /* ---- The work, most urgent first. Each notes its own obstacle. ---- */
 

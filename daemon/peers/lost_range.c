@@ -92,12 +92,12 @@ static bool fill_from(struct round *round, struct peer *peer, void *context, str
         !find_last_record(round, peer, lost, end, &last, err) ||
         !salvage_has_record(round, peer, lost, last, err))
         return false;
-    struct run run = {.purpose = "WAL that was damaged in the ring",
-                      .history = &lost->history,
-                      .from = segment_start(&round->cluster, loss->from),
-                      .to = last.record_end,
-                      .order = RUN_FORWARD,
-                      .reserve = round->cluster.segment_size};
+    struct fetch_order run = {.purpose = "WAL that was damaged in the ring",
+                              .history = &lost->history,
+                              .from = segment_start(&round->cluster, loss->from),
+                              .to = last.record_end,
+                              .order = RUN_FORWARD,
+                              .reserve = round->cluster.segment_size};
     return fetch_run(round, peer, &run, err);
 }
 

@@ -26,7 +26,7 @@ static bool read_primary(void *context, struct wal_sample *sample, struct error 
 }
 
 /* Among several hosts, this may be another server than the one that the receiver has accepted. */
-static bool meet_primary(struct round *round, struct gap *gap, struct error *err)
+static bool identify_primary(struct round *round, struct gap *gap, struct error *err)
 {
     AUTO_HISTORY struct wal_history ours = {0};
     uint32_t timeline;
@@ -50,10 +50,10 @@ static bool fill_from(struct round *round, struct peer *peer, void *context, str
 {
     struct gap *gap = context;
     const struct wal_history *history = &gap->server.history;
-    struct run run = {.purpose = "WAL that the primary has removed",
-                      .history = history,
-                      .order = RUN_FORWARD_BUT_LAST,
-                      .reserve = round->cluster.segment_size};
+    struct fetch_order run = {.purpose = "WAL that the primary has removed",
+                              .history = history,
+                              .order = RUN_FORWARD_BUT_LAST,
+                              .reserve = round->cluster.segment_size};
     struct stretch stretch;
     /* An earlier peer may have got some of the way. */
     run.from = store_first_unarchived(round->store, history,
@@ -84,7 +84,7 @@ void fill_primary_gap(struct round *round)
     struct error err;
     if (round->receiver.state != RECEIVER_GAP || !round_may_continue(round, &err))
         return;
-    bool filled = round_store_end(round, &gap.end, &err) && meet_primary(round, &gap, &err) &&
+    bool filled = round_store_end(round, &gap.end, &err) && identify_primary(round, &gap, &err) &&
                   peers_try(round, fill_from, &gap, &err);
     if (filled)
         return;

@@ -62,7 +62,7 @@ static void run_round(struct agreement *agreement, group_task *task)
             holder_leave_out(holder, &holder->member->error);
 }
 
-/* False if that is unknown. */
+/* Whether the WAL before the end is known to match or, without `match`, known to differ. */
 static bool is_known_to(bool match, const struct holder *holder, const struct holder *other,
                         lsn_t end)
 {

@@ -173,7 +173,7 @@ static void warn_of_foreign_timelines(struct receiver *receiver, uint32_t timeli
     problem_set(receiver->env.problems, TOPIC_CLONE, &warning);
 }
 
-static void announce_tail(struct receiver *receiver, const struct action *action)
+static void announce_abandoned(struct receiver *receiver, const struct action *action)
 {
     struct loss loss = {.kind = LOSS_ABANDONED,
                         .timeline = action->timeline,
@@ -264,7 +264,7 @@ static void announce_success(struct receiver *receiver, const struct action *act
             env->file_archived(env->context);
         break;
     case ACTION_RECORD_ABANDONED:
-        announce_tail(receiver, action);
+        announce_abandoned(receiver, action);
         break;
     case ACTION_TAKE_BACK:
         announce_take_back(receiver, action);

@@ -52,7 +52,8 @@ void connection_close(struct connection *conn);
  * descriptor is readable. */
 bool connection_begin(const char *const *keywords, const char *const *values, int cancel_fd,
                       int64_t timeout, PGconn **connection, struct error *err);
-/* Whether one of those has ever given up on an attempt, whose thread may still be running. */
+/* Whether this process has ever given up on an attempt to connect, whose thread may still be
+ * running. */
 bool connection_has_abandoned_thread(void);
 /* Sets conn->standby, which a promotion outdates. */
 bool connection_find_role(struct connection *conn, struct error *err);

@@ -36,28 +36,28 @@ static bool identify_by_query(struct host *host, uint64_t *system_id, struct err
     return true;
 }
 
-static bool identify(const struct host_tour *tour, struct host *host, struct error *err)
+static bool identify(const struct host_scan *scan, struct host *host, struct error *err)
 {
     uint64_t system_id;
-    return (tour->database ? identify_by_query : identify_by_command)(host, &system_id, err) &&
-           (system_id == tour->system_id ||
+    return (scan->database ? identify_by_query : identify_by_command)(host, &system_id, err) &&
+           (system_id == scan->system_id ||
             fail_as(err, ERROR_CONFLICT, "%s is of another cluster", host->conn->server));
 }
 
-void hosts_visit(const struct host_tour *tour)
+void hosts_visit(const struct host_scan *scan)
 {
-    struct settings settings = *tour->settings;
+    struct settings settings = *scan->settings;
     settings.primary_timeout = (int64_t)min_u64(settings.primary_timeout, HOST_TIMEOUT);
     for (size_t visited = 0, count = 1; visited < count; visited++) {
-        AUTO_CONNECTION struct connection conn = {.interrupt_fd = tour->interrupt_fd,
-                                                  .first_host = tour->first_host + visited,
+        AUTO_CONNECTION struct connection conn = {.interrupt_fd = scan->interrupt_fd,
+                                                  .first_host = scan->first_host + visited,
                                                   .only_first_host = true,
-                                                  .application_name = tour->application_name};
+                                                  .application_name = scan->application_name};
         struct host host = {.conn = &conn};
         struct error err;
-        bool found = connection_open(&conn, &settings, tour->overrides, tour->database, &err) &&
-                     identify(tour, &host, &err);
-        if (!(found ? tour->visit(tour->context, &host) : tour->miss(tour->context, &err)))
+        bool found = connection_open(&conn, &settings, scan->overrides, scan->database, &err) &&
+                     identify(scan, &host, &err);
+        if (!(found ? scan->visit(scan->context, &host) : scan->miss(scan->context, &err)))
             return;
         count = conn.hosts;
     }

@@ -18,7 +18,7 @@ struct host {
     uint32_t timeline;       /* 0 for a standby on an ordinary connection */
 };
 
-struct host_tour {
+struct host_scan {
     const struct settings *settings;
     const struct conninfo_overrides *overrides; /* may be NULL */
     const char *database;                       /* for ordinary connections instead; else NULL */
@@ -28,15 +28,15 @@ struct host_tour {
     int interrupt_fd; /* -1 for none */
 
     void *context;
-    /* False ends the tour. */
+    /* False ends the scan. */
     bool (*visit)(void *context, const struct host *host);
     /* For a host that does not answer, or is of another cluster. */
     bool (*miss)(void *context, const struct error *why);
 };
 
 /* A host that hangs costs at most a few seconds, unless the connect_timeout option says more. */
-void hosts_visit(const struct host_tour *tour);
-/* Must come first on an ordinary connection. A tour does it itself. */
+void hosts_visit(const struct host_scan *scan);
+/* Must come first on an ordinary connection. hosts_visit does it itself. */
 bool host_secure_path(struct connection *conn, struct error *err);
 /* Turns the failure of a new connection into a warning about the stream. */
 void host_warn_of_reconnect(struct error *failure);

@@ -1,4 +1,4 @@
-/* What the files of the receiver's shell share. */
+/* What the files that carry out lib/receiver's actions share. */
 #pragma once
 
 #include <stdatomic.h>

@@ -67,7 +67,8 @@ static bool refuse_for_daemons(const struct failover *failover, struct error *er
     return failover->agreement.group.count > 1 && with_context(err, "promotion could lose commits");
 }
 
-/* As in stale_tails: where flushed WAL differs too, a primary was rolled back, and kept nothing. */
+/* If flushed WAL differs too, a primary was rolled back, and a tail that seems stale may hold
+ * commits. This is stale_tails in test/model/direct. */
 static bool check_stale_tails(const struct failover *failover, struct error *err)
 {
     const struct agreement *agreement = &failover->agreement;
@@ -113,15 +114,15 @@ static bool is_promised_to_another(const struct failover *failover, const struct
 static bool check_not_promised(struct failover *failover, struct error *err)
 {
     struct agreement *agreement = &failover->agreement;
-    bool rival = false;
+    bool conflict = false;
     FOR_EACH_HOLDER (holder, agreement) {
         if (!holder->holding->counts || !is_promised_to_another(failover, holder))
             continue;
         promise_explain_refusal(holder->status->promise->address, err);
         holder_leave_out(holder, err);
-        rival = true;
+        conflict = true;
     }
-    if (!rival || agreement_choose(agreement, err))
+    if (!conflict || agreement_choose(agreement, err))
         return true;
     return with_hint(err, PROMISED_HINT) || refuse_for_daemons(failover, err);
 }

@@ -86,7 +86,7 @@ bool failover_compare(struct failover *failover, bool final, struct error *err)
     return with_hint(err, ANOTHER_STANDBY);
 }
 
-/* False if that is unknown. */
+/* Whether the WAL before the end is known to match or, without `match`, known to differ. */
 static bool is_known_to(bool match, struct standby *standby, const struct remote_wal *wal,
                         lsn_t end)
 {

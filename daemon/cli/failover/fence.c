@@ -88,8 +88,7 @@ static void warn_of_minority(const struct failover *failover)
                                       agreement->backers, agreement->candidate);
     if (2 * others >= all)
         say("Warning: %zu of %zu synchronous standbys have not agreed, and could agree to another "
-            "promotion. "
-            "Make sure that no other standby has been or is being promoted.",
+            "promotion. Make sure that no other standby has been or is being promoted.",
             others, all);
 }
 

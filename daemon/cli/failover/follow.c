@@ -3,7 +3,7 @@
 #include "client/status.h"
 #include "quorum/fence.h"
 
-#define RIVAL_PATIENCE NS_PER_S
+#define OTHER_RUN_WAIT NS_PER_S
 #define FOLLOW_GRACE (3 * NS_PER_S)
 
 /* One that was left out has yet to be fenced. A run that lost to this one may be about to withdraw.
@@ -12,7 +12,7 @@ static bool fence_latecomer(struct failover *failover, struct member *member, st
 {
     struct error ignored;
     for (int64_t began = monotonic_ns(); !failover_ask_promise(failover, member, err);)
-        if (err->kind != ERROR_CONFLICT || monotonic_ns() - began > RIVAL_PATIENCE ||
+        if (err->kind != ERROR_CONFLICT || monotonic_ns() - began > OTHER_RUN_WAIT ||
             !failover_pause(began, &ignored))
             return false;
     return true;
@@ -116,7 +116,7 @@ bool failover_follow(struct failover *failover, struct error *err)
     struct agreement *agreement = &failover->agreement;
     FOR_EACH_HOLDER (holder, agreement)
         holder->member->left_out = !holder->status;
-    agreement->group.grace = failover->standby.in_recovery ? RIVAL_PATIENCE : FOLLOW_GRACE;
+    agreement->group.grace = failover->standby.in_recovery ? OTHER_RUN_WAIT : FOLLOW_GRACE;
     group_run(&agreement->group, follow, enough_follow, failover);
     warn_of_tails(failover);
     FOR_EACH_HOLDER (holder, agreement)

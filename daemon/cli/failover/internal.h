@@ -65,8 +65,9 @@ bool failover_warn_of_logical_slots(struct failover *failover, struct error *err
  * tail as much as it has itself. It may leave the standby pointed at a daemon, until
  * standby_restore_source. */
 bool failover_catch_up(struct failover *failover, struct error *err);
-/* Unless no other server than a daemon can stream to it, waits briefly for it to get the tail, or
- * else points it at the source. That has taken effect when failover_catch_up next returns. */
+/* Cuts the standby off from every server but the daemons. If it has another source, it gets a
+ * moment to receive the tail from there, and is then pointed at the agreement's source. That has
+ * taken effect when failover_catch_up next returns. */
 bool failover_detach(struct failover *failover, bool *was_detached, struct error *err);
 /* Whether it has replayed all, the tail included. */
 bool failover_has_replayed(const struct failover *failover);

@@ -14,7 +14,8 @@
 #include "walreceiver/connection.h"
 
 struct rejoin {
-    /* From the command line. Paths are absolute, and all but the first two may be NULL. */
+    /* From the command line. Paths are absolute. Only settings and restore_command are always set.
+     */
     const struct settings *settings;
     const char *restore_command; /* pmwal's */
     const char *primary_option;

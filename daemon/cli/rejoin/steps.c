@@ -144,7 +144,7 @@ static bool rehearse(const struct rejoin *rejoin, struct error *err)
 
 /* A second pg_rewind trusts what the first has copied. That is wrong if the machine has lost
  * unsynced writes since, or if the cluster has left that primary. */
-static bool claim_copy(const struct rejoin *rejoin, struct error *err)
+static bool check_resumable(const struct rejoin *rejoin, struct error *err)
 {
     struct path path = path_format("%s/copying", rejoin->work.text);
     AUTO_FREE char *earlier = NULL;
@@ -177,7 +177,7 @@ static bool rewind_directory(struct rejoin *rejoin, bool resumed, struct error *
     const struct data_directory *data = &rejoin->data;
     if (!path_is_missing(receipt(rejoin).text))
         return true;
-    if (!claim_copy(rejoin, err) || (resumed && !own_wal_put_back(rejoin, err)))
+    if (!check_resumable(rejoin, err) || (resumed && !own_wal_put_back(rejoin, err)))
         return false;
     say("Rewinding to the primary, %s, on timeline %u.", rejoin->primary.server,
         primary_timeline(rejoin));

@@ -127,8 +127,8 @@ static bool clean_included(const struct cleaning *cleaning, const char *from,
     return cleaned;
 }
 
-static bool judge_line(const struct cleaning *cleaning, const char *path, const char *line,
-                       int depth, bool *remove, struct error *err)
+static bool examine_line(const struct cleaning *cleaning, const char *path, const char *line,
+                         int depth, bool *remove, struct error *err)
 {
     struct restore *restore = cleaning->restore;
     const char *start = line + strspn(line, " \t");
@@ -171,7 +171,7 @@ static bool clean_file(const struct cleaning *cleaning, const char *path, int de
     for (char *rest = old; judged && rest && *rest;) {
         const char *line = strsep(&rest, "\n");
         bool remove = false;
-        judged = judge_line(cleaning, path, line, depth, &remove, err);
+        judged = examine_line(cleaning, path, line, depth, &remove, err);
         if (!remove || !is_auto)
             fprintf(out, "%s%s\n", remove ? "# Not restored: " : "", line);
     }

@@ -95,7 +95,8 @@ static void set_cancel(struct restore *restore, int fd)
         member->client.cancel_fd = fd;
 }
 
-/* A record that must be edited may begin in the segment before, so that one waits for the next. */
+/* A record that must be edited may begin in the segment before, so a segment is ready only once the
+ * next has been fetched. */
 static void *feed(void *context)
 {
     struct feeder *feeder = context;

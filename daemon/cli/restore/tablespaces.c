@@ -71,7 +71,8 @@ static bool note_if_inside(const struct restore *restore, const char *location, 
            directory_note(restore, name.text, err);
 }
 
-/* Only one that has replaced another, in the same original location, may share it. */
+/* Two tablespaces may share a location only if they had the same original one, as when one replaced
+ * the other. */
 static bool check_unshared(const struct restore *restore, const struct tablespace *tablespace,
                            struct error *err)
 {

@@ -232,7 +232,7 @@ bool unpack_place_tablespaces(struct restore *restore, struct error *err)
 }
 
 /* The server would go by tablespace_map, and link to the original's directories. */
-static bool tidy(const struct restore *restore, struct error *err)
+static bool prepare_for_replay(const struct restore *restore, struct error *err)
 {
     static const char *const unwanted[] = {"tablespace_map",  "standby.signal", "recovery.signal",
                                            "backup_manifest", "postmaster.pid", "postmaster.opts"};
@@ -267,5 +267,5 @@ bool unpack_backup(struct restore *restore, struct error *err)
                     : is_chain                        ? unpack_chain(&transfer, err)
                                : unpack_one(&transfer, backup, restore->data.text, NULL, err);
     meter_erase(&transfer.meter);
-    return unpacked && tidy(restore, err);
+    return unpacked && prepare_for_replay(restore, err);
 }

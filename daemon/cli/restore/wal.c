@@ -21,7 +21,8 @@ static struct wal_name name_at(const struct restore *restore, const struct wal_h
     return wal_name_at(cluster, wal_history_file_timeline(history, cluster, lsn), lsn, WAL_SEGMENT);
 }
 
-/* How far the range takes this history from a position; no further if it does not hold that. */
+/* How far the range continues this history from a position. If it lacks that position, the position
+ * itself. */
 static lsn_t reach_of(const struct restore *restore, const struct stored_range *range,
                       const struct wal_history *history, lsn_t lsn)
 {

@@ -170,7 +170,7 @@ static bool find_bindir(struct setup *setup, struct error *err)
     return true;
 }
 
-bool setup_meet_primary(struct setup *setup, struct error *err)
+bool setup_connect_primary(struct setup *setup, struct error *err)
 {
     const char *given = option_value(setup->call, "dbname");
     const char *conninfo = given ? given : "";

@@ -60,7 +60,7 @@ extern const struct setup_step role_step, store_step, settings_step, service_ste
 /* ---- primary.c ---- */
 
 /* Connects, and refuses a server that pmwal cannot protect. */
-bool setup_meet_primary(struct setup *setup, struct error *err);
+bool setup_connect_primary(struct setup *setup, struct error *err);
 /* connection_open. For peer authentication, root acts as the system user of the role's name. */
 bool setup_connect(struct connection *conn, const char *conninfo, const char *role,
                    const char *password, const char *database, struct error *err);

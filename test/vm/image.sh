@@ -17,7 +17,7 @@ runtime_libraries() {
 mapfile -t packages < <(runtime_libraries)
 packages+=(
     linux-image-amd64 tiny-initramfs-core tiny-initramfs systemd-sysv udev dbus openssh-server
-    postgresql ndctl daxctl e2fsprogs acl curl procps
+    postgresql ndctl daxctl e2fsprogs acl curl procps rclone
 )
 
 build() {

@@ -4,8 +4,9 @@ import json
 import os
 import re
 import subprocess
+import time
 
-from harness import system, wait_until
+from harness import parse_lsn, system, wait_until
 
 TIMEOUT = 90
 CLUSTER = "postgresql@$(ls /etc/postgresql)-main"
@@ -13,6 +14,28 @@ CLUSTER = "postgresql@$(ls /etc/postgresql)-main"
 SUDO = """#!/bin/sh
 if [ "$1" = -u ]; then user=$2; shift 2; exec runuser -u "$user" -- "$@"; fi
 exec "$@"
+"""
+
+SECRET = "made-up-secret"
+# The daemon writes through a server with a password. A reader goes by the directory behind that.
+RCLONE_CONFIG = """
+[dav]
+type = webdav
+url = http://127.0.0.1:8080
+user = pmwal
+pass = {secret}
+[vault]
+type = crypt
+remote = dav:vault
+password = {secret}
+[direct]
+type = crypt
+remote = /srv/served/vault
+password = {secret}
+"""
+NOTING_RCLONE = """#!/bin/sh
+echo "$*" >>/var/lib/pmwal/rclone-arguments
+exec /usr/bin/rclone "$@"
 """
 
 
@@ -110,6 +133,42 @@ def test_it_runs_unprivileged_in_a_tight_sandbox(guest):
     guest.run("systemd-analyze security --threshold=20 pmwal")
     assert guest.run("systemd-analyze verify --man=no pmwal.service").stderr == ""
     assert guest.run("pmwal status", user="nobody", check=False).returncode == 1
+
+
+def test_the_off_site_copy_leaves_the_sandbox_and_its_secrets_do_not(guest):
+    obscured = system.run(["rclone", "obscure", "-"], stdin=SECRET).stdout.strip()
+    guest.write("/etc/pmwal/rclone.conf", RCLONE_CONFIG.format(secret=obscured))
+    guest.write("/root/served.env", f"RCLONE_USER=pmwal\nRCLONE_PASS={SECRET}\n")
+    guest.write("/usr/local/bin/rclone", NOTING_RCLONE)
+    guest.run(
+        "chown root:pmwal /etc/pmwal/rclone.conf; chmod 640 /etc/pmwal/rclone.conf;"
+        "chmod 755 /usr/local/bin/rclone; mkdir /srv/served;"
+        "systemd-run -p EnvironmentFile=/root/served.env"
+        " /usr/bin/rclone --config= serve webdav --addr 127.0.0.1:8080 /srv/served"
+    )
+    sql(guest, "SELECT pg_logical_emit_message(true, 'note', 'in the open segment')")
+    commit(guest)
+    end = parse_lsn(status(guest)["durable_lsn"])
+    name = sql(guest, f"SELECT pg_walfile_name('{status(guest)['durable_lsn']}')")
+    eventually(guest, "curl -s -o /dev/null http://127.0.0.1:8080")
+    settings = "offsite = 'vault:main'\nrclone_config = '/etc/pmwal/rclone.conf'\n"
+    guest.run("cat >>/etc/pmwal/pmwal.conf; systemctl reload pmwal", stdin=settings)
+
+    def once_copied():
+        time.sleep(1)  # asking takes the guest's core from rclone
+        now = status(guest)
+        return now["offsite"] and parse_lsn(now["offsite"]["lsn"]) >= end and now
+
+    copied = wait_until(once_copied, "the off-site copy", TIMEOUT)
+    assert copied["offsite"]["encryption"] == "crypt" and copied["offsite"]["failures"] == 0
+    guest.run("sed -i '/^offsite /d' /etc/pmwal/pmwal.conf; systemctl reload pmwal")
+    source = "--offsite direct:main --rclone-config /etc/pmwal/rclone.conf"
+    guest.run(f"pmwal archive-get {source} {name} /tmp/copied")
+    guest.run("grep -q 'in the open segment' /tmp/copied")
+
+    arguments = guest.run("cat /var/lib/pmwal/rclone-arguments").stdout
+    shown = arguments + journal(guest) + json.dumps(copied)
+    assert "vault:main" in arguments and SECRET not in shown and obscured not in shown
 
 
 def test_postgres_can_push_and_get_even_while_the_daemon_is_down(guest):

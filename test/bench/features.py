@@ -6,7 +6,8 @@ import threading
 import time
 import urllib.request
 
-from harness import Lab, Pmwal, free_port, wait_until
+from harness import Lab, Pmwal, free_port, system, wait_until
+from harness.offsite import wait_until_copied
 
 from .commits import PEER_DISK, PEER_TMPFS, RATE, compare
 from .measure import RECEIVER_CORE, Comparison, Options, cpu_seconds, pinned, show
@@ -54,6 +55,13 @@ def attach_consumer(rig: Rig) -> subprocess.Popen[bytes]:
         consumer = rig.lab.spawn("consumer", rig.primary.bindir / "pg_receivewal", *target)
     wait_until(lambda: rig.pmwal.status()["consumers"], "the consumer")
     return consumer
+
+
+def encrypted_directory(lab: Lab) -> dict[str, object]:
+    """The settings for an off-site copy that needs no server on these cores."""
+    password = system.run(["rclone", "obscure", "-"], stdin="made up", env=lab.env).stdout
+    text = f"[vault]\ntype = crypt\nremote = {new_directory(lab, DISK)}\npassword = {password}"
+    return {"offsite": "vault:main", "rclone_config": lab.file("rclone.conf", text)}
 
 
 def draining(lab: Lab, options: Options) -> None:
@@ -115,8 +123,11 @@ def consumers(lab: Lab, options: Options) -> None:
 
 
 def everything(lab: Lab, options: Options) -> None:
-    """commits with metrics, zstd and a standby all on"""
-    ours = Rig(lab).with_pmwal(TMPFS, compression="zstd", metrics_listen=metrics_address())
+    """commits with metrics, zstd, a standby and an off-site copy all on"""
+    # Most rounds are too short to meet an upload. offsite-load measures whole intervals.
+    ours = Rig(lab).with_pmwal(
+        TMPFS, compression="zstd", metrics_listen=metrics_address(), **encrypted_directory(lab)
+    )
     ours.add_standby(socket_conninfo(ours.pmwal))
     scrape_every_second(lab, ours.pmwal)
     rigs = {
@@ -129,6 +140,7 @@ def everything(lab: Lab, options: Options) -> None:
     result.ratio("pmwal, all on", PEER_TMPFS, RATE)
     result.ratio("pmwal, all on", PEER_DISK, RATE)
     result.ratio("pmwal, all on", "floor", RATE)
+    wait_until_copied(ours.pmwal)
     del rigs["floor"], rigs[PEER_DISK]
     result = compare("The same", rigs, 16, options)
     result.ratio("pmwal, all on", PEER_TMPFS, RATE)

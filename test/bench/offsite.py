@@ -1,6 +1,7 @@
 """Sending to an encrypted S3 bucket: a backlog, a steady load, and the requests for a segment."""
 
 import itertools
+import os
 import signal
 import threading
 import time
@@ -29,13 +30,28 @@ def new_remote(s3: S3Server) -> dict[str, object]:
     return {"offsite": s3.remote(path=f"copy-{next(_serial)}"), "rclone_config": s3.config}
 
 
-def has_copied(pmwal: Pmwal, end: int) -> bool:
-    time.sleep(0.05)  # so that asking takes little from the work
-    copy = pmwal.status().get("offsite")
-    return bool(copy) and parse_lsn(copy["lsn"]) >= end
+def await_quietly(condition: Callable[[], object], what: str) -> None:
+    """Looks at an even pace, so that neither contender is noticed later than the other."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+
+
+def await_copy(pmwal: Pmwal, end: int) -> None:
+    """Asks only after a round has recorded its progress, since asking takes CPU from it."""
+    record, seen = pmwal.directory / "pmwal" / "offsite", 0
+
+    def has_copied() -> bool:
+        nonlocal seen
+        before, seen = seen, record.stat().st_mtime_ns
+        return seen != before and parse_lsn(pmwal.status()["offsite"]["lsn"]) >= end
+
+    await_quietly(has_copied, "the off-site copy")
 
 
 def timed(action: Callable[[], object]) -> Figures:
+    os.sync()
     warm_memory(1024)
     return {"seconds": seconds_of(action)}
 
@@ -57,8 +73,7 @@ def backlog(lab: Lab, options: Options) -> None:
 
     def send(pmwal: Pmwal) -> Figures:
         def action() -> None:
-            pmwal.start()
-            wait_until(lambda: has_copied(pmwal, end), "the off-site copy", PATIENCE)
+            await_copy(pmwal.start(), end)
 
         figures = timed(action)
         pmwal.wait_for_archived(ready[1])  # it did begin at the start
@@ -79,14 +94,15 @@ def backlog(lab: Lab, options: Options) -> None:
 
         def action() -> None:
             peer.run("archive-push", primary.wal_file(ready[0]))
-            wait_until(lambda: len(list(spool.rglob("*.ok"))) >= len(ready), "pgBackRest", PATIENCE)
+            await_quietly(lambda: len(list(spool.rglob("*.ok"))) >= len(ready), "pgBackRest")
 
         return timed(action)
 
     stored = new_daemon().start()
     stored.wait_for_archived(ready[-1])
     stored.stop()
-    # pgBackRest compresses as it sends, and pmwal as it stores. The second does both.
+    # pgBackRest compresses as it sends, and pmwal as it stores. The second does both, and it also
+    # receives, checks and syncs the WAL. Its short interval keeps waiting out of the figure.
     contenders = {
         "pmwal, from its store": lambda: send(stored.configure(**new_remote(s3))),
         "pmwal, from pg_wal": lambda: send(new_daemon(offsite_interval="1s", **new_remote(s3))),
@@ -119,11 +135,9 @@ class LagWatch(threading.Thread):
 def steady(lab: Lab, options: Options) -> None:
     """commits, the lag and the bytes sent, with an off-site copy"""
     s3 = S3Server(lab)
-    seconds = INTERVAL if options.megabytes >= BACKLOG_MEGABYTES else 2
-    remote = new_remote(s3) | {"offsite_interval": f"{seconds}s"}
     rigs = {
         name: Rig(lab, pin=False).with_pmwal(DISK, compression=ZSTD, **settings)
-        for name, settings in {"without": {}, "with offsite": remote}.items()
+        for name, settings in {"without": {}, "with offsite": new_remote(s3)}.items()
     }
     pmwal, primary = rigs["with offsite"].pmwal, rigs["with offsite"].primary
 
@@ -136,7 +150,8 @@ def steady(lab: Lab, options: Options) -> None:
         def one_round() -> Figures:
             watch = LagWatch(rig.pmwal)  # on both sides, as it costs something
             watch.start()
-            figures = rig.pgbench(4, NOISY_ROW, 3 * seconds // 2)
+            figures = rig.pgbench(4, NOISY_ROW, 2 * INTERVAL)
+            wait_until_copied(pmwal)  # or the other side would pay for the rest
             watch.done.set()
             watch.join()
             return figures | {"most lag s": watch.longest}
@@ -144,9 +159,9 @@ def steady(lab: Lab, options: Options) -> None:
         return one_round
 
     before = totals()
-    title = f"4 clients, on disk, with offsite_interval = {seconds}s and S3 on the same cores"
+    title = f"4 clients, on disk, with offsite_interval = {INTERVAL}s and S3 on the same cores"
     contenders = {name: contender(rig) for name, rig in rigs.items()}
-    result = Comparison(title, contenders, min(options.rounds, 2))
+    result = Comparison(title, contenders, min(options.rounds, ROUNDS))
     result.ratio("with offsite", "without", "commits/s")
     sent, stored = (after - first for after, first in zip(totals(), before, strict=True))
     show("sent, for each byte of compressed WAL", sent / stored, "bytes")

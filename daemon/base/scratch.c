@@ -16,7 +16,7 @@ static bool start_remover(struct scratch *scratch, struct error *err)
         return fail_errno(err, "could not start a process");
     AUTO_CLOSE int theirs = ends[0];
     scratch->lifeline = ends[1];
-    if (spawn_filter(words, (int[]){theirs, nothing, nothing}, &scratch->remover, err))
+    if (spawn_filter(words, environ, (int[]){theirs, nothing, nothing}, &scratch->remover, err))
         return true;
     scratch->remover = 0;
     close(scratch->lifeline);

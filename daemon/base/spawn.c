@@ -5,6 +5,8 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include "util/file.h"
+
 /* An input of -1 is none. */
 static bool spawn(const char *path, char *const *arguments, char *const *environment,
                   const int fds[3], short flags, pid_t *pid, struct error *err)
@@ -43,9 +45,28 @@ bool spawn_program(const char *path, char *const *arguments, char *const *enviro
                  POSIX_SPAWN_SETPGROUP, pid, err);
 }
 
-bool spawn_filter(char *const *arguments, const int fds[3], pid_t *pid, struct error *err)
+bool spawn_filter(char *const *arguments, char *const *environment, const int fds[3], pid_t *pid,
+                  struct error *err)
 {
-    return spawn(arguments[0], arguments, environ, fds, 0, pid, err);
+    return spawn(arguments[0], arguments, environment, fds, 0, pid, err);
+}
+
+/* posix_spawn cannot set a parent-death signal. But whichever end of a pipe is closed first sends
+ * the other end's signal to its owner. */
+bool tether_child(pid_t pid, struct tether *tether, struct error *err)
+{
+    bool tied = pipe2(tether->ends, O_CLOEXEC) == 0;
+    for (size_t i = 0; tied && i < COUNT_OF(tether->ends); i++)
+        tied = fcntl(tether->ends[i], F_SETOWN, pid) == 0 &&
+               fcntl(tether->ends[i], F_SETSIG, SIGKILL) == 0 &&
+               fcntl(tether->ends[i], F_SETFL, O_ASYNC) == 0;
+    return tied || fail_errno(err, "could not watch process %d", (int)pid);
+}
+
+void tether_cut(struct tether *tether)
+{
+    cleanup_close(&tether->ends[0]);
+    cleanup_close(&tether->ends[1]);
 }
 
 bool check_exit_status(int status, struct error *err)

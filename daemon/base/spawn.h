@@ -10,7 +10,17 @@ bool spawn_program(const char *path, char *const *arguments, char *const *enviro
                    int output_fd, pid_t *pid, struct error *err);
 /* A program from PATH, with these as its input, output and errors. It stays in our process group,
  * so that a terminal's interrupt ends it too. */
-bool spawn_filter(char *const *arguments, const int fds[3], pid_t *pid, struct error *err);
+bool spawn_filter(char *const *arguments, char *const *environment, const int fds[3], pid_t *pid,
+                  struct error *err);
+
+/* Kills a child once it is cut, or this process has ended in any way. It starts as {{-1, -1}}. */
+struct tether {
+    int ends[2];
+};
+
+bool tether_child(pid_t pid, struct tether *tether, struct error *err);
+void tether_cut(struct tether *tether);
+
 /* Fails, in words about "it", unless waitpid's status is that of exit code 0. */
 bool check_exit_status(int status, struct error *err);
 

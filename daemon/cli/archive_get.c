@@ -132,7 +132,10 @@ static int run_get(const struct invocation *call)
         return command_usage_error(call, "%s", err.message);
     if (ahead > FETCH_AHEAD_MAX)
         return command_usage_error(call, "--fetch-ahead takes at most %d", FETCH_AHEAD_MAX);
-    if (fetch_with_retries(call, seconds, serves_recovery(call->operands[1]) ? ahead : 0, &err))
+    /* An off-site copy's downloads end with this process. */
+    if (!serves_recovery(call->operands[1]) || call->offsite)
+        ahead = 0;
+    if (fetch_with_retries(call, seconds, ahead, &err))
         return EXIT_OK;
     if (err.kind != ERROR_ABSENT && !misses_on_error(call) && ends_recovery(call->operands[0]))
         explain_stopped_promotion(&err);

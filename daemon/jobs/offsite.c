@@ -1,6 +1,10 @@
 #include "jobs/offsite.h"
 
+#include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/random.h>
+
+#include "util/thread.h"
 
 /* A batch counts only once all of it has arrived, so on a slow link it shrinks. */
 #define BATCH_MIN MIB
@@ -11,6 +15,9 @@
 #define DELETIONS_A_ROUND 500
 #define RETRY_FIRST (250 * NS_PER_MS)
 #define RETRY_MAX (30 * NS_PER_S)
+#define FINISH_SECONDS 5
+/* A round begins early by the time that the last one took, up to this share of the interval. */
+#define HEAD_START_SHARE 5
 #define START_POLL_INTERVAL (100 * NS_PER_MS)
 
 static void set_progress(struct offsite_job *offsite, const struct offsite_progress *progress)
@@ -196,9 +203,10 @@ static int64_t back_off(struct offsite_job *offsite, const struct settings *sett
     return offsite->retry_after;
 }
 
-static int64_t step(struct job *job)
+/* Returns the time until the next round. */
+static int64_t send_batch(struct offsite_job *offsite, bool *more)
 {
-    struct offsite_job *offsite = (struct offsite_job *)job;
+    struct job *job = &offsite->job;
     struct settings settings;
     struct store_status status;
     struct error err;
@@ -207,8 +215,10 @@ static int64_t step(struct job *job)
     HOLD(&offsite->lock);
     if (strcmp(offsite->remote, settings.offsite) != 0)
         turn_to_remote(offsite, &settings);
-    if (!settings.offsite[0])
+    if (!settings.offsite[0]) {
+        job_wake(&offsite->upkeep.job);
         return WORKER_FOREVER;
+    }
     /* The configuration may now lead to another place, or have another key. */
     if (reloaded) {
         unload(offsite);
@@ -232,18 +242,35 @@ static int64_t step(struct job *job)
         return back_off(offsite, &settings, &err);
     job_report(job, TOPIC_OFFSITE, sound ? NULL : &err);
     offsite->retry_after = 0;
-    return round.more || duration > settings.offsite_interval
-               ? 0
-               : settings.offsite_interval - duration;
+    *more = round.more;
+    int64_t interval = settings.offsite_interval;
+    int64_t spent = duration + (int64_t)min_u64(duration, interval / HEAD_START_SHARE);
+    return round.more || spent > interval ? 0 : interval - spent;
 }
 
-/* The sender has the usual priority, or a busy host would keep it from its interval. */
+static int64_t step(struct job *job)
+{
+    struct offsite_job *offsite = (struct offsite_job *)job;
+    int finished_fd = offsite->finished_fd;
+    bool more = false;
+    /* The sender keeps the usual priority, or a busy host would keep it from its interval. */
+    thread_run_without_preempting();
+    int64_t rest = send_batch(offsite, &more);
+    if (finished_fd < 0 || more)
+        return rest;
+    eventfd_write(finished_fd, 1);
+    while (worker_rest(&job->worker, WORKER_FOREVER))
+        continue;
+    return WORKER_FOREVER;
+}
+
 bool offsite_job_start(struct offsite_job *offsite, const struct job_env *env, struct error *err)
 {
     struct settings settings;
     *offsite = (struct offsite_job){
         {"offsite", env, step},
         {{"offsite upkeep", env, offsite_upkeep_step, .low_priority = true}, offsite},
+        .finished_fd = -1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .progress_lock = PTHREAD_MUTEX_INITIALIZER};
     /* So that a daemon that is often restarted does not always check the same objects. */
@@ -258,6 +285,20 @@ void offsite_job_reload(struct offsite_job *offsite)
 {
     offsite->reloaded = true;
     job_wake(&offsite->job);
+}
+
+void offsite_job_finish(struct offsite_job *offsite)
+{
+    AUTO_CLOSE int finished_fd = eventfd(0, EFD_CLOEXEC);
+    if (finished_fd < 0)
+        return;
+    worker_interrupt(&offsite->upkeep.job.worker);
+    offsite->finished_fd = finished_fd;
+    job_wake(&offsite->job);
+    if (poll(&(struct pollfd){finished_fd, POLLIN}, 1, FINISH_SECONDS * 1000) == 0)
+        log_message(LEVEL_WARNING, "stopping, though the off-site copy has not caught up in %d s",
+                    FINISH_SECONDS);
+    job_stop(&offsite->job);
 }
 
 void offsite_job_stop(struct offsite_job *offsite)

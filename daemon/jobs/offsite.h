@@ -22,6 +22,7 @@ struct offsite_job {
     struct job job;
     struct offsite_upkeep upkeep;
     atomic_bool reloaded;
+    atomic_int finished_fd; /* -1 until the last round is asked for, whose end it then signals */
     int64_t retry_after;
     uint64_t batch_bytes;
 
@@ -44,6 +45,8 @@ struct offsite_job {
 bool offsite_job_start(struct offsite_job *offsite, const struct job_env *env, struct error *err);
 /* Has both try again now, and audit the remote. */
 void offsite_job_reload(struct offsite_job *offsite);
+/* Sends what is left, for a few seconds at most. Only offsite_job_stop may follow. */
+void offsite_job_finish(struct offsite_job *offsite);
 /* Ends any run of rclone. */
 void offsite_job_stop(struct offsite_job *offsite);
 /* With the daemon down, the job is NULL. */

@@ -3,6 +3,7 @@
 #include "backup/files.h"
 #include "jobs/offsite.h"
 #include "offsite/audit.h"
+#include "util/thread.h"
 
 /* In units of offsite_interval: an hour and a minute, by default. */
 #define AUDIT_PERIOD 360
@@ -199,6 +200,12 @@ int64_t offsite_upkeep_step(struct job *job)
     live_settings_get(job->env->settings, &settings);
     struct task task = {
         upkeep->offsite, job, {job->env->store, &settings}, remote_for(job, &settings)};
+    thread_run_without_preempting();
+    if (!settings.offsite[0]) {
+        /* A step that was under way when offsite was unset may have left these. */
+        job_report(job, TOPIC_OFFSITE_BACKUP, NULL);
+        job_report(job, TOPIC_OFFSITE_AUDIT, NULL);
+    }
     if (!settings.offsite[0] || !begin_task(&task))
         return WORKER_FOREVER;
     if (task.epoch != upkeep->epoch)

@@ -271,6 +271,8 @@ int daemon_run(const struct settings_source *source, const struct settings *sett
                    start_parts(&daemon, settings, options, &interrupted, &err);
     if (started) {
         code = supervisor_run(daemon.supervisor);
+        /* While the receiver still runs, so that no commit waits for the remote. */
+        offsite_job_finish(&daemon.offsite);
     } else if (interrupted) {
         code = EXIT_SUCCESS;
     } else {

@@ -1,9 +1,11 @@
 #include "offsite/fetch.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 
 #define TEXT_SIZE_MAX (64 * MIB)
 #define HEAD_TRIES 3
+#define HEAD_PATTERN "????????????????????????????????.[12].json"
 
 void *message_copy(const ProtobufCMessage *message)
 {
@@ -72,23 +74,31 @@ static bool add_copy(struct head_set *set, const char *scratch, const char *name
     return true;
 }
 
+static bool list_arrived(const char *scratch, struct remote_objects *objects, struct error *err)
+{
+    DIR *directory = opendir(scratch);
+    bool listed = directory || fail_errno(err, "could not list \"%s\"", scratch);
+    for (const struct dirent *entry; listed && (errno = 0, entry = readdir(directory));)
+        listed = remote_objects_add(objects, entry->d_name, 0, err);
+    listed = listed && (errno == 0 || fail_errno(err, "could not list \"%s\"", scratch));
+    if (directory)
+        closedir(directory);
+    remote_objects_sort(objects);
+    return listed;
+}
+
 static bool fetch_heads_once(const struct remote *remote, const char *scratch, struct head_set *set,
                              struct error *err)
 {
-    AUTO_ARRAY struct remote_objects listed = {0}, copies = {0};
+    AUTO_ARRAY struct remote_objects listed = {0};
     head_set_free(set);
-    if (!rclone_list(remote, HEADS_DIRECTORY, &listed, err))
+    bool all = rclone_download_matching(remote, HEADS_DIRECTORY, HEAD_PATTERN, scratch, err);
+    /* A copy that cannot be decrypted must neither hide the other, nor pass for absent. */
+    if (all ? !list_arrived(scratch, &listed, err)
+            : err->kind != ERROR_DAMAGE || !rclone_list(remote, HEADS_DIRECTORY, &listed, err))
         return false;
     FOR_EACH (object, &listed) {
-        if (copy_named(object->name) >= 0 && !array_add(&copies, *object, err))
-            return false;
-    }
-    /* One copy that cannot be decrypted must not hide the other. */
-    if (!rclone_download(remote, HEADS_DIRECTORY, &copies, scratch, err) &&
-        err->kind != ERROR_DAMAGE)
-        return false;
-    FOR_EACH (object, &copies) {
-        if (!add_copy(set, scratch, object->name, err))
+        if (copy_named(object->name) >= 0 && !add_copy(set, scratch, object->name, err))
             return false;
     }
     return true;

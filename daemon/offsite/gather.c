@@ -3,8 +3,8 @@
 
 #define BATCH_OBJECTS 1000
 #define OLD_COPY_HINT                                                                              \
-    "The store may be an old copy. Let it catch up with the primary, or give offsite another "     \
-    "path."
+    "The store is an old copy, or has lost WAL. Let it catch up with the primary, or give "        \
+    "offsite another path."
 
 bool round_begin(struct round *round, struct error *err)
 {
@@ -45,17 +45,21 @@ static bool drop_later_timelines(struct round *round, struct error *err)
     return true;
 }
 
-/* It would overwrite the original's head, and count its own new WAL as sent. */
-static bool refuse_old_copy(const struct round *round, struct error *err)
+static bool check_store_reaches_copy(const struct round *round, struct error *err)
 {
     const Pmwal__OffsiteHead *head = round->ledger->head;
-    if (!round->ledger->unfamiliar || head->timeline != round->end.timeline ||
-        head->end_lsn <= round->end.end)
+    if (!head || head->timeline != round->end.timeline || head->end_lsn <= round->end.end)
         return true;
     fail_as(err, ERROR_CONFLICT,
             "the off-site copy of this store ends at " LSN_FORMAT ", but the store at " LSN_FORMAT,
             LSN_ARGS(head->end_lsn), LSN_ARGS(round->end.end));
     return with_hint(err, OLD_COPY_HINT);
+}
+
+/* It would overwrite the original's head, and count its own new WAL as sent. */
+static bool refuse_old_copy(const struct round *round, struct error *err)
+{
+    return !round->ledger->unfamiliar || check_store_reaches_copy(round, err);
 }
 
 /* The cluster may have been restored to a point before all that the remote keeps. Its new WAL, and
@@ -229,6 +233,13 @@ static bool gather_streamed(struct round *round, struct error *err)
 
 bool round_gather(struct round *round, struct error *err)
 {
-    return round_follow_store(round, err) && gather_listed(round, err) &&
-           gather_streamed(round, err);
+    if (!round_follow_store(round, err))
+        return false;
+    /* A store that has lost its end may get other WAL in its place, which must not be mixed with
+     * the copy's. Nor may that be dropped, since it may be all that is left of some commits. */
+    if (!check_store_reaches_copy(round, &round->skipped)) {
+        round->unsent = 0;
+        return true;
+    }
+    return gather_listed(round, err) && gather_streamed(round, err);
 }

@@ -4,6 +4,8 @@
 
 /* ---- process.c ---- */
 
+#define NO_BUCKET "the bucket does not exist" /* a cause, as a message gives it */
+
 struct rclone_call {
     const char *action;                   /* as in "could not ACTION the remote" */
     const char *arguments[8];             /* at most seven */
@@ -13,6 +15,9 @@ struct rclone_call {
     bool may_miss;      /* a directory that does not exist is no failure */
     const char *sought; /* with this, found tells whether rclone has logged it */
     bool *found;
+    /* NAME=VALUE, up to a NULL, for its environment unless that has the name. An rclone that is too
+     * old for one passes over it, and would refuse it as an argument. */
+    const char *const *defaults;
 };
 
 bool rclone_run(const struct remote *remote, const struct rclone_call *call, struct error *err);

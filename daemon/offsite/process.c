@@ -47,6 +47,7 @@ static const struct cause {
      ERROR_UNREACHABLE,
      "access was refused",
      "Check the credentials in rclone's configuration, and what they may do."},
+    {{"NoSuchBucket"}, ERROR_UNREACHABLE, NO_BUCKET, "Check its name, or create it."},
     {{"x509"},
      ERROR_UNREACHABLE,
      "its certificate is not trusted",
@@ -135,6 +136,19 @@ static bool write_names(int fd, const struct remote_objects *objects, struct err
     return true;
 }
 
+static char **make_environment(const struct rclone_call *call, struct error *err)
+{
+    AUTO_ARRAY ARRAY_OF(char *) variables = {0};
+    /* Or rclone spends a third of its start on a table for drawing on terminals. */
+    bool listed = array_add(&variables, (char *)"TCELL_MINIMIZE=1", err);
+    for (const char *const *given = call->defaults; listed && given && *given; given++)
+        if (!getenv(path_format("%.*s", (int)strcspn(*given, "="), *given).text))
+            listed = array_add(&variables, (char *)*given, err);
+    for (char **variable = environ; listed && *variable; variable++)
+        listed = array_add(&variables, *variable, err);
+    return listed && array_add(&variables, NULL, err) ? TAKE(variables.items) : NULL;
+}
+
 static bool start(const struct remote *remote, const struct rclone_call *call, const int fds[3],
                   pid_t *pid, struct error *err)
 {
@@ -154,8 +168,9 @@ static bool start(const struct remote *remote, const struct rclone_call *call, c
         if (!write_names(fds[0], call->objects, err))
             return false;
     }
-    return spawn_filter((char *const *)arguments, fds, pid, err) ||
-           with_hint(err, "The off-site copy needs rclone. Install it.");
+    AUTO_FREE char **environment = make_environment(call, err);
+    return environment && (spawn_filter((char *const *)arguments, environment, fds, pid, err) ||
+                           with_hint(err, "The off-site copy needs rclone. Install it."));
 }
 
 static bool take_output(const struct remote *remote, const struct rclone_call *call, int fd,
@@ -215,7 +230,9 @@ bool rclone_run(const struct remote *remote, const struct rclone_call *call, str
     close(ends[1]);
     if (!started)
         return false;
-    bool taken = take_output(remote, call, output, err);
+    /* One that outlived its daemon could write an old head over the next daemon's. */
+    CLEANUP(tether_cut) struct tether tether = {{-1, -1}};
+    bool taken = tether_child(pid, &tether, err) && take_output(remote, call, output, err);
     if (!taken)
         kill(pid, SIGKILL);
     if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) != pid)

@@ -153,6 +153,7 @@ static void describe_store(const struct round *round, struct draft *draft)
     head->fenced_timeline = control->fenced_timeline;
     head->met_diverged = control->diverged[0] != '\0';
     head->retired = control->retired != 0;
+    head->streamed_timeline = round->settings->stream ? round->contents.timeline : 0;
     head->kept_lsn = round->ledger->kept;
     head->backups = round->ledger->backups.items;
     head->n_backups = round->ledger->backups.count;
@@ -210,7 +211,7 @@ bool round_repeat_head(struct round *round, uint64_t *sent, struct error *err)
 
 static bool reaches_stores_end(const Pmwal__OffsiteHead *head)
 {
-    return head->store_timeline <= head->timeline && head->store_end_lsn <= head->end_lsn;
+    return head->store_timeline <= head->timeline && head->store_end_lsn == head->end_lsn;
 }
 
 bool round_publish(struct round *round, uint64_t *sent, struct error *err)

@@ -87,6 +87,18 @@ bool rclone_download(const struct remote *remote, const char *directory,
            (path_absolute(local, &to, err) && rclone_run(remote, &call, err));
 }
 
+bool rclone_download_matching(const struct remote *remote, const char *directory,
+                              const char *pattern, const char *local, struct error *err)
+{
+    struct path from = place(remote, directory);
+    struct path to;
+    struct rclone_call call = {
+        "read from",
+        {"copy", "--no-check-dest", "--max-depth=1", "--include", pattern, from.text, to.text},
+        .may_miss = true};
+    return path_absolute(local, &to, err) && rclone_run(remote, &call, err);
+}
+
 bool rclone_read(const struct remote *remote, const char *name,
                  bool (*take)(void *context, const void *data, size_t size, struct error *err),
                  void *context, struct error *err)
@@ -95,6 +107,22 @@ bool rclone_read(const struct remote *remote, const char *name,
     struct rclone_call call = {
         "read from", {"cat", from.text}, .take = take, .context = context, .may_miss = true};
     return rclone_run(remote, &call, err);
+}
+
+/* With these an object costs one request, in place of up to four. S3 still checks its MD5. Only to
+ * resume must rclone look at what is there. */
+static const char *const for_new_objects[] = {"RCLONE_S3_NO_CHECK_BUCKET=true",
+                                              "RCLONE_S3_NO_HEAD=true",
+                                              "RCLONE_S3_NO_HEAD_OBJECT=true", NULL};
+static const char *const for_resuming[] = {"RCLONE_S3_NO_CHECK_BUCKET=true", NULL};
+
+/* Without its defaults, rclone creates a bucket that is missing. */
+static bool run_upload(const struct remote *remote, struct rclone_call call, struct error *err)
+{
+    if (rclone_run(remote, &call, err))
+        return true;
+    call.defaults = NULL;
+    return strstr(err->message, NO_BUCKET) && rclone_run(remote, &call, err);
 }
 
 bool rclone_upload(const struct remote *remote, const char *local,
@@ -106,10 +134,11 @@ bool rclone_upload(const struct remote *remote, const char *local,
     struct rclone_call call = {
         "write to",
         {"copy", "--copy-links", resume ? "--size-only" : "--no-check-dest", from.text, to.text},
-        objects};
+        objects,
+        .defaults = resume ? for_resuming : for_new_objects};
     if (objects->count == 0)
         return true;
-    if (!path_absolute(local, &from, err) || !rclone_run(remote, &call, err))
+    if (!path_absolute(local, &from, err) || !run_upload(remote, call, err))
         return false;
     /* rclone passes over a file that has gone, and says nothing. */
     FOR_EACH (object, objects) {

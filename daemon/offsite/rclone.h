@@ -36,6 +36,9 @@ bool rclone_list(const struct remote *remote, const char *directory, struct remo
  * the caller must check what has arrived. */
 bool rclone_download(const struct remote *remote, const char *directory,
                      const struct remote_objects *objects, const char *local, struct error *err);
+/* The same for the objects directly in the directory whose names match one of rclone's patterns. */
+bool rclone_download_matching(const struct remote *remote, const char *directory,
+                              const char *pattern, const char *local, struct error *err);
 /* Streams one object. A missing one may seem empty. */
 bool rclone_read(const struct remote *remote, const char *name,
                  bool (*take)(void *context, const void *data, size_t size, struct error *err),

@@ -24,7 +24,7 @@ struct round {
     bool more;            /* the batch was full */
     int64_t reached_time; /* with that, when its last file was archived */
     lsn_t unsent;         /* the first segment that the store must keep, or UINT64_MAX */
-    struct error skipped; /* why a file could not be read; else its message is empty */
+    struct error skipped; /* why something was left out; else its message is empty */
 };
 
 #define AUTO_ROUND CLEANUP(round_free)

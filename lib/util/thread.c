@@ -36,6 +36,12 @@ void thread_run_in_background(void)
     setpriority(PRIO_PROCESS, (id_t)gettid(), niceness);
 }
 
+void thread_run_without_preempting(void)
+{
+    if (sched_getscheduler(0) != SCHED_IDLE)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+}
+
 /* From Linux 6.12, a waking thread preempts one with a longer slice. Before, this is ignored. */
 void thread_run_promptly(void)
 {

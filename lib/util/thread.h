@@ -8,6 +8,8 @@
 size_t thread_core_count(void);
 /* For bulk work: it gets about a tenth of a core that an ordinary thread also wants. */
 void thread_run_in_background(void);
+/* On waking, it and the programs that it starts wait their turn for a core. Their share stays. */
+void thread_run_without_preempting(void);
 /* For brief, urgent work: on waking it takes the core at once, though it gets no larger share. */
 void thread_run_promptly(void);
 

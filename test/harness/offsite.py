@@ -1,6 +1,7 @@
 """Steps that the stories about the off-site copy share."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,14 @@ def offsite_settings(lab: Lab, name: str = "remote") -> dict[str, object]:
         "offsite_interval": "200ms",
         "rclone_config": lab.file("no-remotes.conf", ""),
     }
+
+
+def wrap_rclone(pmwal: Pmwal, script: str) -> None:
+    """Puts these shell commands before each of its runs of rclone."""
+    text = f'#!/bin/sh\n{script}\nexec {shutil.which("rclone")} "$@"\n'
+    programs = pmwal.lab.directory(f"{pmwal.name}-programs")
+    system.write_file(programs / "rclone", text, 0o700)
+    pmwal.env["PATH"] = f"{programs}:{pmwal.env['PATH']}"
 
 
 def wait_until_copied(pmwal: Pmwal) -> Status:

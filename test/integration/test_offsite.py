@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import shutil
+import os
 import signal
 import subprocess
 
@@ -19,6 +19,7 @@ from harness.offsite import (
     read_head,
     wait_for_head,
     wait_until_copied,
+    wrap_rclone,
 )
 from harness.wal import segment_start
 
@@ -120,14 +121,10 @@ def test_wal_crosses_once_and_the_open_segment_with_it(lab, primary):
 
 def test_a_slow_clusters_segment_stays_few_objects(lab, primary):
     """Uploads go through cp, as hundreds of runs of rclone would take long."""
-    script = f"""#!/bin/sh
-        [ "$2" = --copy-links ] || exec {shutil.which("rclone")} "$@"
-        mkdir -p "$5" && cd "$4" && exec xargs cp -L --parents -t "$5"
-    """
-    programs = system.write_file(lab.directory("programs") / "rclone", script, 0o700).parent
+    upload = 'mkdir -p "$5" && cd "$4" && exec xargs cp -L --parents -t "$5"'
     settings = offsite_settings(lab) | {"offsite_interval": "100ms"}
     pmwal = lab.pmwal(primary, start=False, **settings)
-    pmwal.env["PATH"] = f"{programs}:{pmwal.env['PATH']}"
+    wrap_rclone(pmwal, f'[ "$2" = --copy-links ] && {upload}')
     store_id = pmwal.start().wait_for_streaming()["store_id"]
     primary.switch_wal()
     opened, counts = primary.segment_name(primary.write_wal(MIB // 4)), [0]
@@ -141,6 +138,31 @@ def test_a_slow_clusters_segment_stays_few_objects(lab, primary):
         assert counts[-1] <= 128
     assert max(counts) > 100 and counts[-1] < 10
     assert f"{opened}.partial" in assert_copied(pmwal, primary)
+
+
+def test_a_stop_sends_the_rest_for_a_while_and_a_kill_leaves_no_rclone(lab, primary):
+    hang, pid = lab.root / "hang", lab.root / "pid"
+    pmwal = lab.pmwal(primary, start=False, **offsite_settings(lab) | {"offsite_interval": "1h"})
+    # It writes more than a pipe holds, so that the daemon is known to be waiting for it.
+    script = f'head -c 2M /dev/zero && echo $$ >"{pid}" && exec sleep 600'
+    wrap_rclone(pmwal, f'[ -e "{hang}" ] && {script}')
+    store_id = pmwal.start().wait_for_streaming()["store_id"]
+    wait_for_head(pmwal.settings["offsite"], store_id)
+    primary.commit("last")
+    end = catch_up(pmwal, primary)
+    pmwal.stop()
+    sent = parse_lsn(read_head(pmwal.settings["offsite"], store_id)["end_lsn"])
+    assert sent >= end or "has not caught up in 5 s" in pmwal.log
+
+    hang.touch()
+    for finish in (pmwal.kill, pmwal.stop):
+        pid.unlink(missing_ok=True)
+        pmwal.start()
+        rclone = int(wait_until(lambda: system.read_log(pid), "rclone"))
+        assert os.sched_getscheduler(rclone) == os.SCHED_BATCH
+        finish()
+        wait_until(lambda rclone=rclone: not system.is_alive(rclone), "the end of rclone")
+    assert "has not caught up in 5 s" in pmwal.log
 
 
 def test_missing_and_changed_objects_are_named_and_sent_again(lab, primary):

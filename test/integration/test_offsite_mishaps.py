@@ -19,7 +19,9 @@ from harness.offsite import (
     read_head,
     wait_for_head,
     wait_until_copied,
+    wrap_rclone,
 )
+from harness.wal import segment_start
 
 SECRET = "made-up-secret"
 
@@ -113,6 +115,66 @@ def test_the_copy_follows_a_restore_to_before_its_oldest_backup(lab, primary):
     assert head["timeline"] == 2 and head["backups"][0]["id"] == older["id"]
     assert primary.segment_name(parse_lsn(older["start_lsn"])) in read_files(remote, head)
 
+    # The daemon followed the new timeline, so a restore need not ask which one counts.
+    pmwal.stop()
+    restored, result = BareHost(primary, remote).restore()
+    assert "--timeline 1 restores that" in result.stderr and restored.start().notes() == ["new"]
+
+
+@pytest.mark.skipif(not system.can_mount(), reason="needs the right to mount")
+def test_the_copy_follows_a_set_aside_timeline_even_from_a_full_disk(lab, primary):
+    volume = lab.small_volume("volume", 16)
+    store = lab.pmwal(archive_dir=volume / "store", **offsite_settings(lab))
+    remote, store_id = store.settings["offsite"], store.status()["store_id"]
+    store.push(primary.wal_file(primary.switch_wal()))
+    rival = primary.standby("rehearsal", wal_keep_size="1GB").promote()
+    store.push(rival.wal_file("00000002.history"))
+    store.push(rival.wal_file(rival.switch_wal()))
+    primary.write_wal(2 * MIB)
+    last = primary.switch_wal()
+    store.push(primary.wal_file(last))
+    wait_for_head(remote, store_id, timeline=2)
+
+    store.stop()
+    store.command("set-aside", 2)
+    fill(volume)
+    store.start()
+    files = read_files(remote, wait_for_head(remote, store_id, timeline=1))
+    assert last in files and not any(name.startswith("00000002") for name in files)
+
+
+def test_a_store_that_has_gone_back_mixes_no_wal_with_its_copys(lab, primary):
+    primary.stop()
+    twin = primary.copy("twin").start()
+    primary.start()
+    store = lab.pmwal(**offsite_settings(lab))
+    remote, store_id = store.settings["offsite"], store.status()["store_id"]
+
+    def push(server):
+        server.commit(server.name)
+        name = server.switch_wal()
+        store.push(server.wal_file(name))
+        return name
+
+    def digests(last):
+        end = segment_start(last) + MIB
+        wait_until(lambda: parse_lsn(read_head(remote, store_id)["end_lsn"]) == end, "the copy")
+        files = read_files(remote, wait_for_head(remote, store_id))
+        return {file["digest"] for file in files.values()}
+
+    old = digests([push(primary), push(primary)][-1])
+    store.stop()
+    for path in [*store.directory.glob("0*"), store.directory / "pmwal" / "catalog"]:
+        path.unlink()
+    store.start()
+    push(twin)
+    store.wait_for_problem("the off-site copy of this store ends at")
+    assert {
+        file["digest"] for file in read_files(remote, read_head(remote, store_id)).values()
+    } == old
+    new = digests([push(twin), push(twin)][-1])
+    assert len(new) == 3 and not new & old
+
 
 def test_a_tail_stays_at_home_and_copies_of_a_store_notice_each_other(lab):
     def copy_of(pmwal):
@@ -140,12 +202,7 @@ def test_a_tail_stays_at_home_and_copies_of_a_store_notice_each_other(lab):
 
     # Each writes the next head. The first one's audits fail until then, and so are repeated soon.
     twin, flag = copy_of(pmwal), lab.file("no audits", "")
-    script = f"""#!/bin/sh
-        case "$*" in lsf*{store_id}*) [ -e "{flag}" ] && exit 1 ;; esac
-        exec {shutil.which("rclone")} "$@"
-    """
-    programs = system.write_file(lab.directory("programs") / "rclone", script, 0o700).parent
-    pmwal.env["PATH"] = f"{programs}:{pmwal.env['PATH']}"
+    wrap_rclone(pmwal, f'case "$*" in lsf*{store_id}*) [ -e "{flag}" ] && exit 1 ;; esac')
     pmwal.start().wait_for_problem("could not list")
     twin.start().wait_for_log("audited the off-site copy")
     pmwal.command("unfence")
@@ -224,5 +281,5 @@ def test_a_mistake_in_rclones_file_shows_no_secret(lab, line):
     config = lab.file("rclone.conf", f"[vault]\ntype = crypt\npassword = {'A' * 30}\n{line}\n")
     source = ["--offsite", "vault:main", "--rclone-config", config]
     result = lab.pmwal(start=False).run("list", *source, check=False)
-    assert result.returncode == 1 and "could not list" in result.stderr
+    assert result.returncode == 1 and "could not read from" in result.stderr
     assert SECRET not in result.stderr

@@ -12,7 +12,7 @@ from harness.backups import backup_ids, create_backup, store_with_backups
 from harness.bare_host import BareHost, lose_site
 from harness.checks import finish_segment, flip_bit
 from harness.manual import code_blocks
-from harness.offsite import read_head, wait_for_head, wait_until_copied
+from harness.offsite import read_head, wait_for_head, wait_until_copied, wrap_rclone
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_the_manual_restores_with_standard_tools_alone(lab, primary, remote):
 def test_absent_is_never_guessed(lab, primary, remote):
     pmwal = copying(primary, remote)
     create_backup(pmwal)
-    _, second, last = three_commits(primary, pmwal)
+    first, second, last = three_commits(primary, pmwal)
     beyond = primary.segment_name(primary.flush_lsn() + primary.segment_size)
     lose_idle_site(primary, pmwal)
     host = BareHost(primary, remote)
@@ -115,6 +115,12 @@ def test_absent_is_never_guessed(lab, primary, remote):
         assert "archive-push" not in result.stderr
 
     assert [host.get(name).returncode for name in (last, beyond, "00000002.history")] == [0, 1, 1]
+    # Heads, index and file. Nothing is fetched ahead, since that would outlive the downloads.
+    counted, runs = BareHost(primary, remote), lab.root / "runs"
+    wrap_rclone(counted.pmwal, f'echo "$1" >>"{runs}"')
+    counted.run("archive-get", first, lab.root / "RECOVERYXLOG")
+    assert runs.read_text().split() == ["copy"] * 3
+
     stops(beyond, "no off-site copy", BareHost(primary, remote / "elsewhere"))
     stops(beyond, "does not define it", BareHost(primary, "unknown:main", lab.file("empty", "")))
     stops(beyond, "REMOTE:PATH", BareHost(primary, "relative"))

@@ -1,12 +1,33 @@
 """The daemon's side of the off-site copy, on a real S3 server."""
 
+import re
 import signal
 
-from harness import parse_lsn
+from harness import parse_lsn, wait_until
 from harness.backups import create_backup, store_with_backups
 from harness.checks import catch_up, finish_segment
 from harness.offsite import decode, wait_until_copied
 from harness.s3 import PASSWORD, SECRET, S3Server
+
+
+def test_a_missing_bucket_is_created_and_an_object_then_takes_one_request(lab, primary):
+    s3, log = S3Server(lab), lab.root / "requests"
+    remote = {"offsite": "s3:another/main", "rclone_config": s3.config, "offsite_interval": "200ms"}
+    pmwal = lab.pmwal(log_level="debug", **remote)
+    pmwal.push(primary.wal_file(primary.switch_wal()))
+    wait_until_copied(pmwal)
+    pmwal.stop()
+
+    audits = pmwal.log.count("audited")
+    pmwal.env |= {"RCLONE_DUMP": "headers", "RCLONE_LOG_FILE": str(log)}
+    pmwal.start()
+    wait_until(lambda: pmwal.log.count("audited") > audits, "the audit")
+    before, rounds = len(log.read_text()), pmwal.log.count("has caught up")
+    primary.commit("next")
+    pmwal.push(primary.wal_file(primary.switch_wal()))
+    wait_until(lambda: pmwal.log.count("has caught up") > rounds, "the segment")
+    # The segment, the index, and the head twice.
+    assert re.findall(r"DEBUG : ([A-Z]+) /", log.read_text()[before:]) == ["PUT"] * 4
 
 
 def test_each_failure_of_s3_is_named_and_ends_unaided(lab, primary):

@@ -1,4 +1,5 @@
 /* Chooses the timeline and the backup. */
+#include "admin/offsite_answers.h"
 #include "backup/record.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -57,6 +58,14 @@ static bool leaves_out(const struct restore *restore, const Pmwal__Loss *loss)
 
 /* A daemon that streams has followed the primary. One that only archives cannot tell a primary's
  * new timeline from that of a copy which was left to archive. */
+static bool has_followed_primary(const struct restore *restore)
+{
+    if (restore->call->offsite)
+        return offsite_answers_view()->combination.leader->streamed_timeline >=
+               restore->timeline->id;
+    return *restore->source->status->slot;
+}
+
 static bool check_abandoned(const struct restore *restore, struct error *err)
 {
     const Pmwal__Status *status = restore->source->status;
@@ -68,7 +77,7 @@ static bool check_abandoned(const struct restore *restore, struct error *err)
              "timeline %u leaves out the WAL of timeline %u from " LSN_FORMAT
              " on, which may hold acknowledged commits",
              restore->timeline->id, loss->timeline, LSN_ARGS(loss->from_lsn));
-        if (!*status->slot)
+        if (!has_followed_primary(restore))
             return with_hint(err, "Choose with --timeline. \"pmwal list\" shows both.");
         error_set_hint(err, "--timeline %u restores that.", loss->timeline);
         log_report(LEVEL_WARNING, err);

@@ -14,6 +14,8 @@ static struct {
     const char *store_id;
     pthread_mutex_t mutex;
     struct offsite_view *view;
+    bool searched; /* for stores without a head */
+    size_t warned; /* how many of the view's warnings have been shown */
 } own = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 struct relay {
@@ -105,18 +107,22 @@ const struct offsite_view *offsite_answers_view(void)
 
 static bool open_own_view(const struct call *call, struct error *err)
 {
-    struct offsite_view *view;
+    bool verifies = call->request->kind_case == PMWAL__REQUEST__KIND_VERIFY;
     HOLD(&own.mutex);
-    if (own.view)
-        return true;
-    if (!offsite_view_open(&own.remote, (struct leader_choice){own.store_id}, 0, &view, err))
+    if (!own.view &&
+        !offsite_view_open(&own.remote, (struct leader_choice){own.store_id}, 0, &own.view, err))
         return false;
-    own.view = view;
+    struct combination *combination = &own.view->combination;
+    /* archive-get runs for each file, and is spared this. */
+    if (!own.searched && (verifies || call->request->kind_case == PMWAL__REQUEST__KIND_LIST)) {
+        if (!combination_note_headless(&own.remote, combination, err))
+            return false;
+        own.searched = true;
+    }
     /* verify has the faults among its findings. */
-    FOR_EACH (warning, &view->combination.warnings)
-        if (warning->kind != ERROR_DAMAGE ||
-            call->request->kind_case != PMWAL__REQUEST__KIND_VERIFY)
-            log_report(LEVEL_WARNING, warning);
+    for (; own.warned < combination->warnings.count; own.warned++)
+        if (!verifies || combination->warnings.items[own.warned].kind != ERROR_DAMAGE)
+            log_report(LEVEL_WARNING, &combination->warnings.items[own.warned]);
     return true;
 }
 

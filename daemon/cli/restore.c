@@ -116,7 +116,7 @@ static int run_restore(const struct invocation *call)
                             "original, start it on another port.");
     else if (call->offsite)
         say_to(restore.out, "Nothing was fenced, so see that the old primary stays down. Then "
-                            "start it, give it a pmwal, and run \"pmwal backup create\".");
+                            "start the restored server, and run \"pmwal setup\" for it.");
     else
         say_to(restore.out,
                "See that pmwal runs, with the server's address in primary_conninfo. Then "

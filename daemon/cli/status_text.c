@@ -114,7 +114,9 @@ static void print_storage(const Pmwal__Status *status)
         print_lag("Forwarding",
                   forwarding->lag_bytes ? forwarding->lag_bytes : forwarding->waiting_bytes,
                   forwarding->lag_seconds, 0);
-    if (offsite)
+    if (offsite && offsite->timeline == 0 && offsite->lag_bytes == 0)
+        print_row("Off-site", NULL, "nothing has been sent yet");
+    else if (offsite)
         print_lag("Off-site", offsite->lag_bytes, offsite->lag_seconds, offsite->waiting_backups);
 }
 

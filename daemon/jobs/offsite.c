@@ -144,6 +144,8 @@ static bool delete_doomed(struct offsite_job *offsite, const struct remote *remo
 static bool copy(struct offsite_job *offsite, struct round *round,
                  struct offsite_progress *progress, struct error *err)
 {
+    if (!offsite->loaded && !config_pin_take(round->remote, &offsite->pin, err))
+        return false;
     if (!progress->examined && !rclone_is_encrypted(round->remote, &progress->encrypted, err))
         return false;
     progress->examined = true;
@@ -220,6 +222,7 @@ static int64_t send_batch(struct offsite_job *offsite, bool *more)
         return WORKER_FOREVER;
     }
     /* The configuration may now lead to another place, or have another key. */
+    reloaded |= !config_pin_holds(&offsite->pin);
     if (reloaded) {
         unload(offsite);
         offsite->rival.message[0] = '\0';
@@ -228,7 +231,7 @@ static int64_t send_batch(struct offsite_job *offsite, bool *more)
         return START_POLL_INTERVAL;
 
     int64_t began = monotonic_ns();
-    struct remote remote = remote_for(job, &settings);
+    struct remote remote = remote_for(job, &settings, &offsite->pin);
     AUTO_ROUND struct round round = {job->env->store, &settings, &remote, &offsite->ledger,
                                      offsite->batch_bytes};
     if (!round_begin(&round, &err))

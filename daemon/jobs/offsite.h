@@ -30,7 +30,8 @@ struct offsite_job {
     pthread_mutex_t lock;
     struct ledger ledger;
     bool loaded;
-    uint64_t epoch; /* rises with each load */
+    struct config_pin pin; /* under which it was */
+    uint64_t epoch;        /* rises with each load */
     char remote[DIRECTORY_MAX];
     Pmwal__OffsiteHead *published;
     struct expiry expiry;
@@ -59,7 +60,8 @@ bool offsite_job_sent(struct offsite_job *offsite, const struct settings *settin
 
 int64_t offsite_upkeep_step(struct job *job);
 
-static inline struct remote remote_for(const struct job *job, const struct settings *settings)
+static inline struct remote remote_for(const struct job *job, const struct settings *settings,
+                                       const struct config_pin *pin)
 {
-    return (struct remote){settings->offsite, settings->rclone_config, job->worker.stop_fd};
+    return (struct remote){settings->offsite, settings->rclone_config, job->worker.stop_fd, pin};
 }

@@ -3,6 +3,7 @@
 #include "backup/files.h"
 #include "jobs/offsite.h"
 #include "offsite/audit.h"
+#include "offsite/combine.h"
 #include "util/thread.h"
 
 /* In units of offsite_interval: an hour and a minute, by default. */
@@ -15,6 +16,7 @@ struct task {
     struct job *job;
     struct backup_env env;
     struct remote remote;
+    struct config_pin pin;
     struct control control;
     uint64_t epoch;
     struct short_text backup; /* to send */
@@ -35,6 +37,7 @@ static bool begin_task(struct task *task)
     HOLD(&offsite->lock);
     task->control = status.control;
     task->epoch = offsite->epoch;
+    task->pin = offsite->pin;
     if (!ledger_backup(&offsite->ledger, offsite->expiry.next.text))
         task->backup = offsite->expiry.next;
     return offsite->loaded && strcmp(offsite->remote, task->remote.name) == 0;
@@ -138,6 +141,7 @@ static bool doom(struct offsite_upkeep *upkeep, const struct audit *audit, struc
 
 struct verdict {
     bool reached;
+    bool shared; /* another store has a head there */
     struct error damage;
     bool mends;                 /* the damage may be over soon */
     struct short_text outlived; /* a store */
@@ -157,6 +161,7 @@ static bool conclude_audit(struct task *task, struct audit *audit, struct verdic
             offsite->rival = *err;
         return false;
     }
+    verdict->shared = offsite->ledger.others.count > 0;
     if (!verdict->damage.message[0] && !check_continues(&offsite->ledger, &verdict->damage))
         verdict->mends = true;
     if (verdict->damage.message[0] && verdict->mends)
@@ -167,6 +172,35 @@ static bool conclude_audit(struct task *task, struct audit *audit, struct verdic
             verdict->outlived = other->store_id;
     }
     return doom(&offsite->upkeep, audit, err);
+}
+
+/* A restore would refuse such a remote, and that must not be learnt only then. */
+static void find_rival_store(const struct task *task, const struct stage *stage,
+                             struct error *conflict)
+{
+    CLEANUP(combination_free) struct combination combination = {0};
+    struct error err;
+    if (offsite_combine(&task->remote, (struct leader_choice){0}, stage->directory.text,
+                        &combination, &err) ||
+        err.kind != ERROR_CONFLICT)
+        return;
+    *conflict = err;
+    error_set_hint(conflict, "Two primaries have taken commits. Stop the wrong one, and see "
+                             "\"Several daemons\" in the manual's offsite.md.");
+}
+
+/* It may be another cluster's, so this cannot be more than a warning. */
+static void warn_of_other_key(const struct task *task)
+{
+    struct error warning;
+    bool found;
+    if (!rclone_has_foreign_names(&task->remote, &found, &warning) || !found)
+        return;
+    error_set(&warning, ERROR_OTHER, "the storage of \"%s\" also has objects of another key",
+              task->remote.name);
+    error_set_hint(&warning, "If this daemon is to continue an earlier copy, its crypt password is "
+                             "wrong, and it has begun a second one.");
+    log_report(LEVEL_WARNING, &warning);
 }
 
 static void audit_remote(struct offsite_upkeep *upkeep, struct task *task)
@@ -181,9 +215,13 @@ static void audit_remote(struct offsite_upkeep *upkeep, struct task *task)
                 conclude_audit(task, &audit, &verdict, &err) &&
                 (!verdict.outlived.text[0] ||
                  remove_outlived_store(&task->remote, verdict.outlived.text, &err));
-    bool damaged = verdict.damage.message[0] != '\0';
     if (done && !verdict.reached)
         return;
+    if (done && verdict.shared && !verdict.damage.message[0])
+        find_rival_store(task, &stage, &verdict.damage);
+    if (done && !verdict.shared && upkeep->epoch == 0)
+        warn_of_other_key(task);
+    bool damaged = verdict.damage.message[0] != '\0';
     job_report(task->job, TOPIC_OFFSITE_AUDIT, !done ? &err : damaged ? &verdict.damage : NULL);
     bool again = !done || (damaged && verdict.mends);
     upkeep->audit_at =
@@ -199,7 +237,7 @@ int64_t offsite_upkeep_step(struct job *job)
     struct settings settings;
     live_settings_get(job->env->settings, &settings);
     struct task task = {
-        upkeep->offsite, job, {job->env->store, &settings}, remote_for(job, &settings)};
+        upkeep->offsite, job, {job->env->store, &settings}, remote_for(job, &settings, &task.pin)};
     thread_run_without_preempting();
     if (!settings.offsite[0]) {
         /* A step that was under way when offsite was unset may have left these. */

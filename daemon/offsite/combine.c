@@ -30,9 +30,14 @@ static bool warn(struct combiner *combiner, struct error *err)
 
 /* ---- The leader ---- */
 
-static bool fail_without_head(const struct remote *remote, struct error *err)
+static bool fail_without_head(const struct remote *remote, struct combination *result,
+                              struct error *err)
 {
     bool foreign = false;
+    if (combination_note_headless(remote, result, err) && result->warnings.count > 0) {
+        *err = result->warnings.items[0];
+        return false;
+    }
     if (rclone_has_foreign_names(remote, &foreign, err) && foreign) {
         fail(err, "the remote \"%s\" has no off-site copy that this key decrypts", remote->name);
         return with_hint(err, "It has objects of another key. Check password and password2 in "
@@ -326,7 +331,7 @@ static bool combine(struct combiner *combiner, struct leader_choice choice, stru
     if (!offsite_fetch_heads(combiner->remote, combiner->scratch, &result->heads, err))
         return false;
     if (result->heads.count == 0)
-        return fail_without_head(combiner->remote, err);
+        return fail_without_head(combiner->remote, result, err);
     if (!choose_leader(combiner, choice, err) ||
         !offsite_history(result->leader, &combiner->history, err))
         return false;

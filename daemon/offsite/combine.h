@@ -41,6 +41,9 @@ struct leader_choice {
 /* It never fails with ERROR_ABSENT. The caller frees the combination in any case. */
 bool offsite_combine(const struct remote *remote, struct leader_choice choice, const char *scratch,
                      struct combination *combination, struct error *err);
+/* Adds a warning for each store that has WAL and no head. That takes another run of rclone. */
+bool combination_note_headless(const struct remote *remote, struct combination *combination,
+                               struct error *err);
 void combination_free(struct combination *combination);
 
 /* The best copy under this name, or NULL. */

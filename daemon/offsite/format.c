@@ -107,13 +107,17 @@ static bool check_files(const Pmwal__OffsiteHead *head, Pmwal__OffsiteFile *cons
     return true;
 }
 
+bool offsite_is_store_id(const char *text)
+{
+    return strlen(text) == 32 && strspn(text, DIGITS) == 32;
+}
+
 static bool head_is_sound(const Pmwal__OffsiteHead *head)
 {
     struct cluster_identity cluster = offsite_cluster(head);
     AUTO_HISTORY struct wal_history history = {0};
     struct error ignored;
-    bool sound = strlen(head->store_id) == 32 && strspn(head->store_id, DIGITS) == 32 &&
-                 cluster_identity_is_valid(&cluster) &&
+    bool sound = offsite_is_store_id(head->store_id) && cluster_identity_is_valid(&cluster) &&
                  (head->timeline == 0 || offsite_history(head, &history, &ignored));
     for (size_t i = 0; i < head->n_index; i++)
         sound &= is_object_in("index/", head->index[i]->name);

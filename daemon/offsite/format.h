@@ -50,6 +50,7 @@ enum codec offsite_object_codec(const char *name);
 bool offsite_object_file(const char *object, struct wal_name *name);
 /* Whether pmwal could have given this name to an object in a store's directory. */
 bool offsite_name_is_ours(const char *name);
+bool offsite_is_store_id(const char *text);
 /* Within HEADS_DIRECTORY. The copies count from 0. */
 struct short_text offsite_head_name(const char *store_id, int copy);
 struct path offsite_backup_object(const Pmwal__Backup *backup, const Pmwal__BackupFile *file);

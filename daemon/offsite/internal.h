@@ -21,3 +21,11 @@ struct rclone_call {
 };
 
 bool rclone_run(const struct remote *remote, const struct rclone_call *call, struct error *err);
+/* The caller frees its output. */
+bool rclone_run_for_text(const struct remote *remote, struct rclone_call call, char **text,
+                         struct error *err);
+
+/* ---- config.c ---- */
+
+/* Fails if rclone's configuration cannot be read, or is not as the remote has pinned it. */
+bool check_config(const struct remote *remote, struct error *err);

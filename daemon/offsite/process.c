@@ -28,10 +28,14 @@ static const struct cause {
     const char *text;
     const char *hint;
 } causes[] = {
-    {{"didn't find section", "config file"},
+    {{"didn't find section"},
      ERROR_UNREACHABLE,
      "rclone's configuration does not define it",
-     "Check that this user can read the file that rclone_config, or --rclone-config, names."},
+     "Check the name before the colon, and which file rclone_config, or --rclone-config, names."},
+    {{"config file", "is it obscured"},
+     ERROR_UNREACHABLE,
+     "rclone's configuration is not usable",
+     "Each line must be [NAME] or KEY = VALUE, and a password as \"rclone obscure\" prints it."},
     {{"failed to authenticate decrypted", "bad magic", "too short to be encrypted",
       "truncated block header"},
      ERROR_DAMAGE,
@@ -57,7 +61,10 @@ static const struct cause {
      ERROR_UNREACHABLE,
      "it is out of reach",
      "Check the network, and the endpoint in rclone's configuration."},
-    {{""}, ERROR_UNREACHABLE, "rclone failed", "Try \"rclone lsf\" on it, as this user."},
+    {{""},
+     ERROR_UNREACHABLE,
+     "rclone failed",
+     "Try \"rclone lsf\" on it, as this user and with the same --config."},
 };
 
 static const struct cause *cause_in(const char *text)
@@ -83,7 +90,7 @@ static const char *end_of_secret(const char *text, bool is_value)
 
 /* A URL may carry a password or a signature, so only its host is kept. rclone also quotes a line of
  * its configuration that it cannot parse, and the options of a remote that another one wraps. */
-static void copy_without_secrets(char *to, size_t size, const char *from)
+void rclone_copy_without_secrets(char *to, size_t size, const char *from)
 {
     size_t length = 0;
     while (*from && length + 1 < size) {
@@ -117,7 +124,7 @@ static bool explain(const struct remote *remote, const struct rclone_call *call,
     char words[400];
     struct error exit;
     check_exit_status(status, &exit);
-    copy_without_secrets(words, sizeof(words), last);
+    rclone_copy_without_secrets(words, sizeof(words), last);
     const struct cause *cause = cause_in(last);
     fail_as(err, cause->kind, "could not %s the remote \"%s\": %s (%s)", call->action, remote->name,
             cause->text, words[0] ? words : exit.message);
@@ -217,6 +224,8 @@ static bool judge(const struct remote *remote, const struct rclone_call *call, i
 bool rclone_run(const struct remote *remote, const struct rclone_call *call, struct error *err)
 {
     int ends[2];
+    if (!check_config(remote, err))
+        return false;
     AUTO_CLOSE int input = memfd_create("rclone input", MFD_CLOEXEC);
     AUTO_CLOSE int log = memfd_create("rclone log", MFD_CLOEXEC);
     if (input < 0 || log < 0 || pipe2(ends, O_CLOEXEC) != 0)
@@ -237,5 +246,22 @@ bool rclone_run(const struct remote *remote, const struct rclone_call *call, str
         kill(pid, SIGKILL);
     if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) != pid)
         return fail_errno(err, "could not wait for rclone");
-    return taken && judge(remote, call, status, log, err);
+    return taken && check_config(remote, err) && judge(remote, call, status, log, err);
+}
+
+static bool append(void *file, const void *data, size_t size, struct error *err)
+{
+    return fwrite(data, 1, size, file) == size || fail_memory(err);
+}
+
+bool rclone_run_for_text(const struct remote *remote, struct rclone_call call, char **text,
+                         struct error *err)
+{
+    size_t size;
+    call.take = append;
+    call.context = open_memstream(text, &size);
+    if (!call.context)
+        return fail_memory(err);
+    bool ran = rclone_run(remote, &call, err);
+    return (fclose(call.context) == 0 || fail_memory(err)) && ran;
 }

@@ -37,33 +37,8 @@ static struct path place(const struct remote *remote, const char *name)
     return path_format("%s%s%s", remote->name, joined ? "" : "/", name);
 }
 
-static bool append(void *file, const void *data, size_t size, struct error *err)
+bool rclone_parse_listing(char *text, struct remote_objects *objects, struct error *err)
 {
-    return fwrite(data, 1, size, file) == size || fail_memory(err);
-}
-
-static bool run_for_text(const struct remote *remote, struct rclone_call call, char **text,
-                         struct error *err)
-{
-    size_t size;
-    call.take = append;
-    call.context = open_memstream(text, &size);
-    if (!call.context)
-        return fail_memory(err);
-    bool ran = rclone_run(remote, &call, err);
-    return (fclose(call.context) == 0 || fail_memory(err)) && ran;
-}
-
-bool rclone_list(const struct remote *remote, const char *directory, struct remote_objects *objects,
-                 struct error *err)
-{
-    struct path from = place(remote, directory);
-    struct rclone_call call = {
-        "list", {"lsf", "--recursive", "--files-only", "--format=sp", from.text}, .may_miss = true};
-    AUTO_FREE char *text = NULL;
-    objects->count = 0;
-    if (!run_for_text(remote, call, &text, err))
-        return false;
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
         char *name;
         uint64_t size = strtoull(line, &name, 10);
@@ -74,6 +49,33 @@ bool rclone_list(const struct remote *remote, const char *directory, struct remo
     }
     remote_objects_sort(objects);
     return true;
+}
+
+static bool run_for_listing(const struct remote *remote, struct rclone_call call,
+                            struct remote_objects *objects, struct error *err)
+{
+    AUTO_FREE char *text = NULL;
+    objects->count = 0;
+    call.may_miss = true;
+    return rclone_run_for_text(remote, call, &text, err) &&
+           rclone_parse_listing(text, objects, err);
+}
+
+bool rclone_list(const struct remote *remote, const char *directory, struct remote_objects *objects,
+                 struct error *err)
+{
+    struct path from = place(remote, directory);
+    struct rclone_call call = {"list",
+                               {"lsf", "--recursive", "--files-only", "--format=sp", from.text}};
+    return run_for_listing(remote, call, objects, err);
+}
+
+bool rclone_list_directories(const struct remote *remote, struct remote_objects *directories,
+                             struct error *err)
+{
+    struct rclone_call call = {
+        "list", {"lsf", "--dirs-only", "--dir-slash=false", "--format=sp", remote->name}};
+    return run_for_listing(remote, call, directories, err);
 }
 
 bool rclone_download(const struct remote *remote, const char *directory,
@@ -171,7 +173,7 @@ bool rclone_is_encrypted(const struct remote *remote, bool *encrypted, struct er
     *encrypted = false;
     if (remote->name[0] == '/')
         return true;
-    if (!run_for_text(remote, call, &text, err))
+    if (!rclone_run_for_text(remote, call, &text, err))
         return false;
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
         if (strncmp(line, root.text, strlen(root.text)) != 0)

@@ -6,11 +6,21 @@
 #include "util/array.h"
 #include "util/file.h"
 
-struct remote {
-    const char *name;   /* REMOTE:PATH, or an absolute path */
-    const char *config; /* NULL or empty for rclone's own */
-    int stop_fd;        /* a call ends once this is readable; -1 for none */
+/* rclone's configuration, as it was at one moment. */
+struct config_pin {
+    struct path path; /* empty if the remote needs none */
+    uint64_t digest;
 };
+
+struct remote {
+    const char *name;             /* REMOTE:PATH, or an absolute path */
+    const char *config;           /* NULL or empty for rclone's own */
+    int stop_fd;                  /* a call ends once this is readable; -1 for none */
+    const struct config_pin *pin; /* with one, a call fails unless it holds before and after */
+};
+
+bool config_pin_take(const struct remote *remote, struct config_pin *pin, struct error *err);
+bool config_pin_holds(const struct config_pin *pin);
 
 /* Names are relative to the remote's root, or to the directory that a call is given. */
 struct remote_object {
@@ -32,6 +42,11 @@ const struct remote_object *remote_objects_find(const struct remote_objects *obj
 /* Every object below a directory, sorted. One that does not exist has none. */
 bool rclone_list(const struct remote *remote, const char *directory, struct remote_objects *objects,
                  struct error *err);
+/* Those at the root. */
+bool rclone_list_directories(const struct remote *remote, struct remote_objects *directories,
+                             struct error *err);
+/* Adds the lines SIZE;NAME of this text, which it changes, and sorts the list. */
+bool rclone_parse_listing(char *text, struct remote_objects *objects, struct error *err);
 /* Into the same names below a local directory. It succeeds for an object that does not exist, so
  * the caller must check what has arrived. */
 bool rclone_download(const struct remote *remote, const char *directory,
@@ -55,3 +70,5 @@ bool rclone_delete(const struct remote *remote, const char *directory,
 bool rclone_is_encrypted(const struct remote *remote, bool *encrypted, struct error *err);
 /* Whether the root of a crypt remote has names that its key does not decrypt. */
 bool rclone_has_foreign_names(const struct remote *remote, bool *found, struct error *err);
+/* Copies a message of rclone's, cut to fit, without what may be secret. */
+void rclone_copy_without_secrets(char *to, size_t size, const char *from);

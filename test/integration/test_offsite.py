@@ -351,9 +351,21 @@ def test_each_failure_is_named_holds_pruning_and_ends_unaided(lab, primary):
     pmwal.wait_for_status(lambda status: not status["problems"], "no problem")
     wait_until(lambda: clean_up(pmwal, primary) and not pmwal.archived(unsent), "pruning")
 
-    reload(pmwal, rclone_config=server.config(password="another"))
+    # rclone takes a changed file without a reload.
+    primary.stop()
+    finished = parse_lsn(wait_until_copied(pmwal)["durable_lsn"]) // MIB * MIB
+    wait_until(lambda: pmwal.lsn("drained") >= finished, "the drain")
+    pmwal.restart(log_level="debug").wait_for_log("audited the off-site copy")
+    server.config(password="another").replace(good)
+    primary.start().commit("under another key")
     pmwal.wait_for_problem("cannot be decrypted")
     assert len(list((server.directory / "vault").iterdir())) == 1
+
+    # A new store cannot know whose the other objects are.
+    pmwal.stop()
+    heir = lab.pmwal(name="heir", rclone_config=good, **remote)
+    heir.push(primary.wal_file(unsent))
+    heir.wait_for_log("also has objects of another key")
     assert SECRET not in pmwal.log + str(pmwal.status())
 
 

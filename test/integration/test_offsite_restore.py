@@ -123,12 +123,15 @@ def test_absent_is_never_guessed(lab, primary, remote):
 
     stops(beyond, "no off-site copy", BareHost(primary, remote / "elsewhere"))
     stops(beyond, "does not define it", BareHost(primary, "unknown:main", lab.file("empty", "")))
+    stops(beyond, "No such file", BareHost(primary, "vault:main", lab.root / "absent.conf"))
     stops(beyond, "REMOTE:PATH", BareHost(primary, "relative"))
     assert "--fence" in host.restore("--fence", check=False)[1].stderr
 
     with without(remote.glob(f"*/wal/{last}*")):
         stops(last, "is missing")
         assert "is missing" in host.refusal()
+    with without(remote.glob("heads/*")):
+        stops(beyond, "has no head")
     with without(remote.glob("*/index/*")):
         stops(second, "is missing")
     with without(remote.glob("*/backups/*/base.tar*")):
@@ -174,6 +177,9 @@ def test_several_stores_make_one_history_or_none(lab, primary, remote):
     server, result = host.restore()
     assert "The later timeline counts" in result.stderr
     assert server.start().notes() == ["both", "new"] and server.timeline() == 3
+    with without(remote.glob(f"heads/{new_id}*")):
+        assert f"{new_id} has no head" in host.run("list").stderr
+        assert not host.report("verify", check=False)["whole"]
 
     # Both sides have written since they parted, so neither is known to be the true one.
     [head] = {path.read_text().splitlines()[1] for path in remote.glob(f"heads/{new_id}.1*")}
@@ -183,6 +189,7 @@ def test_several_stores_make_one_history_or_none(lab, primary, remote):
     primary.commit("old again")
     wait_until_copied(first)
     old_id = first.status()["store_id"]
+    first.restart().wait_for_problem(f"{old_id}.* has WAL that .*{new_id}.* leaves out")
     first.stop()
     refusal = host.refusal()
     assert old_id in refusal and new_id in refusal and "--offsite-store" in refusal
@@ -238,6 +245,8 @@ def test_a_store_reads_through_for_what_it_has_pruned(lab, primary, remote):
     # With the daemon down too. A remote that has gone does not stop what needs only the store.
     pmwal.stop()
     assert pmwal.get(pruned) == content
+    in_neither = pmwal.try_get(primary.segment_name(1))
+    assert in_neither.returncode == 200 and "gap in the store" in in_neither.stderr
     remote.rename(lab.root / "gone")
     assert pmwal.try_get(pruned).returncode == 200
     server, result = restore()

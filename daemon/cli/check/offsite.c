@@ -4,9 +4,13 @@
 
 void check_offsite(struct findings *findings, const Pmwal__Offsite *offsite)
 {
-    if (offsite->lag_seconds <= offsite->late_seconds)
+    if (offsite->timeline == 0) {
+        found(findings, "offsite", SEVERITY_NOTE, "no WAL of this store is off-site yet");
+        fix_by(findings, "Wait for the first round. If that fails, pmwal status says why.");
+    } else if (offsite->lag_seconds <= offsite->late_seconds) {
         found(findings, "offsite", SEVERITY_OK, "the off-site copy trails by %" PRIu64 " s and %s",
               offsite->lag_seconds, format_size(offsite->lag_bytes).text);
+    }
     if (offsite->waiting_backups > 0) {
         found(findings, "offsite", SEVERITY_NOTE, "%u backup%s yet to be sent off-site",
               offsite->waiting_backups, offsite->waiting_backups == 1 ? " is" : "s are");

@@ -195,6 +195,11 @@ bool plan_make(struct restore *restore, struct error *err)
 {
     if (!source_list_backups(restore, err) || !source_list_wal(restore, err))
         return false;
+    if (restore->backups.count == 0 && restore->call->offsite) {
+        fail(err, "the off-site copy has no backup");
+        return with_hint(err, "Unpack one that another tool has made, and recover it with \"pmwal "
+                              "archive-get --offsite\" as restore_command.");
+    }
     if (restore->backups.count == 0) {
         fail(err, "the store knows no backup");
         FOR_EACH_HOLDER (holder, &restore->agreement)

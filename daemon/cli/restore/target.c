@@ -247,7 +247,10 @@ static bool find_time(struct restore *restore, struct error *err)
     fail(err, "the target, %s, is after the last commit of timeline %u%s%s",
          moment_describe(moment).text, restore->timeline->id, search.last.xid ? ", at " : "",
          search.last.xid ? moment_format(search.last.time).text : "");
-    return with_hint(err, "Check the time and its zone. For the last commit, give no target.");
+    return with_hint(err, "Check the time and its zone. For the last commit, give no target.%s",
+                     restore->call->offsite
+                         ? " The restore then says up to when the off-site copy is complete."
+                         : "");
 }
 
 /* ---- A name, a transaction or a position ---- */

@@ -103,8 +103,11 @@ bool read_through_after_miss(const struct call *call, struct error *err)
         err->kind = for_wal ? ERROR_GAP : ERROR_OTHER;
         return false;
     }
-    if (!has_object(view, call->request))
+    /* Opening the view may have left another error, and "absent" would end a recovery. */
+    if (!has_object(view, call->request)) {
+        *err = miss;
         return false;
+    }
     if (answer_from_view(view, call, err))
         return true;
     /* The store knows that the WAL goes on, and the daemon itself has not been lost. */

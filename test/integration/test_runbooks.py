@@ -189,12 +189,13 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_every_link_leads_to_a_file_and_a_heading_and_the_readme_lists_every_page():
-    readme = system.REPOSITORY / "README.md"
-    pages = list((system.REPOSITORY / "docs").glob("*.md"))
-    assert [page.name for page in pages if f"(docs/{page.name})" not in prose(readme)] == []
-    for page in [readme, *pages]:
+def test_every_link_leads_somewhere_and_every_page_is_reached_from_the_readme():
+    reached = [system.REPOSITORY / "README.md"]
+    for page in reached:
         for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name} links to {name}"
             assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
+            if target.suffix == ".md" and not any(map(target.samefile, reached)):
+                reached.append(target)
+    assert set((system.REPOSITORY / "docs").glob("*.md")) <= set(reached)

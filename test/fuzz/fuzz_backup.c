@@ -1,5 +1,6 @@
 /* What a backup brings: its tar files, its manifest, its small files, its record and the output of
- * pg_basebackup. Also the record of rehearsals, and what describes an off-site copy. */
+ * pg_basebackup. Also the record of rehearsals, what describes an off-site copy, and the output of
+ * rclone. */
 #include <stdio.h>
 
 #include "backup/basebackup.h"
@@ -19,6 +20,7 @@ enum part {
     PART_REHEARSALS,
     PART_OFFSITE_RECORD,
     PART_OFFSITE_TEXT,
+    PART_RCLONE,
     PART_COUNT
 };
 
@@ -190,6 +192,19 @@ static void read_offsite_text(const uint8_t *data, size_t size)
     parse_offsite_index(text);
 }
 
+static void read_rclone_output(const uint8_t *data, size_t size)
+{
+    AUTO_FREE char *text = strndup((const char *)data, size);
+    AUTO_ARRAY struct remote_objects objects = {0};
+    char words[64];
+    struct error err;
+    rclone_copy_without_secrets(words, sizeof(words), text);
+    assert(strlen(words) < sizeof(words));
+    fuzz_require(rclone_parse_listing(text, &objects, &err), &err);
+    FOR_EACH (object, &objects)
+        assert(strlen(object->name) < sizeof(object->name) && !strchr(object->name, '\n'));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct path path = fuzz_path("file");
@@ -220,6 +235,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         break;
     case PART_OFFSITE_TEXT:
         read_offsite_text(data, size);
+        break;
+    case PART_RCLONE:
+        read_rclone_output(data, size);
         break;
     default:
         read_record(path.text, data, size);
@@ -267,6 +285,8 @@ void fuzz_prepare(void)
     seed_text(PART_RECORD, "\n\0011\"\003/\057\061\222\001\003\n\001a");
     seed_text(PART_OUTPUT, "waiting for checkpoint\n 1234/56789 kB (2%), 0/1 tablespace\r"
                            "WARNING:  a\npg_basebackup: error: b\n");
+    seed_text(PART_RCLONE, "12;heads/a.1.json\n0;wal/b\n");
+    seed_text(PART_RCLONE, "Failed to copy: https://u:p@h/b?k=v key=\"a b\"");
     seed_text(PART_REHEARSALS, "\102\002\010\001\110\001");
     seed_text(PART_OFFSITE_RECORD, "\n\002a:\022\003\n\001b");
     seed_text(PART_OFFSITE_TEXT, "wal/000000010000000000000002.00000000.0123456789abcdef.zst");

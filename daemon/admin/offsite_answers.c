@@ -109,10 +109,12 @@ static bool open_own_view(const struct call *call, struct error *err)
 {
     bool verifies = call->request->kind_case == PMWAL__REQUEST__KIND_VERIFY;
     HOLD(&own.mutex);
-    if (!own.view &&
-        !offsite_view_open(&own.remote, (struct leader_choice){own.store_id}, 0, &own.view, err))
+    struct offsite_view *view = own.view;
+    if (!view &&
+        !offsite_view_open(&own.remote, (struct leader_choice){own.store_id}, 0, &view, err))
         return false;
-    struct combination *combination = &own.view->combination;
+    own.view = view;
+    struct combination *combination = &view->combination;
     /* archive-get runs for each file, and is spared this. */
     if (!own.searched && (verifies || call->request->kind_case == PMWAL__REQUEST__KIND_LIST)) {
         if (!combination_note_headless(&own.remote, combination, err))

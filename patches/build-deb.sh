@@ -36,8 +36,9 @@ Depends: $libraries
 Suggests: pmwal, postgresql-common
 Section: database
 Priority: optional
-Description: PostgreSQL 18 with direct commit and WAL on persistent memory
- The server and its programs, with pmwal's patches, in /$prefix.
+Description: PostgreSQL 18 with direct commit and support for persistent memory
+ The server, its programs and its extensions, with pmwal's patches,
+ in /$prefix.
  It shares no file with Debian's PostgreSQL, and creates and starts no cluster.
 END
 

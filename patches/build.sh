@@ -7,16 +7,20 @@ work=$root/build/postgresql-work
 # shellcheck source=/dev/null
 source "$root/tools/packages.sh"
 
-usage() {
-    cat <<'END'
-usage: ./dev patch [--source DIR] [--package] [--test] [--suites [SUITE...]]
+FEATURES=(pmem_drain buffer overlap remote relation_io cache all)
 
-  --source DIR  patch a copy of this PostgreSQL 18 tree instead of Debian's source
-  --package     also build a Debian package, which installs beside Debian's server
-  --test        also run the series' TAP tests and test/patch/
-  --suites      also run PostgreSQL's own suites, once with each feature on;
-                SUITE is regress, or a directory or file of TAP tests in the source
-                (default: regress src/test/recovery)
+usage() {
+    cat <<END
+usage: ./dev patch [--source DIR] [--package] [--test] [--suites [SUITE...]] [--feature NAME]
+
+  --source DIR    patch a copy of this PostgreSQL 18 tree instead of Debian's source
+  --package       also build a Debian package, which installs beside Debian's server
+  --test          also run the series' TAP tests and test/patch/
+  --suites        also run PostgreSQL's own suites, once with each feature on and once with all;
+                  SUITE is regress, or a directory or file of TAP tests in the source
+                  (default: regress src/test/recovery)
+  --feature NAME  run the suites only with this feature; may be repeated. NAME is one of
+                  ${FEATURES[*]}
 END
 }
 
@@ -120,6 +124,7 @@ source=
 package=false
 run_tests=false
 suites=()
+features=()
 while (($#)); do
     case $1 in
     --source)
@@ -138,6 +143,12 @@ while (($#)); do
         done
         ((${#suites[@]})) || suites=(regress src/test/recovery)
         ;;
+    --feature)
+        [[ $# -gt 1 && $2 != *" "* && " ${FEATURES[*]} " == *" $2 "* ]] ||
+            die "--feature needs one of: ${FEATURES[*]}"
+        features+=("$2")
+        shift
+        ;;
     -h | --help)
         usage
         exit
@@ -149,6 +160,8 @@ while (($#)); do
     esac
     shift
 done
+((${#suites[@]} || !${#features[@]})) || die "--feature needs --suites"
+((${#features[@]})) || features=("${FEATURES[@]}")
 
 need_packages build-essential meson ninja-build pkg-config bison flex perl bzip2 patch rsync \
     libpmem-dev libreadline-dev zlib1g-dev liblz4-dev libzstd-dev libssl-dev libicu-dev
@@ -176,7 +189,7 @@ if ((${#suites[@]})); then
     logged pmwal "$root/dev" build
     export PMWAL=${PMWAL_BUILD_DIR:-$root/build}/pmwal
     status=0
-    for feature in pmem_drain buffer overlap remote; do
+    for feature in "${features[@]}"; do
         run_suites "$feature" "${suites[@]}" || status=1
     done
     exit "$status"

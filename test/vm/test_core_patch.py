@@ -1,60 +1,29 @@
 """The patched PostgreSQL on real DAX, where libpmem needs no forcing, through a killed QEMU."""
 
 import os
+import re
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
+import psycopg2
 import pytest
+from patched_servers import (
+    BIN,
+    DAX,
+    DISK,
+    RESTING_PAGES,
+    TIMEOUT,
+    BusyFiles,
+    Server,
+    start_cached,
+    start_mapped,
+)
 from test_nvdimm import sector_of
 
-from harness import Session, system, wait_until
+from harness import system, wait_until
 from harness.durability import Counters
 
-TIMEOUT = 300
-BIN = "/opt/postgresql/bin"
-DISK, DAX = "/mnt/disk", "/mnt/pmem0"
 PMWAL_CONF = f"{DISK}/pmwal.conf"
-
-
-@dataclass
-class Server:
-    guest: object
-    name: str
-    port: int
-
-    @property
-    def data(self):
-        return f"{DISK}/{self.name}"
-
-    def run(self, command, **options):
-        return self.guest.run(command, user="postgres", **options)
-
-    def create(self, *settings):
-        self.run(f"cp -a {DISK}/template {self.data}")
-        return self.configure(*settings)
-
-    def configure(self, *settings):
-        lines = "".join(f"{line}\n" for line in [f"port = {self.port}", *settings])
-        self.run(f"cat >>{self.data}/postgresql.conf; sync", stdin=lines)
-        return self
-
-    def start(self, check=True):
-        command = f"{BIN}/pg_ctl -D {self.data} -l {self.data}.log -t {TIMEOUT} start >/dev/null"
-        return self.run(f"{command} || {{ cat {self.data}.log; false; }}", check=check)
-
-    def stop(self, mode):
-        self.run(f"{BIN}/pg_ctl -D {self.data} -m {mode} -t {TIMEOUT} stop")
-
-    def log(self):
-        return self.run(f"cat {self.data}.log").stdout
-
-    def wait_for(self, query):
-        psql = f'{BIN}/psql -h 127.0.0.1 -p {self.port} -XAtc "{query}"'
-        self.guest.wait_until(f"{psql} | grep -qx t", user="postgres")
-
-    def conninfo(self):
-        return f"host=127.0.0.1 port={self.guest.port_to_guest(self.port)} user=postgres"
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +53,7 @@ def installed(guest):
     [
         ("no_drain", "wal_sync_method = pmem_drain"),
         ("no_buffer", f"wal_pmem_buffer_file = '{DISK}/wal_buffer'"),
+        ("no_cache", f"pmem_cache_file = '{DISK}/cache'\npmem_cache_size = 1MB"),
     ],
 )
 def test_an_ordinary_disk_is_refused(installed, name, setting):
@@ -92,12 +62,17 @@ def test_an_ordinary_disk_is_refused(installed, name, setting):
     assert "is not on persistent memory" in result.stdout
 
 
+def list_bad_block(guest, file, offset):
+    """Until the next boot. The file must stay, or another one may get the block."""
+    guest.run(f"echo {sector_of(guest, file, offset)} 1 >/sys/block/pmem0/badblocks")
+
+
 def test_a_bad_block_in_the_buffer_is_reported_and_a_new_file_avoids_it(installed):
     file = f"{DAX}/poisoned"
     server = Server(installed, "poisoned", 5444).create(f"wal_pmem_buffer_file = '{file}'")
     server.start()
     server.stop("fast")
-    installed.run(f"echo {sector_of(installed, file, 1_000_000)} 1 >/sys/block/pmem0/badblocks")
+    list_bad_block(installed, file, 1_000_000)
 
     server.start()
     server.stop("fast")
@@ -122,6 +97,53 @@ def test_a_risen_shutdown_count_is_found_through_the_kernel(installed):
     installed.run(f"umount {nfit}")
     assert result.returncode != 0
     assert "count of unsafe shutdowns went from 3 to 4" in result.stdout
+
+
+def test_a_bad_block_makes_the_page_cache_only_colder(installed):
+    server = start_cached(installed, "bad_cache", 5448, "8MB")
+    server.stop("fast")
+    found = installed.run(f"grep -abo 'at rest' {DAX}/bad_cache").stdout.splitlines()
+    # Several, since a copy may be out of use.
+    for line in found[::100]:
+        list_bad_block(installed, f"{DAX}/bad_cache", int(line.split(":")[0]))
+
+    server.start()
+    assert server.value("SELECT sum(value) FROM resting") == RESTING_PAGES
+    assert server.value("SELECT active FROM pmem_cache") is False
+    server.stop("fast")
+    assert "terminated by signal" not in server.log()
+
+
+def test_relation_io_gives_the_stock_errors_for_a_bad_block_and_a_full_device(installed):
+    server = start_mapped(installed, "failing", 5449, "bgwriter_lru_maxpages = 0")
+    server.sql("CREATE TABLE bad AS SELECT 1; CREATE TABLE sparse AS SELECT '' AS filler")
+    bad, sparse = server.file_of("bad"), server.file_of("sparse")
+    server.stop("fast")
+    list_bad_block(installed, bad, 0)
+    # As a sparse copy leaves empty pages.
+    server.run(f"truncate -s 1M {sparse}")
+    server.start()
+
+    with pytest.raises(psycopg2.Error, match="could not read blocks .*: Input/output error"):
+        server.sql("TABLE bad")
+
+    server.sql("VACUUM (TRUNCATE off, DISABLE_PAGE_SKIPPING) sparse")
+    insert = "INSERT INTO sparse SELECT repeat('x', 1000) FROM generate_series(1, {})"
+    try:
+        # Each fails once the space is gone.
+        server.run(f"fallocate -l 1G {DAX}/ballast || :; cat /dev/zero >{DAX}/ballast2 || :")
+        server.sql(insert.format(700))
+        with pytest.raises(psycopg2.Error, match="checkpoint request failed"):
+            server.sql("CHECKPOINT")
+        with pytest.raises(psycopg2.errors.DiskFull, match="could not extend file"):
+            server.sql(insert.format(2000))
+    finally:
+        server.run(f"rm -f {DAX}/ballast*; sync")
+    server.sql("CHECKPOINT")
+    assert server.value("SELECT count(*) FROM sparse") == 701
+    server.stop("fast")
+    assert re.search("could not write blocks .*: No space left on device", server.log())
+    assert "terminated by signal" not in server.log()
 
 
 def start_pmwal(guest, settings=PMWAL_CONF):
@@ -151,12 +173,8 @@ class RemotePair:
             *settings,
         )
         self.server.start()
-        self.conninfo = self.server.conninfo()
+        self.conninfo, self.sql = self.server.conninfo, self.server.sql
         self.sql("SET synchronous_commit = local; CREATE EXTENSION direct_commit")
-
-    def sql(self, query):
-        with Session(self.conninfo) as session:
-            return session.send(query).result(TIMEOUT)
 
     def path(self):
         """The walsender's pid, the sender, the reason, and how often backends have sent."""
@@ -247,6 +265,7 @@ def test_no_remote_commit_is_lost_when_the_machine_dies(installed):
 
 def test_no_commit_is_lost_when_the_machine_dies(installed):
     guest = installed
+    busy = BusyFiles(guest)
     drained = Server(guest, "drained", 5441).create("wal_sync_method = pmem_drain")
     drained.run(f"mv {drained.data}/pg_wal {DAX}/; ln -s {DAX}/pg_wal {drained.data}/; sync")
     drained.start()
@@ -272,17 +291,20 @@ def test_no_commit_is_lost_when_the_machine_dies(installed):
     drained.run(f"{BIN}/pg_ctl -D {drained.data} reload")
     drained.wait_for("SELECT sync_state = 'sync' FROM pg_stat_replication")
 
-    counters = [Counters(server.conninfo(), padding=8192) for server in (drained, buffered)]
+    counters = [Counters(server.conninfo, padding=8192) for server in (drained, buffered)]
     restored = Server(guest, "restored", 5443)
     source = f"-h 127.0.0.1 -p {drained.port}"
     restored.run(f"{BIN}/pg_basebackup {source} -D {restored.data} -c fast -X none")
 
-    with counters[0], counters[1]:
-        for each in counters:
-            each.wait_for_commits(400, TIMEOUT)
-        guest.run(f"grep -qs ' {DAX}/pg_wal/0' /proc/[0-9]*/maps")
-        guest.kill()
+    with busy.counters[0], busy.counters[1]:
+        busy.wait_until_in_effect()
+        with counters[0], counters[1]:
+            for each in counters:
+                each.wait_for_commits(400, TIMEOUT)
+            guest.run(f"grep -qs ' {DAX}/pg_wal/0' /proc/[0-9]*/maps")
+            guest.kill()
     boot_again(guest)
+    busy.recover_and_check()
 
     # From pmwal alone, before the primary is back to send anything again.
     restored.run(f"touch {restored.data}/recovery.signal")
@@ -292,7 +314,7 @@ def test_no_commit_is_lost_when_the_machine_dies(installed):
         "synchronous_standby_names = ''",
     ).start()
     restored.wait_for("SELECT NOT pg_is_in_recovery()")
-    assert counters[0].losses(restored.conninfo()) == []
+    assert counters[0].losses(restored.conninfo) == []
 
     for server, each in zip((drained, buffered), counters, strict=True):
         server.start()

@@ -1,4 +1,4 @@
-"""The core patch's two features, each beside the same binary without it.
+"""The core patch's features for persistent memory, each beside the same binary without it.
 
 tmpfs stands in for persistent memory, through PMEM_IS_PMEM_FORCE.
 """
@@ -6,6 +6,7 @@ tmpfs stands in for persistent memory, through PMEM_IS_PMEM_FORCE.
 import argparse
 from pathlib import Path
 
+from bench import patched_pages
 from bench.measure import RECEIVER_CORE, pinned
 from bench.patched import DISK_SHARE, INSERTS, LOOP, PGBENCH, RATE, Server, compare, run_parts
 from bench.rig import DISK, TMPFS, new_directory, new_pmwal
@@ -68,4 +69,5 @@ def pair(lab: Lab, options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts("./dev bench patch", __doc__, {"drain": drain, "buffer": buffer, "pair": pair})
+    wal_parts = {"drain": drain, "buffer": buffer, "pair": pair}
+    run_parts("./dev bench patch", __doc__, wal_parts | patched_pages.PARTS)

@@ -16,6 +16,7 @@ from bench.measure import (
     Comparison,
     Figures,
     pinned,
+    seconds_of,
     warm_memory,
 )
 from bench.rig import DISK, PLAIN_ROW, TMPFS, figures_of, new_directory
@@ -23,6 +24,15 @@ from harness import MIB, Lab, system
 
 BINDIR = Path(os.environ.get("PATCHED_BINDIR", Path(__file__).parents[2] / "build/postgresql/bin"))
 
+SETTINGS = {
+    "fsync": True,
+    "shared_buffers": "256MB",
+    "max_connections": 80,
+    "min_wal_size": "512MB",
+    "max_wal_size": "4GB",
+    "checkpoint_timeout": "1h",
+    "wal_sender_timeout": 0,
+}
 LOOP_COMMITS = 1000
 SCHEMA = f"""
     CREATE TABLE rows (filler text);
@@ -42,36 +52,36 @@ class Server:
     """A patched primary, with its data and its pg_wal each on tmpfs or on disk."""
 
     def __init__(
-        self, lab: Lab, wal: str, data: str = TMPFS, pin: bool = True, **settings: object
+        self,
+        lab: Lab,
+        wal: str,
+        data: str = TMPFS,
+        pin: bool = True,
+        scale: int = 4,
+        **settings: object,
     ) -> None:
         self.lab = lab
         self.wal = wal
         self.cores = PRIMARY_CORE if pin else ALL_CORES
         self.postgres = postgres = lab.postgres(
-            bindir=BINDIR,
-            segment_mb=16,
-            start=False,
-            fsync=True,
-            shared_buffers="256MB",
-            max_connections=80,
-            min_wal_size="512MB",
-            max_wal_size="4GB",
-            checkpoint_timeout="1h",
-            wal_sender_timeout=0,
-            **settings,
+            bindir=BINDIR, segment_mb=16, start=False, **SETTINGS | settings
         )
         postgres.env["PMEM_IS_PMEM_FORCE"] = "1"
         if data == DISK:
             move_to_disk(lab, postgres.data)
         elif wal == DISK:
             move_to_disk(lab, postgres.data / "pg_wal")
-        with pinned(self.cores):
-            postgres.start()
+        self.start()
         postgres.sql(SCHEMA)
-        postgres.tool("pgbench", "-i", "-I", "dtGvp", "-s", 4, postgres.conninfo)
+        postgres.tool("pgbench", "-i", "-I", "dtGvp", "-s", scale, postgres.conninfo, timeout=600)
         # A server that has run for a while recycles segments, and does not create them.
         postgres.write_wal(128 * MIB, MIB)
         postgres.sql("CHECKPOINT")
+
+    def start(self) -> float:
+        """Returns the seconds until it accepts connections."""
+        with pinned(self.cores):
+            return seconds_of(self.postgres.start)
 
     def require(self, standby: str) -> None:
         self.postgres.wait_for(

@@ -11,6 +11,7 @@ struct offsite_upkeep {
     struct job job;
     struct offsite_job *offsite;
     int64_t audit_at;
+    int64_t rival_at; /* 0 unless the stores' copies contradict each other */
     int64_t backup_at;
     int64_t backup_delay;
     size_t turn;

@@ -174,19 +174,27 @@ static bool conclude_audit(struct task *task, struct audit *audit, struct verdic
     return doom(&offsite->upkeep, audit, err);
 }
 
-/* A restore would refuse such a remote, and that must not be learnt only then. */
-static void find_rival_store(const struct task *task, const struct stage *stage,
-                             struct error *conflict)
+/* A restore would refuse such a remote, and that must not be learnt only then. A failover may look
+ * so for a moment, so it is looked at again soon, but without an audit, which hastens deletions. */
+static void look_for_rival(struct offsite_upkeep *upkeep, const struct task *task)
 {
+    const struct settings *settings = task->env.settings;
+    AUTO_STAGE struct stage stage = {settings->archive_dir, "offsite-rival"};
     CLEANUP(combination_free) struct combination combination = {0};
     struct error err;
-    if (offsite_combine(&task->remote, (struct leader_choice){0}, stage->directory.text,
-                        &combination, &err) ||
-        err.kind != ERROR_CONFLICT)
-        return;
-    *conflict = err;
-    error_set_hint(conflict, "Two primaries have taken commits. Stop the wrong one, and see "
+    bool combined =
+        stage_open(&stage, &err) && offsite_combine(&task->remote, (struct leader_choice){0},
+                                                    stage.directory.text, &combination, &err);
+    if (!combined && err.kind == ERROR_CONFLICT) {
+        error_set_hint(&err, "Two primaries may have taken commits. Stop the wrong one, and see "
                              "\"Several daemons\" in the manual's offsite.md.");
+        job_report(task->job, TOPIC_OFFSITE_AUDIT, &err);
+    } else if (combined || !upkeep->rival_at) {
+        job_report(task->job, TOPIC_OFFSITE_AUDIT, NULL);
+        upkeep->rival_at = 0;
+        return;
+    }
+    upkeep->rival_at = monotonic_ns() + AUDIT_AGAIN * settings->offsite_interval;
 }
 
 /* It may be another cluster's, so this cannot be more than a warning. */
@@ -217,12 +225,15 @@ static void audit_remote(struct offsite_upkeep *upkeep, struct task *task)
                  remove_outlived_store(&task->remote, verdict.outlived.text, &err));
     if (done && !verdict.reached)
         return;
-    if (done && verdict.shared && !verdict.damage.message[0])
-        find_rival_store(task, &stage, &verdict.damage);
     if (done && !verdict.shared && upkeep->epoch == 0)
         warn_of_other_key(task);
     bool damaged = verdict.damage.message[0] != '\0';
-    job_report(task->job, TOPIC_OFFSITE_AUDIT, !done ? &err : damaged ? &verdict.damage : NULL);
+    if (done && !damaged && verdict.shared) {
+        look_for_rival(upkeep, task);
+    } else {
+        upkeep->rival_at = 0;
+        job_report(task->job, TOPIC_OFFSITE_AUDIT, !done ? &err : damaged ? &verdict.damage : NULL);
+    }
     bool again = !done || (damaged && verdict.mends);
     upkeep->audit_at =
         monotonic_ns() + (again ? AUDIT_AGAIN : AUDIT_PERIOD) * settings->offsite_interval;
@@ -250,6 +261,8 @@ int64_t offsite_upkeep_step(struct job *job)
         upkeep->backup_at = 0;
     if (task.epoch != upkeep->epoch || monotonic_ns() >= upkeep->audit_at)
         audit_remote(upkeep, &task);
+    else if (upkeep->rival_at && monotonic_ns() >= upkeep->rival_at)
+        look_for_rival(upkeep, &task);
     send_due_backup(upkeep, &task);
     return WORKER_FOREVER;
 }

@@ -236,8 +236,10 @@ bool round_gather(struct round *round, struct error *err)
     if (!round_follow_store(round, err))
         return false;
     /* A store that has lost its end may get other WAL in its place, which must not be mixed with
-     * the copy's. Nor may that be dropped, since it may be all that is left of some commits. */
-    if (!check_store_reaches_copy(round, &round->skipped)) {
+     * the copy's. Nor may that be dropped, since it may be all that is left of some commits. But
+     * the copy's timeline may be one that was set aside, whose number another has taken. */
+    if (!store_has_set_aside(round->store, round->end.timeline) &&
+        !check_store_reaches_copy(round, &round->skipped)) {
         round->unsent = 0;
         return true;
     }

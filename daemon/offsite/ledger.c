@@ -39,19 +39,36 @@ struct known_head head_set_take(struct head_set *heads, const struct control *co
     return own;
 }
 
+/* If the key changes just as rclone starts, one copy of the head goes out under the new one. */
+static bool is_stray(const struct remote *remote, const struct known_head *own, bool *stray,
+                     struct error *err)
+{
+    AUTO_ARRAY struct remote_objects directories = {0};
+    *stray = false;
+    if (!own->head || own->twice || own->head->timeline == 0)
+        return true;
+    if (!rclone_list_directories(remote, &directories, err))
+        return false;
+    *stray = !remote_objects_find(&directories, own->store_id.text);
+    return true;
+}
+
 /* Under another key the copy would begin again, and no one key would restore all of it. */
 static bool check_key(const struct remote *remote, const struct ledger *ledger,
                       const struct known_head *own, bool had_head, struct error *err)
 {
     bool wrong = had_head && own->undecryptable;
+    bool stray;
     FOR_EACH (known, &ledger->others) {
         if (known->head)
             return true;
         wrong |= known->undecryptable;
     }
-    if (own->head)
+    if (!is_stray(remote, own, &stray, err))
+        return false;
+    if (own->head && !stray)
         return true;
-    if (!wrong && had_head && !own->store_id.text[0] &&
+    if (!wrong && had_head && (stray || !own->store_id.text[0]) &&
         !rclone_has_foreign_names(remote, &wrong, err))
         return false;
     if (!wrong)

@@ -143,6 +143,50 @@ def test_the_copy_follows_a_set_aside_timeline_even_from_a_full_disk(lab, primar
     assert last in files and not any(name.startswith("00000002") for name in files)
 
 
+def test_a_shorter_timeline_replaces_the_set_aside_one_of_its_number(lab, primary):
+    store, outage = lab.pmwal(start=False, **offsite_settings(lab)), lab.root / "outage"
+    wrap_rclone(store, f'[ -e "{outage}" ] && exit 1')
+    remote, store_id = store.settings["offsite"], store.start().status()["store_id"]
+    store.push(primary.wal_file(primary.switch_wal()))
+    rival = primary.standby("rehearsal", wal_keep_size="1GB").promote()
+    rival.write_wal(8 * MIB)
+    store.push(rival.wal_file("00000002.history"))
+    store.push(rival.wal_file(rival.switch_wal()))
+    primary.write_wal(MIB)
+    store.push(primary.wal_file(primary.switch_wal()))
+    wait_for_head(remote, store_id, timeline=2)
+
+    store.stop()
+    store.command("set-aside", 2)
+    heir = primary.standby("heir", wal_keep_size="1GB").promote()
+    last = heir.switch_wal()
+    outage.touch()
+    store.start().push(heir.wal_file("00000002.history"))
+    store.push(heir.wal_file(last))
+    outage.unlink()
+    wait_until(lambda: max(read_files(remote, read_head(remote, store_id))) == last, "the copy")
+
+
+def test_a_head_that_slips_out_under_another_key_begins_no_second_copy(lab, primary):
+    def config(name):
+        key = system.run(["rclone", "obscure", "-"], stdin=name, env=lab.env).stdout
+        return lab.file(name, f"[vault]\ntype = crypt\nremote = {below}\npassword = {key}\n")
+
+    below = lab.directory("below")
+    good, wrong = config("good"), lab.root / "wrong"
+    settings = {"offsite": "vault:main", "rclone_config": good, "offsite_interval": "200ms"}
+    store = lab.pmwal(start=False, log_level="debug", **settings)
+    # The file changes after the daemon has looked at it, and before rclone does.
+    change = f'[ -e "{wrong}" ] && mv "{wrong}" "{good}"'
+    wrap_rclone(store, f'case "$*" in *--copy-links*/heads\\ *) {change} ;; esac')
+    store.start().push(primary.wal_file(primary.switch_wal()))
+    store.wait_for_log("audited the off-site copy")
+    config("another").replace(wrong)
+    primary.commit("next")
+    store.push(primary.wal_file(primary.switch_wal()))
+    store.wait_for_problem("the copy in the remote .* cannot be decrypted")
+
+
 def test_a_store_that_has_gone_back_mixes_no_wal_with_its_copys(lab, primary):
     primary.stop()
     twin = primary.copy("twin").start()

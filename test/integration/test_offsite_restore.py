@@ -195,6 +195,11 @@ def test_several_stores_make_one_history_or_none(lab, primary, remote):
     assert old_id in refusal and new_id in refusal and "--offsite-store" in refusal
     assert host.restored_notes("--offsite-store", old_id[:8]) == ["both", "old", "old again"]
 
+    # The alarm ends with its cause, and does not wait for the next audit.
+    first.start().wait_for_problem("leaves out")
+    first.command("fence")
+    first.wait_for_status(lambda status: "leaves out" not in str(status["problems"]), "calm")
+
 
 def test_a_store_that_was_rolled_back_does_not_win_by_its_length(lab, primary, remote):
     primary.stop()

@@ -1,5 +1,6 @@
 """A pgBackRest repository for one primary, whose socket must be in the lab's root."""
 
+import itertools
 import shlex
 import subprocess
 
@@ -7,10 +8,12 @@ from . import system
 from .postgres import Postgres
 from .system import Argument
 
+_serial = itertools.count()
+
 
 class PgBackRest:
     def __init__(self, primary: Postgres, **options: object) -> None:
-        home = primary.lab.directory("pgbackrest")
+        home = primary.lab.directory(f"pgbackrest-{next(_serial)}")
         settings = {
             "repo1_path": home / "repository",
             "lock_path": home,

@@ -33,7 +33,7 @@ static bool add_name(void *context, const char *file, struct error *err)
 {
     struct cluster_names *names = context;
     struct cluster_name name;
-    if (!is_conf_name(file))
+    if (!is_conf_name(file) || strcmp(file, RCLONE_NAME ".conf") == 0)
         return true;
     snprintf(name.text, sizeof(name.text), "%.*s", (int)(strlen(file) - strlen(".conf")), file);
     return array_add(names, name, err);

@@ -5,6 +5,8 @@
 #include "util/file.h"
 
 #define DEFAULT_CLUSTER "pmwal"
+/* No cluster has this name: rclone's own file lies in the same directory. */
+#define RCLONE_NAME "rclone"
 
 struct cluster_name {
     char text[NAME_MAX + 1];

@@ -279,6 +279,8 @@ def test_a_second_cluster_gets_its_own_service_and_status_shows_all(lab, host):
     settings = (host.etc / "pmwal.conf").read_text()
     assert "serves another cluster" in host.refusal(second, "--yes", "--name", "pmwal")
     assert "is already that of" in host.refusal(second, "--yes", "-D", host.store)
+    assert "kept for rclone" in host.refusal(second, "--yes", "--name", "rclone")
+    system.write_file(host.etc / "rclone.conf", "[vault]\ntype = local\n")
     store = lab.root / "new/sales"
     host.setup(second, *by_socket, "-D", store, "--set", "ring_size=8MB")
     assert re.search("is set up already:\n.*sales.conf", host.setup(second, *by_socket).stdout)

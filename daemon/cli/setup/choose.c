@@ -330,6 +330,8 @@ bool setup_choose_cluster(struct setup *setup, struct error *err)
     if (!clusters_list(&names, err) || !find_candidate(setup, &names, &chosen, err))
         return false;
     const char *name = chosen.name.text;
+    if (strcmp(name, RCLONE_NAME) == 0)
+        return fail(err, "\"%s.conf\" is kept for rclone: give another --name", name);
     setup->name = chosen.name;
     setup->file = cluster_file(name, "conf");
     setup->passfile = cluster_file(name, "pgpass");

@@ -323,7 +323,7 @@ def test_add_takes_a_backup_of_pgbackrest(lab):
     pmwal = lab.synchronous_pmwal(primary)
     repository.run("backup")
     catch_up(pmwal, primary)
-    backup = add_backup(pmwal, lab.root / "pgbackrest/repository/backup/main/latest")
+    backup = add_backup(pmwal, repository.config.parent / "repository/backup/main/latest")
     assert 0 < parse_lsn(backup["start_lsn"]) < primary.flush_lsn()
     assert backup["path"].endswith("F")
 

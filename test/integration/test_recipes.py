@@ -149,6 +149,8 @@ def test_pgbackrest_takes_the_backup_and_pmwal_adds_the_last_commits(lab):
     primary.commit("only pgBackRest has this")
     primary.wait_for_archiver(finish_segment(pmwal, primary))
     last = finish_segment(pmwal, primary)
+    # An asynchronous push would outlive the primary, and write to the spool that a restore clears.
+    primary.wait_for_archiver(last)
     primary.commit("only pmwal has this")
     primary.kill()
     primary.data.rename(lab.scratch / "lost")

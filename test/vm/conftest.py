@@ -4,6 +4,11 @@ import pytest
 from guest import Guest
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file starts first, and the others share the second core."""
+    items.sort(key=lambda item: item.path.name != "test_service.py")
+
+
 @pytest.fixture(scope="module")
 def guest():
     """Booted, with two blank NVDIMMs and a blank disk."""

@@ -20,6 +20,6 @@ if [[ -z ${PMWAL:-} ]]; then
 fi
 test/vm/image.sh >/dev/null
 
-# Each file boots its own guest, and a guest keeps one core busy. The longest goes first.
-exec /usr/bin/python3 -m pytest -o 'testpaths=test/vm/test_service.py test/vm' -o timeout=900 \
+# Each file boots its own guest, and a guest keeps one core busy.
+exec /usr/bin/python3 -m pytest -o testpaths=test/vm -o timeout=900 \
     -n "$(($(nproc) < 4 ? $(nproc) : 4))" --dist loadfile "$@"

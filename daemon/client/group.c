@@ -128,3 +128,8 @@ void group_ask(struct group *group, const Pmwal__Request *request, Pmwal__Reply_
     group_run(group, ask_member, enough ? has_enough_answers : NULL,
               &(struct question){request, kind, enough, context});
 }
+
+const Pmwal__Status *member_status(const struct member *member)
+{
+    return member->answered ? member->reply->status : NULL;
+}

@@ -54,7 +54,4 @@ void group_ask(struct group *group, const Pmwal__Request *request, Pmwal__Reply_
                group_enough *enough, void *context);
 
 /* After a round that asked for the status. NULL if the daemon did not answer. */
-static inline const Pmwal__Status *member_status(const struct member *member)
-{
-    return member->answered ? member->reply->status : NULL;
-}
+const Pmwal__Status *member_status(const struct member *member);

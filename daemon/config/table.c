@@ -194,9 +194,10 @@ const struct setting setting_table[] = {
         .initial = "auto",
         .unit = "us",
         .max = 60 * NS_PER_S,
-        .help = "Waking a sleeping process takes longer than persisting a commit. `auto` polls "
-                "while commits arrive and a core is free, `off` always sleeps, and a time such as "
-                "`200us` polls for that long after each message.",
+        .help = "Waking a sleeping process takes longer than a commit to persistent memory. With "
+                "the ring there, `auto` polls while commits arrive and a core is free. On a disk "
+                "it sleeps, as `off` always does. A time such as `200us` polls for that long after "
+                "each message, on any medium.",
     },
 
     {

@@ -7,6 +7,7 @@
 #include "store/abandoned.h"
 #include "store/losses.h"
 #include "wal/origin.h"
+#include "store/writer.h"
 #include "walreceiver/internal.h"
 
 static void observe(struct latencies *latencies, int64_t elapsed)
@@ -35,7 +36,7 @@ static void publish_batch(struct receiver *receiver, lsn_t from, lsn_t to)
     if (segment_start(cluster, facts->ring.last.end) > previous_end ||
         segment_start(cluster, to) > from)
         env->wake_drainer(env->context);
-    poller_answered(&receiver->poller, began, facts->now);
+    poller_answered(&receiver->poller, store_ring_is_mapped(env->store), began, facts->now);
 }
 
 /* Readers stop at the flush point, so they have work when only that has moved. */

@@ -54,15 +54,15 @@ static void sample_contention(struct poller *poller, int64_t now)
     poller->waited = waited;
 }
 
-void poller_answered(struct poller *poller, int64_t arrived, int64_t now)
+void poller_answered(struct poller *poller, bool ring_is_mapped, int64_t arrived, int64_t now)
 {
-    bool brisk = arrived - poller->last_message < WINDOW;
+    bool pays = ring_is_mapped && arrived - poller->last_message < WINDOW;
     poller->last_message = now;
     if (poller->setting != BUSY_POLL_AUTO) {
         poller->poll_until = poller->setting ? now + poller->setting : 0;
         return;
     }
-    if (brisk && now >= poller->rest_until && now - poller->sampled_at >= SAMPLE_PERIOD)
+    if (pays && now >= poller->rest_until && now - poller->sampled_at >= SAMPLE_PERIOD)
         sample_contention(poller, now);
-    poller->poll_until = brisk && now >= poller->rest_until ? now + WINDOW : 0;
+    poller->poll_until = pays && now >= poller->rest_until ? now + WINDOW : 0;
 }

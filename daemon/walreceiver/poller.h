@@ -1,5 +1,6 @@
 /* Decides whether the ack thread polls for the next message or sleeps. Waking it costs more than
- * persisting a commit, but polling on a core that others want costs more still. */
+ * a commit to persistent memory, but polling on a core that others want costs more still. Beside a
+ * disk's sync, waking costs little. */
 #pragma once
 
 #include "config/settings.h"
@@ -25,7 +26,7 @@ struct poller {
 void poller_open(struct poller *poller);
 void poller_close(struct poller *poller);
 /* A batch that arrived at one time has been answered at the other. */
-void poller_answered(struct poller *poller, int64_t arrived, int64_t now);
+void poller_answered(struct poller *poller, bool ring_is_mapped, int64_t arrived, int64_t now);
 
 /* A thread that polls waits its turn for a shared core, but one that wakes preempts the drain. */
 static inline bool poller_should_poll(const struct poller *poller, bool draining, int64_t now)

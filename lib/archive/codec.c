@@ -8,8 +8,9 @@
 #include "archive/codecs/method.h"
 #include "util/digest.h"
 
-/* The disk starts on each piece of this size while the next is made, so the last sync is short. */
-#define WRITE_BEHIND (1 * MIB)
+/* The disk starts on each piece of this size while the next is made, so the last sync is short.
+ * A commit to a ring on the same disk waits behind one piece. */
+#define WRITE_BEHIND CHUNK_SIZE
 
 static const struct format {
     const char *name;

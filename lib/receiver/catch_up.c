@@ -3,7 +3,7 @@
  */
 #include "receiver/internal.h"
 
-/* The ring, and with it the slot, advances once per this many times the ring's capacity. */
+/* The ring and the slot advance after this many ringfuls of WAL: 1 GB by default. */
 #define RINGS_PER_MOVE 4
 
 lsn_t backlog_target(const struct receiver_fsm *fsm)

@@ -108,9 +108,8 @@ static int64_t next_reply(const struct receiver_fsm *fsm)
     return copy->replied_at + (int64_t)interval;
 }
 
-/* When to record the ring's end and the flush point. Readers wait for the latter, and the drain may
- * need it to make room. But on a disk it costs a sync, so a stream of commits seldom pays for it.
- */
+/* When to record the ring's end and the flush point. Readers and the drain wait for a new flush
+ * point, so it is recorded early. On a disk that costs a sync, so not for every commit. */
 static int64_t next_record(const struct receiver_fsm *fsm)
 {
     const struct facts *facts = fsm->facts;

@@ -223,6 +223,11 @@ uint64_t ring_capacity(const struct ring *ring)
     return ring->identity.capacity;
 }
 
+bool ring_is_mapped(const struct ring *ring)
+{
+    return ring->mapped;
+}
+
 struct medium *ring_medium(const struct ring *ring, size_t copy)
 {
     return copy < ring->copies ? ring->copy[copy] : NULL;

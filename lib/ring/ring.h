@@ -96,6 +96,8 @@ void ring_close(struct ring **ring);
 bool ring_verify(const struct path *path, const struct ring_owner *owner, struct error *err);
 
 uint64_t ring_capacity(const struct ring *ring);
+/* Whether every copy is, so that a commit makes no system call. */
+bool ring_is_mapped(const struct ring *ring);
 /* NULL past the last copy. */
 struct medium *ring_medium(const struct ring *ring, size_t copy);
 

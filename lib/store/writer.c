@@ -40,6 +40,11 @@ uint64_t store_ring_capacity(const struct store *store)
     return ring_capacity(store->ring);
 }
 
+bool store_ring_is_mapped(const struct store *store)
+{
+    return ring_is_mapped(store->ring);
+}
+
 bool store_append(struct store *store, const void *data, size_t size, struct error *err)
 {
     return ring_append(store->ring, data, size, err);

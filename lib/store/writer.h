@@ -17,10 +17,11 @@ bool store_attach(struct store *store, const struct cluster_identity *cluster, s
 
 /* The last durable, checked record. Zeros without a ring. */
 struct last_record store_last_record(const struct store *store);
-/* Where the next byte goes. This and the next four need store_attach and store_resume first. */
+/* Where the next byte goes. This and the next five need store_attach and store_resume first. */
 lsn_t store_insert_position(const struct store *store);
 uint64_t store_ring_room(const struct store *store);
 uint64_t store_ring_capacity(const struct store *store);
+bool store_ring_is_mapped(const struct store *store);
 /* Checks and writes the next bytes, which must fit. After a failure, attach and resume again. */
 bool store_append(struct store *store, const void *data, size_t size, struct error *err);
 /* Makes all that was appended durable. It takes no lock. */

@@ -29,15 +29,15 @@ def commit_often(session, count):
 
 
 @pytest.mark.parametrize(
-    ("persist", "expected"),
+    ("persist", "busy_poll", "expected"),
     [
-        ("emulate", "poll recvfrom sendto"),
-        ("direct", "poll recvfrom pwrite64 sendto"),
-        ("fdatasync", "poll recvfrom pwrite64 fdatasync sendto"),
+        ("emulate", "off", "poll recvfrom sendto"),
+        ("direct", "auto", "poll recvfrom pwrite64 sendto"),
+        ("fdatasync", "auto", "poll recvfrom pwrite64 fdatasync sendto"),
     ],
 )
-def test_system_calls_per_ack(lab, primary, persist, expected):
-    pmwal = lab.pmwal(primary, start=False, persist=persist, busy_poll="off")
+def test_system_calls_per_ack(lab, primary, persist, busy_poll, expected):
+    pmwal = lab.pmwal(primary, start=False, persist=persist, busy_poll=busy_poll)
     trace = lab.directory("trace")
     # With -D the tracer is a grandchild, so the process that starts is the daemon.
     pmwal.spawn(

@@ -1,6 +1,7 @@
 #include "store/backlog.h"
 
 #include <assert.h>
+#include <fcntl.h>
 
 #include "store/internal.h"
 #include "store/writer.h"
@@ -46,6 +47,8 @@ static void *install(void *context)
     AUTO_CLOSE int fd = backlog->checked.fd;
     backlog->failed = !file_sync(fd, staged->path.text, &backlog->failure) ||
                       !store_install(backlog->store, staged, &backlog->failure);
+    /* The next segments reuse its memory, so a backlog pushes nothing else out of the cache. */
+    posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     archive_discard(staged);
     return NULL;
 }

@@ -159,6 +159,21 @@ def test_an_earlier_promotion_may_end_between_any_two_queries(lab, primary, pmwa
     standby.commit("new")
 
 
+def test_promote_says_how_to_give_the_standbys_password(lab, primary, pmwal):
+    primary.sql("CREATE ROLE boss LOGIN SUPERUSER PASSWORD 'secret'")
+    standby = primary.standby()
+    standby.add_hba_rule("host all boss 127.0.0.1/32 md5")
+    conninfo = f"host=127.0.0.1 port={standby.port} user=boss"
+
+    result = pmwal.command("promote", "--standby", conninfo, check=False)
+    assert result.returncode == 1 and "no password supplied" in result.stderr
+    assert "passfile=" in result.stderr.partition("hint: ")[2]
+
+    passfile = lab.file("boss.pgpass", "*:*:*:boss:secret\n")
+    pmwal.command("promote", "--standby", f"{conninfo} passfile={passfile}")
+    assert standby.timeline() == 2
+
+
 def test_promote_refuses_the_wrong_server_before_it_fences(lab, primary, pmwal):
     foreign = lab.postgres("foreign", new_cluster=True)
     paused = primary.standby("paused")

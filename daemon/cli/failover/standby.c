@@ -55,6 +55,15 @@ static bool set_up_session(struct standby *standby, struct error *err)
                " SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5");
 }
 
+/* ~/.pgpass alone may not do: with peers, libpq reads the service's password file instead. */
+static bool fail_to_connect(const PGconn *pg, struct error *err)
+{
+    fail_libpq(err, "could not connect to the standby", PQerrorMessage(pg));
+    return PQconnectionNeedsPassword(pg) &&
+           with_hint(err, "Put the superuser's password in a password file, and name that file in "
+                          "--standby, as in passfile=/root/.pgpass.");
+}
+
 bool standby_open(const char *conninfo, int64_t timeout, struct standby *standby, struct error *err)
 {
     /* A logical replication connection takes both SQL and IDENTIFY_SYSTEM, which alone tells the
@@ -76,8 +85,7 @@ bool standby_open(const char *conninfo, int64_t timeout, struct standby *standby
                                               .timeout_name = "--timeout",
                                               .server = "the standby"};
     if (PQstatus(standby->connection.pg) != CONNECTION_OK)
-        return fail_libpq(err, "could not connect to the standby",
-                          PQerrorMessage(standby->connection.pg));
+        return fail_to_connect(standby->connection.pg, err);
     if (PQparameterStatus(standby->connection.pg, "pmwal_version"))
         return fail(err, "--standby names a pmwal daemon, not a PostgreSQL server");
     return set_up_session(standby, err) &&

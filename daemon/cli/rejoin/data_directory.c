@@ -87,22 +87,7 @@ bool data_directory_open(const char *path, struct data_directory *data, struct e
     return enter(path, data, err) && check_stopped(data, err);
 }
 
-bool data_directory_inspect(struct data_directory *data, const char *own_files, struct error *err)
-{
-    long version;
-    if (!read_number("PG_VERSION", &version, err))
-        return false;
-    data_directory_find_config(data);
-    AUTO_FREE char *options = pgdata_read(own_files, "postmaster.opts");
-    const char *program = options ? strstr(options, "/postgres \"") : NULL;
-    struct path last_bindir =
-        path_format("%.*s", program ? (int)(program - options) : 0, program ? options : "");
-    return programs_find((int)version, data->given_bindir, program ? last_bindir.text : NULL,
-                         &data->programs, err) &&
-           data_directory_refresh(data, err);
-}
-
-bool data_directory_refresh(struct data_directory *data, struct error *err)
+static bool read_control_file(struct data_directory *data, struct error *err)
 {
     const char *state = "Database cluster state";
     AUTO_FREE char *output = NULL;
@@ -130,6 +115,21 @@ bool data_directory_refresh(struct data_directory *data, struct error *err)
         return true;
     fail(err, "the control file of \"%s\" is damaged", data->path.text);
     return with_hint(err, NEW_BASE_BACKUP);
+}
+
+bool data_directory_inspect(struct data_directory *data, const char *own_files, struct error *err)
+{
+    long version;
+    if (!read_number("PG_VERSION", &version, err))
+        return false;
+    data_directory_find_config(data);
+    AUTO_FREE char *options = pgdata_read(own_files, "postmaster.opts");
+    const char *program = options ? strstr(options, "/postgres \"") : NULL;
+    struct path last_bindir =
+        path_format("%.*s", program ? (int)(program - options) : 0, program ? options : "");
+    return programs_find((int)version, data->given_bindir, program ? last_bindir.text : NULL,
+                         &data->programs, err) &&
+           read_control_file(data, err);
 }
 
 bool data_directory_history(const struct data_directory *data, struct wal_history *history,
@@ -170,7 +170,7 @@ static bool run_crash_recovery(struct data_directory *data, struct error *err)
                      WORDS("postgres", "--single", SERVER_OPTIONS(data), "-c", "wal_keep_size=1TB",
                            "-c", hints, "template1"),
                      NULL, err))
-        return data_directory_refresh(data, err);
+        return read_control_file(data, err);
     error_add_context(err, "crash recovery failed");
     return with_hint(err, "Remove the cause and run this again, or take a new base backup.");
 }

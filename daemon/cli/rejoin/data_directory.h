@@ -22,7 +22,7 @@ struct data_directory {
     struct programs programs;
     int lock_fd;
 
-    /* From pg_control, as of the last data_directory_refresh. */
+    /* From pg_control, which is read on inspection and again after crash recovery. */
     struct cluster_identity cluster;
     enum cluster_state state;
     uint32_t timeline;
@@ -39,7 +39,6 @@ bool data_directory_open(const char *path, struct data_directory *data, struct e
 bool data_directory_inspect(struct data_directory *data, const char *own_files, struct error *err);
 /* Looks for config_file again, once the server's own files are back. */
 void data_directory_find_config(struct data_directory *data);
-bool data_directory_refresh(struct data_directory *data, struct error *err);
 bool data_directory_history(const struct data_directory *data, struct wal_history *history,
                             struct error *err);
 /* The value that the server would start with. The caller frees it. */

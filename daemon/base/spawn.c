@@ -76,6 +76,16 @@ bool check_exit_status(int status, struct error *err)
     return WEXITSTATUS(status) == 0 || fail(err, "it exited with code %d", WEXITSTATUS(status));
 }
 
+bool read_output_end(int fd, const char *name, size_t limit, char **text, struct error *err)
+{
+    uint64_t size;
+    if (!file_size(fd, name, &size, err))
+        return false;
+    size_t length = min_u64(size, limit);
+    *text = calloc(length + 1, 1);
+    return (*text || fail_memory(err)) && file_read(fd, name, size - length, *text, length, err);
+}
+
 bool detach_with_input(int fd)
 {
     int nothing = open("/dev/null", O_WRONLY);

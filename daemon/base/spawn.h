@@ -1,4 +1,5 @@
-/* Child processes. */
+/* Child processes, by posix_spawn, which is safe among threads and does not stall the daemon as a
+ * fork would. It cannot change the user: for that, commands have cli/programs.h. */
 #pragma once
 
 #include "util/base.h"
@@ -23,6 +24,9 @@ void tether_cut(struct tether *tether);
 
 /* Fails, in words about "it", unless waitpid's status is that of exit code 0. */
 bool check_exit_status(int status, struct error *err);
+
+/* The last bytes of a file to which a child has written, as a string that the caller frees. */
+bool read_output_end(int fd, const char *name, size_t limit, char **text, struct error *err);
 
 /* For a forked process that may outlive its parent: leaves the parent's session, and closes all of
  * its descriptors but this one, which becomes standard input. */

@@ -203,13 +203,8 @@ static bool take_output(const struct remote *remote, const struct rclone_call *c
 static bool judge(const struct remote *remote, const struct rclone_call *call, int status,
                   int log_fd, struct error *err)
 {
-    uint64_t size;
-    AUTO_FREE char *log = calloc(1, LOG_KEPT + 1);
-    if (!log)
-        return fail_memory(err);
-    if (!file_size(log_fd, "rclone's log", &size, err) ||
-        !file_read(log_fd, "rclone's log", size - min_u64(size, LOG_KEPT), log,
-                   min_u64(size, LOG_KEPT), err))
+    AUTO_FREE char *log = NULL;
+    if (!read_output_end(log_fd, "rclone's log", LOG_KEPT, &log, err))
         return false;
     if (call->sought) {
         *call->found = strstr(log, call->sought) != NULL;

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/spawn.h"
 #include "base/text.h"
 #include "cli/pgdata.h"
 #include "cli/postgres_text.h"
@@ -179,13 +180,9 @@ static bool fail_with_log(const struct restore *restore, struct error *err)
 {
     static const char *const signs[] = {"PANIC:  ", "FATAL:  ", "terminated by signal"};
     struct path path = in_work(restore, "server.log");
-    AUTO_FREE char *end = calloc(LOG_END + 1, 1);
+    AUTO_FREE char *end = NULL;
     AUTO_CLOSE int fd = file_open(path.text, O_RDONLY, err);
-    uint64_t size;
-    if (!end)
-        return fail_memory(err);
-    if (fd < 0 || !file_size(fd, path.text, &size, err) ||
-        !file_read(fd, path.text, size - min_u64(size, LOG_END), end, min_u64(size, LOG_END), err))
+    if (fd < 0 || !read_output_end(fd, path.text, LOG_END, &end, err))
         return false;
     char *cause = NULL;
     for (size_t i = 0; i < COUNT_OF(signs) && !cause; i++)

@@ -2,6 +2,7 @@
 #include "admin/frames.h"
 #include "admin/request.h"
 #include "base/log.h"
+#include "base/message.h"
 #include "server/results.h"
 #include "server/session.h"
 
@@ -90,11 +91,6 @@ static bool dispatch(const struct admin_env *daemon, struct session *session,
     return request_serve(daemon, request, exchange, err);
 }
 
-static void free_request(Pmwal__Request **request)
-{
-    pmwal__request__free_unpacked(*request, NULL);
-}
-
 /* A request that fails is an outcome. Only a broken exchange is a failure. */
 static bool serve_call(const struct admin_env *daemon, struct session *session,
                        struct message message, struct error *err)
@@ -102,7 +98,7 @@ static bool serve_call(const struct admin_env *daemon, struct session *session,
     struct wire *wire = &session->wire;
     if (!unwrap(&message, FRAME_REQUEST, err))
         return false;
-    CLEANUP(free_request)
+    AUTO_MESSAGE
     Pmwal__Request *request =
         pmwal__request__unpack(NULL, message.size, (const uint8_t *)message.data);
     if (!request)

@@ -1,5 +1,6 @@
 /* What a status says is wrong: the standing problems, a lack of protection, and lost WAL. */
 #include "admin/status_report.h"
+#include "base/message.h"
 #include "config/redirect.h"
 #include "jobs/primary_watch.h"
 #include "store/inventory.h"
@@ -97,12 +98,7 @@ bool describe_losses(const struct call *call, struct report *report, struct erro
         Pmwal__Loss *message = &report->losses[status->n_losses].message;
         loss_explain(loss, &inventory.cluster, text);
         note_loss(call, report, loss, text);
-        pmwal__loss__init(message);
-        message->kind = (char *)loss_names[loss->kind];
-        message->timeline = loss->timeline;
-        message->from_lsn = loss->from;
-        message->to_lsn = loss->to == UINT64_MAX ? 0 : loss->to;
-        message->accepted = loss->accepted;
+        *message = message_of_loss(loss);
         message->message = text->message;
         message->hint = text->hint;
         status->losses[status->n_losses++] = message;

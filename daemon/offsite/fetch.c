@@ -7,15 +7,6 @@
 #define HEAD_TRIES 3
 #define HEAD_PATTERN "????????????????????????????????.[12].json"
 
-void *message_copy(const ProtobufCMessage *message)
-{
-    AUTO_FREE uint8_t *bytes = malloc(protobuf_c_message_get_packed_size(message) + 1);
-    if (!bytes)
-        return NULL;
-    size_t size = protobuf_c_message_pack(message, bytes);
-    return protobuf_c_message_unpack(message->descriptor, NULL, size, bytes);
-}
-
 void head_set_free(struct head_set *set)
 {
     FOR_EACH (known, set)

@@ -54,6 +54,3 @@ bool offsite_read_file(const char *directory, const Pmwal__OffsiteFile *file,
                        bool (*take)(void *context, const void *data, size_t size,
                                     struct error *err),
                        void *context, struct error *err);
-
-/* A deep copy, to release as AUTO_MESSAGE does. NULL if memory is short. */
-void *message_copy(const ProtobufCMessage *message);

@@ -10,13 +10,6 @@
 #define FORMAT_NAME "pmwal off-site copy"
 #define DIGITS "0123456789abcdef"
 
-void message_release(void *variable)
-{
-    ProtobufCMessage **message = variable;
-    if (*message)
-        protobuf_c_message_free_unpacked(TAKE(*message), NULL);
-}
-
 char *offsite_encode(const ProtobufCMessage *message)
 {
     json_auto_t *object = message_to_json(message);

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "archive/codec.h"
+#include "base/message.h"
 #include "base/text.h"
 #include "offsite/rclone.h"
 #include "pmwal.pb-c.h"
@@ -20,10 +21,6 @@
 #define HEADS_DIRECTORY "heads"
 #define HEAD_COPIES 2
 #define SEGMENTS_AN_INDEX 128
-
-/* For any message that was parsed or unpacked. */
-#define AUTO_MESSAGE CLEANUP(message_release)
-void message_release(void *variable);
 
 /* ---- Heads and the index as text ---- */
 

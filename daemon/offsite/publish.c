@@ -128,12 +128,8 @@ static bool describe_losses(struct round *round, struct draft *draft, struct err
             (loss->kind == LOSS_GAP && !loss->in_ring && !loss->accepted))
             continue;
         Pmwal__Loss *message = &draft->losses[head->n_losses];
-        pmwal__loss__init(head->losses[head->n_losses++] = message);
-        message->kind = (char *)loss_names[loss->kind];
-        message->timeline = loss->timeline;
-        message->from_lsn = loss->from;
-        message->to_lsn = loss->to == UINT64_MAX ? 0 : loss->to;
-        message->accepted = loss->accepted;
+        *message = message_of_loss(loss);
+        head->losses[head->n_losses++] = message;
     }
     return true;
 }

@@ -88,8 +88,7 @@ bool verify_view(struct offsite_view *view, const struct call *call, struct erro
             !send_finding(&verifier, HEADS_DIRECTORY, FAULT_DAMAGED, warning, err))
             return false;
     FOR_EACH (copy, &combination->copies) {
-        for (size_t i = 0; i < copy->file->n_parts; i++)
-            verifier.totals.bytes += copy->file->parts[i]->size;
+        verifier.totals.bytes += offsite_file_size(copy->file);
         if (!count_file(&verifier, copy->file->name, supply_verify(view->supply, copy, err), err))
             return false;
     }

@@ -17,11 +17,6 @@ bool audit_begin(struct audit *audit, const struct ledger *ledger, struct error 
     return ledger_objects(ledger, &audit->named, err);
 }
 
-static bool is_in(const char *directory, const char *name)
-{
-    return strncmp(name, directory, strlen(directory)) == 0;
-}
-
 static bool check_sample(struct audit *audit, const struct remote *remote, const char *store_id,
                          struct stage *stage, size_t *turn, struct error *err)
 {
@@ -31,12 +26,12 @@ static bool check_sample(struct audit *audit, const struct remote *remote, const
                        stage->bytes < SAMPLE_BYTES;
          i++) {
         const struct remote_object *object = &audit->named.items[++*turn % audit->named.count];
-        if (!is_in("backups/", object->name) && !remote_objects_find(&audit->bad, object->name) &&
+        if (!starts_with(object->name, "backups/") &&
+            !remote_objects_find(&audit->bad, object->name) &&
             !stage_add(stage, object->name, object->size, err))
             return false;
     }
-    if (!rclone_download(remote, store_id, &stage->objects, stage->directory.text, err) &&
-        err->kind != ERROR_DAMAGE)
+    if (!rclone_download(remote, store_id, &stage->objects, stage->directory.text, err))
         return false;
     FOR_EACH (object, &stage->objects) {
         if (!offsite_check_object(stage->directory.text, object->name, object->size, err) &&
@@ -177,9 +172,9 @@ static bool is_superseded(const struct ledger *ledger, const struct expiry *expi
 {
     struct cluster_identity cluster = offsite_cluster(ledger->head);
     const char *rest = strchr(object, '/') + 1;
-    if (is_in("index/", object))
+    if (starts_with(object, "index/"))
         return true;
-    if (is_in("backups/", object))
+    if (starts_with(object, "backups/"))
         return strcmp(path_format("%.*s", (int)strcspn(rest, "/"), rest).text,
                       expiry->oldest.text) < 0;
 

@@ -73,7 +73,7 @@ static bool choose_leader(struct combiner *combiner, struct leader_choice choice
     array_sort(&result->heads, furthest_first);
     FOR_EACH (known, &result->heads) {
         if (!choice.store_id || !has_wal(known) ||
-            strncmp(known->store_id.text, choice.store_id, strlen(choice.store_id)) != 0)
+            !starts_with(known->store_id.text, choice.store_id))
             continue;
         if (result->leader)
             return fail(err, "several stores in \"%s\" begin with \"%s\"", name, choice.store_id);
@@ -123,7 +123,7 @@ static bool prefix_digest(const struct combiner *combiner, const struct offsite_
                           uint64_t length, uint64_t *digest, struct error *err)
 {
     struct prefix prefix = {.left = length};
-    *digest = strtoull(copy->file->digest, NULL, 16);
+    *digest = offsite_file_digest(copy->file);
     if (length == copy->file->length)
         return true;
     bool read = offsite_download_copies(combiner->remote, &copy, 1, combiner->scratch, err) &&
@@ -154,9 +154,7 @@ static bool has_same_wal(const struct combiner *combiner, const Pmwal__OffsiteHe
                                   .store_id = head->store_id};
     uint64_t digests[2];
     ours = ours ? ours : combination_find(result, wal_name_as(name, WAL_PARTIAL));
-    theirs.file = file_set_find(files, theirs.name);
-    if (!theirs.file)
-        theirs.file = file_set_find(files, wal_name_as(theirs.name, WAL_PARTIAL));
+    theirs.file = file_set_find_or_partial(files, theirs.name);
     *same = true;
     if (!ours || !theirs.file)
         return true;

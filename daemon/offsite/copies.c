@@ -43,8 +43,7 @@ bool offsite_download_copies(const struct remote *remote, const struct offsite_c
                 return false;
         }
     }
-    /* One object that cannot be decrypted does not keep the others from arriving. */
-    return rclone_download(remote, "", &objects, directory, err) || err->kind == ERROR_DAMAGE;
+    return rclone_download(remote, "", &objects, directory, err);
 }
 
 void offsite_remove_download(const struct offsite_copy *copy, const char *directory)

@@ -28,8 +28,7 @@ static lsn_t find_reach(const struct round *round, const struct wal_history *his
         lsn_t start = segment_start(cluster, reach - 1);
         uint32_t timeline = wal_history_file_timeline(history, cluster, start);
         struct wal_name name = wal_name_at(cluster, timeline, start, WAL_SEGMENT);
-        const Pmwal__OffsiteFile *file = file_set_find(files, name);
-        file = file ? file : file_set_find(files, wal_name_as(name, WAL_PARTIAL));
+        const Pmwal__OffsiteFile *file = file_set_find_or_partial(files, name);
         if (!file || start + offsite_file_held(file) < reach)
             break;
         reach = start;

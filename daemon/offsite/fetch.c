@@ -1,6 +1,5 @@
 #include "offsite/fetch.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 
 #define TEXT_SIZE_MAX (64 * MIB)
@@ -65,17 +64,9 @@ static bool add_copy(struct head_set *set, const char *scratch, const char *name
     return true;
 }
 
-static bool list_arrived(const char *scratch, struct remote_objects *objects, struct error *err)
+static bool add_arrived(void *objects, const char *name, struct error *err)
 {
-    DIR *directory = opendir(scratch);
-    bool listed = directory || fail_errno(err, "could not list \"%s\"", scratch);
-    for (const struct dirent *entry; listed && (errno = 0, entry = readdir(directory));)
-        listed = remote_objects_add(objects, entry->d_name, 0, err);
-    listed = listed && (errno == 0 || fail_errno(err, "could not list \"%s\"", scratch));
-    if (directory)
-        closedir(directory);
-    remote_objects_sort(objects);
-    return listed;
+    return remote_objects_add(objects, name, 0, err);
 }
 
 static bool fetch_heads_once(const struct remote *remote, const char *scratch, struct head_set *set,
@@ -85,9 +76,10 @@ static bool fetch_heads_once(const struct remote *remote, const char *scratch, s
     head_set_free(set);
     bool all = rclone_download_matching(remote, HEADS_DIRECTORY, HEAD_PATTERN, scratch, err);
     /* A copy that cannot be decrypted must neither hide the other, nor pass for absent. */
-    if (all ? !list_arrived(scratch, &listed, err)
+    if (all ? !directory_each(scratch, add_arrived, &listed, err)
             : err->kind != ERROR_DAMAGE || !rclone_list(remote, HEADS_DIRECTORY, &listed, err))
         return false;
+    remote_objects_sort(&listed);
     FOR_EACH (object, &listed) {
         if (copy_named(object->name) >= 0 && !add_copy(set, scratch, object->name, err))
             return false;
@@ -148,6 +140,12 @@ Pmwal__OffsiteFile *file_set_find(const struct file_set *set, struct wal_name na
     return at < set->count && compare_to(set->items[at], name) == 0 ? set->items[at] : NULL;
 }
 
+Pmwal__OffsiteFile *file_set_find_or_partial(const struct file_set *set, struct wal_name name)
+{
+    Pmwal__OffsiteFile *file = file_set_find(set, name);
+    return file ? file : file_set_find(set, wal_name_as(name, WAL_PARTIAL));
+}
+
 bool file_set_lacks_part(const struct file_set *set, const Pmwal__OffsiteHead *head, size_t part,
                          struct wal_name *last)
 {
@@ -205,11 +203,8 @@ bool offsite_fetch_files(const struct remote *remote, const Pmwal__OffsiteHead *
     AUTO_ARRAY struct remote_objects objects = {0};
     bool whole = true;
     file_set_free(set);
-    for (size_t i = 0; i < head->n_index; i++)
-        if (!remote_objects_add(&objects, head->index[i]->name, head->index[i]->size, err))
-            return false;
-    if ((!rclone_download(remote, head->store_id, &objects, scratch, err) &&
-         err->kind != ERROR_DAMAGE) ||
+    if (!offsite_list_parts(head->index, head->n_index, &objects, err) ||
+        !rclone_download(remote, head->store_id, &objects, scratch, err) ||
         !add_files(set, head->files, head->n_files, err))
         return false;
     FOR_EACH (object, &objects) {

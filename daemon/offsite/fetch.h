@@ -43,6 +43,8 @@ bool file_set_lacks_part(const struct file_set *set, const Pmwal__OffsiteHead *h
 size_t file_set_from(const struct file_set *set, struct wal_name name);
 /* NULL if there is none. */
 Pmwal__OffsiteFile *file_set_find(const struct file_set *set, struct wal_name name);
+/* The same, but an unfinished segment stands in for the whole one. */
+Pmwal__OffsiteFile *file_set_find_or_partial(const struct file_set *set, struct wal_name name);
 void file_set_free(struct file_set *set);
 
 /* Checks an object that rclone_download should have put below this directory. One that is missing

@@ -71,7 +71,7 @@ bool offsite_name_is_ours(const char *name)
 
 static bool is_object_in(const char *directory, const char *name)
 {
-    return strncmp(name, directory, strlen(directory)) == 0 && offsite_name_is_ours(name);
+    return starts_with(name, directory) && offsite_name_is_ours(name);
 }
 
 static bool file_is_sound(const struct cluster_identity *cluster, const Pmwal__OffsiteFile *file)
@@ -175,6 +175,28 @@ uint64_t offsite_file_held(const Pmwal__OffsiteFile *file)
     for (size_t i = 0; i < file->n_parts; i++)
         held += file->parts[i]->length;
     return held;
+}
+
+uint64_t offsite_file_size(const Pmwal__OffsiteFile *file)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < file->n_parts; i++)
+        size += file->parts[i]->size;
+    return size;
+}
+
+uint64_t offsite_file_digest(const Pmwal__OffsiteFile *file)
+{
+    return strtoull(file->digest, NULL, 16);
+}
+
+bool offsite_list_parts(Pmwal__OffsiteObject *const *parts, size_t count,
+                        struct remote_objects *objects, struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!remote_objects_add(objects, parts[i]->name, parts[i]->size, err))
+            return false;
+    return true;
 }
 
 uint64_t offsite_object_digest(const char *name)

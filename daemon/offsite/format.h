@@ -41,6 +41,12 @@ bool offsite_history(const Pmwal__OffsiteHead *head, struct wal_history *history
 struct wal_name offsite_file_name(const Pmwal__OffsiteFile *file);
 /* How many bytes its parts give. */
 uint64_t offsite_file_held(const Pmwal__OffsiteFile *file);
+/* How many bytes its parts take in the remote. */
+uint64_t offsite_file_size(const Pmwal__OffsiteFile *file);
+uint64_t offsite_file_digest(const Pmwal__OffsiteFile *file);
+/* Adds the parts of a file, or of an index, to a list for rclone. */
+bool offsite_list_parts(Pmwal__OffsiteObject *const *parts, size_t count,
+                        struct remote_objects *objects, struct error *err);
 uint64_t offsite_object_digest(const char *name);
 enum codec offsite_object_codec(const char *name);
 /* The file of which this object has a part. False unless it is one of pmwal's in wal/. */

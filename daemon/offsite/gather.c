@@ -155,7 +155,7 @@ static bool is_sent(const struct ledger *ledger, const struct catalog_entry *ent
     const Pmwal__OffsiteFile *file = *guess < files->count ? files->items[*guess] : NULL;
     if (file && strcmp(file->name, name.text) == 0 && file->length == entry->length) {
         ++*guess;
-        return strtoull(file->digest, NULL, 16) == entry->content_digest;
+        return offsite_file_digest(file) == entry->content_digest;
     }
     return entry->name.kind == WAL_PARTIAL && has_wal(ledger, entry->name, entry->length);
 }

@@ -87,9 +87,8 @@ static bool adopt_head(struct ledger *ledger, const struct remote *remote, const
         return false;
     if (!whole)
         *damage = *err;
-    for (size_t i = 0; whole && i < head->n_index; i++)
-        if (!remote_objects_add(&ledger->index, head->index[i]->name, head->index[i]->size, err))
-            return false;
+    else if (!offsite_list_parts(head->index, head->n_index, &ledger->index, err))
+        return false;
     for (size_t i = 0; i < head->n_backups; i++)
         if (!ledger_put_backup(ledger, head->backups[i], err))
             return false;
@@ -115,8 +114,7 @@ static bool recover_files(struct ledger *ledger, const struct remote *remote,
     FOR_EACH (file, &files) {
         struct wal_name name = offsite_file_name(*file);
         if (!is_listed_in_head(name) && wal_name_start(&cluster, name) >= ledger->kept &&
-            !file_set_find(&ledger->files, name) &&
-            !file_set_find(&ledger->files, wal_name_as(name, WAL_PARTIAL)) &&
+            !file_set_find_or_partial(&ledger->files, name) &&
             strcmp(history_digest(&files, name.timeline),
                    history_digest(&ledger->files, name.timeline)) == 0 &&
             !ledger_put(ledger, *file, err))
@@ -163,8 +161,7 @@ struct short_text index_prefix(struct wal_name name)
 size_t ledger_find_index(const struct ledger *ledger, const char *prefix)
 {
     size_t at = 0;
-    while (at < ledger->index.count &&
-           strncmp(ledger->index.items[at].name, prefix, strlen(prefix)) != 0)
+    while (at < ledger->index.count && !starts_with(ledger->index.items[at].name, prefix))
         at++;
     return at;
 }
@@ -271,11 +268,8 @@ bool ledger_objects(const struct ledger *ledger, struct remote_objects *objects,
     objects->count = 0;
     FOR_EACH (part, &ledger->index)
         added = added && array_add(objects, *part, err);
-    FOR_EACH (file, &ledger->files) {
-        for (size_t i = 0; added && i < (*file)->n_parts; i++)
-            added =
-                remote_objects_add(objects, (*file)->parts[i]->name, (*file)->parts[i]->size, err);
-    }
+    FOR_EACH (file, &ledger->files)
+        added = added && offsite_list_parts((*file)->parts, (*file)->n_parts, objects, err);
     FOR_EACH (backup, &ledger->backups) {
         for (size_t i = 0; added && i < (*backup)->n_files; i++)
             added = remote_objects_add(objects,

@@ -48,7 +48,7 @@ static bool still_begins_with(struct round *round, struct wal_name segment,
     struct byte_source prefix = store_file_source(file, partial->length);
     if (!source_digest(&prefix, &digest, err))
         return false;
-    *same = digest == strtoull(partial->digest, NULL, 16);
+    *same = digest == offsite_file_digest(partial);
     return true;
 }
 

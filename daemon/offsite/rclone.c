@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/text.h"
 #include "offsite/internal.h"
 
 bool remote_objects_add(struct remote_objects *objects, const char *name, uint64_t size,
@@ -31,7 +32,7 @@ const struct remote_object *remote_objects_find(const struct remote_objects *obj
     return bsearch(name, objects->items, objects->count, sizeof(*objects->items), by_name);
 }
 
-static struct path place(const struct remote *remote, const char *name)
+struct path remote_path(const struct remote *remote, const char *name)
 {
     bool joined = !name[0] || strchr(":/", remote->name[strlen(remote->name) - 1]);
     return path_format("%s%s%s", remote->name, joined ? "" : "/", name);
@@ -64,7 +65,7 @@ static bool run_for_listing(const struct remote *remote, struct rclone_call call
 bool rclone_list(const struct remote *remote, const char *directory, struct remote_objects *objects,
                  struct error *err)
 {
-    struct path from = place(remote, directory);
+    struct path from = remote_path(remote, directory);
     struct rclone_call call = {"list",
                                {"lsf", "--recursive", "--files-only", "--format=sp", from.text}};
     return run_for_listing(remote, call, objects, err);
@@ -81,18 +82,19 @@ bool rclone_list_directories(const struct remote *remote, struct remote_objects 
 bool rclone_download(const struct remote *remote, const char *directory,
                      const struct remote_objects *objects, const char *local, struct error *err)
 {
-    struct path from = place(remote, directory);
+    struct path from = remote_path(remote, directory);
     struct path to;
     struct rclone_call call = {
         "read from", {"copy", "--no-check-dest", from.text, to.text}, objects, .may_miss = true};
     return objects->count == 0 ||
-           (path_absolute(local, &to, err) && rclone_run(remote, &call, err));
+           (path_absolute(local, &to, err) && rclone_run(remote, &call, err)) ||
+           err->kind == ERROR_DAMAGE;
 }
 
 bool rclone_download_matching(const struct remote *remote, const char *directory,
                               const char *pattern, const char *local, struct error *err)
 {
-    struct path from = place(remote, directory);
+    struct path from = remote_path(remote, directory);
     struct path to;
     struct rclone_call call = {
         "read from",
@@ -105,7 +107,7 @@ bool rclone_read(const struct remote *remote, const char *name,
                  bool (*take)(void *context, const void *data, size_t size, struct error *err),
                  void *context, struct error *err)
 {
-    struct path from = place(remote, name);
+    struct path from = remote_path(remote, name);
     struct rclone_call call = {
         "read from", {"cat", from.text}, .take = take, .context = context, .may_miss = true};
     return rclone_run(remote, &call, err);
@@ -131,7 +133,7 @@ bool rclone_upload(const struct remote *remote, const char *local,
                    const struct remote_objects *objects, const char *directory, bool resume,
                    struct error *err)
 {
-    struct path to = place(remote, directory);
+    struct path to = remote_path(remote, directory);
     struct path from;
     struct rclone_call call = {
         "write to",
@@ -154,7 +156,7 @@ bool rclone_upload(const struct remote *remote, const char *local,
 bool rclone_delete(const struct remote *remote, const char *directory,
                    const struct remote_objects *objects, struct error *err)
 {
-    struct path from = place(remote, directory);
+    struct path from = remote_path(remote, directory);
     struct rclone_call call = {"delete from", {"delete", from.text}, objects, .may_miss = true};
     return objects->count == 0 || rclone_run(remote, &call, err);
 }
@@ -176,7 +178,7 @@ bool rclone_is_encrypted(const struct remote *remote, bool *encrypted, struct er
     if (!rclone_run_for_text(remote, call, &text, err))
         return false;
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
-        if (strncmp(line, root.text, strlen(root.text)) != 0)
+        if (!starts_with(line, root.text))
             continue;
         const char *type = line + strlen(root.text);
         type += strspn(type, " ");

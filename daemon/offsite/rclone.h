@@ -39,6 +39,9 @@ void remote_objects_sort(struct remote_objects *objects);
 const struct remote_object *remote_objects_find(const struct remote_objects *objects,
                                                 const char *name);
 
+/* How rclone names an object or a directory of the remote. */
+struct path remote_path(const struct remote *remote, const char *name);
+
 /* Every object below a directory, sorted. One that does not exist has none. */
 bool rclone_list(const struct remote *remote, const char *directory, struct remote_objects *objects,
                  struct error *err);
@@ -47,11 +50,12 @@ bool rclone_list_directories(const struct remote *remote, struct remote_objects 
                              struct error *err);
 /* Adds the lines SIZE;NAME of this text, which it changes, and sorts the list. */
 bool rclone_parse_listing(char *text, struct remote_objects *objects, struct error *err);
-/* Into the same names below a local directory. It succeeds for an object that does not exist, so
- * the caller must check what has arrived. */
+/* Into the same names below a local directory. It succeeds although an object does not exist or
+ * cannot be decrypted, so the caller must check what has arrived. */
 bool rclone_download(const struct remote *remote, const char *directory,
                      const struct remote_objects *objects, const char *local, struct error *err);
-/* The same for the objects directly in the directory whose names match one of rclone's patterns. */
+/* Downloads the objects directly in the directory whose names match one of rclone's patterns. If
+ * one cannot be decrypted, that is ERROR_DAMAGE. */
 bool rclone_download_matching(const struct remote *remote, const char *directory,
                               const char *pattern, const char *local, struct error *err);
 /* Streams one object. A missing one may seem empty. */

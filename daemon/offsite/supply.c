@@ -56,10 +56,10 @@ static size_t batch_end(const struct supply *supply, size_t index)
     for (size_t files = 0;
          index < supply->combination->copies.count && files < BATCH_FILES && bytes < BATCH_BYTES;
          index++) {
-        const Pmwal__OffsiteFile *file = copy_at(supply, index)->file;
-        for (size_t i = 0; i < file->n_parts && is_wanted(supply, index); i++)
-            bytes += file->parts[i]->size;
-        files += is_wanted(supply, index);
+        if (!is_wanted(supply, index))
+            continue;
+        bytes += offsite_file_size(copy_at(supply, index)->file);
+        files++;
     }
     return index;
 }
@@ -181,7 +181,7 @@ static bool assemble(const struct supply *supply, const struct offsite_copy *cop
     struct assembly assembly = {.fd = fd, .length = copy->file->length};
     return offsite_read_file(offsite_copy_home(copy, supply->directory.text).text, copy->file,
                              append, &assembly, err) &&
-           (assembly.digest == strtoull(copy->file->digest, NULL, 16) ||
+           (assembly.digest == offsite_file_digest(copy->file) ||
             fail_as(err, ERROR_DAMAGE, "the off-site objects do not make up the recorded content"));
 }
 

@@ -84,10 +84,9 @@ static bool write_catalog(const struct offsite_view *view, struct error *err)
             return false;
     FOR_EACH (copy, &combination->copies) {
         struct catalog_entry entry = {copy->name, .length = (uint32_t)copy->file->length,
-                                      .content_digest = strtoull(copy->file->digest, NULL, 16),
+                                      .content_digest = offsite_file_digest(copy->file),
+                                      .stored_size = (uint32_t)offsite_file_size(copy->file),
                                       .time = copy->file->time};
-        for (size_t i = 0; i < copy->file->n_parts; i++)
-            entry.stored_size += (uint32_t)copy->file->parts[i]->size;
         if (combination_find(combination, copy->name) == copy && !array_add(&entries, entry, err))
             return false;
     }
@@ -188,9 +187,8 @@ bool offsite_view_store(struct offsite_view *view, struct store **store, struct 
 struct path offsite_view_backup_path(const struct offsite_view *view, const char *id)
 {
     const struct offsite_backup *backup = combination_find_backup(&view->combination, id);
-    const char *name = view->remote.name;
-    return path_format("%s%s%s/backups/%s", name, strchr(":/", name[strlen(name) - 1]) ? "" : "/",
-                       backup ? backup->store_id : "", id);
+    return remote_path(&view->remote,
+                       path_format("%s/backups/%s", backup ? backup->store_id : "", id).text);
 }
 
 void offsite_view_expect_restore(struct offsite_view *view, const char *id)

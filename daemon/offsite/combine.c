@@ -1,7 +1,5 @@
 #include "offsite/combine.h"
 
-#include "util/digest.h"
-
 #define CHOICE_HINT "Name the store to go by with --offsite-store, and see what each one holds."
 
 struct combiner {
@@ -104,33 +102,16 @@ static bool choose_leader(struct combiner *combiner, struct leader_choice choice
 
 /* ---- Comparing ---- */
 
-struct prefix {
-    uint64_t left;
-    uint64_t digest;
-};
-
-static bool add_to_prefix(void *context, const void *data, size_t size, struct error *err)
-{
-    struct prefix *prefix = context;
-    (void)err;
-    size = min_u64(size, prefix->left);
-    prefix->digest = digest_add(prefix->digest, data, size);
-    prefix->left -= size;
-    return true;
-}
-
 static bool prefix_digest(const struct combiner *combiner, const struct offsite_copy *copy,
                           uint64_t length, uint64_t *digest, struct error *err)
 {
-    struct prefix prefix = {.left = length};
     *digest = offsite_file_digest(copy->file);
     if (length == copy->file->length)
         return true;
     bool read = offsite_download_copies(combiner->remote, &copy, 1, combiner->scratch, err) &&
-                offsite_read_file(offsite_copy_home(copy, combiner->scratch).text, copy->file,
-                                  add_to_prefix, &prefix, err);
+                offsite_assemble(offsite_copy_home(copy, combiner->scratch).text, copy->file, -1,
+                                 length, digest, err);
     offsite_remove_download(copy, combiner->scratch);
-    *digest = prefix.digest;
     return read;
 }
 

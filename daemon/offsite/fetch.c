@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "util/digest.h"
+
 #define TEXT_SIZE_MAX (64 * MIB)
 #define HEAD_TRIES 3
 #define HEAD_PATTERN "????????????????????????????????.[12].json"
@@ -233,12 +235,12 @@ bool offsite_check_object(const char *directory, const char *name, uint64_t size
            fail_as(err, ERROR_DAMAGE, "the off-site object \"%s\" has been changed", name);
 }
 
-bool offsite_read_file(const char *directory, const Pmwal__OffsiteFile *file,
-                       bool (*take)(void *context, const void *data, size_t size,
-                                    struct error *err),
-                       void *context, struct error *err)
+bool offsite_assemble(const char *directory, const Pmwal__OffsiteFile *file, int fd,
+                      uint64_t length, uint64_t *digest, struct error *err)
 {
     AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
+    uint64_t offset = 0;
+    *digest = 0;
     if (!chunk)
         return fail_memory(err);
     for (size_t i = 0; i < file->n_parts; i++)
@@ -247,18 +249,20 @@ bool offsite_read_file(const char *directory, const Pmwal__OffsiteFile *file,
     for (size_t i = 0; i < file->n_parts; i++) {
         const Pmwal__OffsiteObject *part = file->parts[i];
         struct path path = path_format("%s/%s", directory, part->name);
-        AUTO_CLOSE int fd = file_open(path.text, O_RDONLY, err);
+        AUTO_CLOSE int part_fd = file_open(path.text, O_RDONLY, err);
         AUTO_DECOMPRESSOR struct decompressor *input = NULL;
-        if (fd < 0 ||
-            !decompressor_open(offsite_object_codec(part->name), fd, path.text, &input, err))
+        if (part_fd < 0 ||
+            !decompressor_open(offsite_object_codec(part->name), part_fd, path.text, &input, err))
             return false;
-        for (size_t left = part->length, got; left > 0; left -= got) {
+        for (size_t left = part->length, got; left > 0; left -= got, offset += got) {
             if (!decompressor_read(input, chunk, min_u64(left, CHUNK_SIZE), &got, err))
                 return false;
             if (got == 0)
                 return fail_as(err, ERROR_DAMAGE, "the off-site object \"%s\" is too short",
                                part->name);
-            if (!take(context, chunk, got, err))
+            if (offset < length)
+                *digest = digest_add(*digest, chunk, min_u64(got, length - offset));
+            if (fd >= 0 && !file_write(fd, "a segment", offset, chunk, got, err))
                 return false;
         }
     }

@@ -51,8 +51,7 @@ void file_set_free(struct file_set *set);
  * is ERROR_DAMAGE too, since a head names it. */
 bool offsite_check_object(const char *directory, const char *name, uint64_t size,
                           struct error *err);
-/* Checks a file's downloaded parts, and then gives their content, a chunk at a time. */
-bool offsite_read_file(const char *directory, const Pmwal__OffsiteFile *file,
-                       bool (*take)(void *context, const void *data, size_t size,
-                                    struct error *err),
-                       void *context, struct error *err);
+/* Checks a file's downloaded parts, and writes their content to the descriptor, unless that is -1.
+ * The digest is of the first `length` bytes. */
+bool offsite_assemble(const char *directory, const Pmwal__OffsiteFile *file, int fd,
+                      uint64_t length, uint64_t *digest, struct error *err);

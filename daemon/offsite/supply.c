@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include "base/worker.h"
-#include "util/digest.h"
 
 /* Two batches lie ahead of the reader: the one that it reads, and the one that is arriving. */
 #define BATCH_BYTES (80 * MIB)
@@ -157,31 +156,14 @@ static bool await_copy(struct supply *supply, size_t index, struct error *err)
     return fetched;
 }
 
-struct assembly {
-    int fd; /* -1 if it is only checked */
-    uint64_t size;
-    uint64_t length;
-    uint64_t digest; /* of the first length bytes */
-};
-
-static bool append(void *context, const void *data, size_t size, struct error *err)
-{
-    struct assembly *assembly = context;
-    uint64_t offset = assembly->size;
-    assembly->size += size;
-    if (offset < assembly->length)
-        assembly->digest =
-            digest_add(assembly->digest, data, min_u64(size, assembly->length - offset));
-    return assembly->fd < 0 || file_write(assembly->fd, "a segment", offset, data, size, err);
-}
-
+/* With a descriptor of -1, it only checks the content. */
 static bool assemble(const struct supply *supply, const struct offsite_copy *copy, int fd,
                      struct error *err)
 {
-    struct assembly assembly = {.fd = fd, .length = copy->file->length};
-    return offsite_read_file(offsite_copy_home(copy, supply->directory.text).text, copy->file,
-                             append, &assembly, err) &&
-           (assembly.digest == offsite_file_digest(copy->file) ||
+    uint64_t digest;
+    return offsite_assemble(offsite_copy_home(copy, supply->directory.text).text, copy->file, fd,
+                            copy->file->length, &digest, err) &&
+           (digest == offsite_file_digest(copy->file) ||
             fail_as(err, ERROR_DAMAGE, "the off-site objects do not make up the recorded content"));
 }
 

@@ -93,30 +93,45 @@ static size_t claim_batch(struct supply *supply, const struct offsite_copy **bat
     return count;
 }
 
+static void fetch_batch(struct supply *supply, const struct offsite_copy **batch, size_t count)
+{
+    struct remote remote = *supply->remote;
+    struct error ignored;
+    remote.stop_fd = supply->worker.stop_fd;
+    bool fetched = offsite_download_copies(&remote, batch, count, supply->directory.text, &ignored);
+    HOLD(&supply->mutex);
+    for (size_t i = 0; i < count; i++) {
+        supply->presence[batch[i] - copy_at(supply, 0)] = fetched ? HERE : REFUSED;
+        if (!fetched)
+            offsite_remove_download(batch[i], supply->directory.text);
+    }
+    if (!fetched)
+        supply->next = SIZE_MAX;
+    pthread_cond_broadcast(&supply->arrived);
+}
+
+/* If the reader stays away for IDLE_TIME, what was fetched for it is removed. */
+static void await_reader(struct supply *supply)
+{
+    int64_t began = monotonic_ns();
+    worker_wait(&supply->worker, IDLE_TIME);
+    HOLD(&supply->mutex);
+    if (monotonic_ns() - began < IDLE_TIME)
+        return;
+    evict_outside(supply, 0, 0);
+    supply->next = SIZE_MAX;
+}
+
 static void *fetch_ahead(void *context)
 {
     struct supply *supply = context;
-    struct remote remote = *supply->remote;
-    remote.stop_fd = supply->worker.stop_fd;
     while (!worker_is_stopping(&supply->worker)) {
         const struct offsite_copy *batch[BATCH_FILES];
-        struct error ignored;
         size_t count = claim_batch(supply, batch);
-        int64_t began = monotonic_ns();
-        bool fetched = count > 0 ? offsite_download_copies(&remote, batch, count,
-                                                           supply->directory.text, &ignored)
-                                 : worker_wait(&supply->worker, IDLE_TIME);
-        HOLD(&supply->mutex);
-        for (size_t i = 0; i < count; i++) {
-            supply->presence[batch[i] - copy_at(supply, 0)] = fetched ? HERE : REFUSED;
-            if (!fetched)
-                offsite_remove_download(batch[i], supply->directory.text);
-        }
-        if (count == 0 && monotonic_ns() - began >= IDLE_TIME)
-            evict_outside(supply, 0, 0);
-        if (count > 0 ? !fetched : monotonic_ns() - began >= IDLE_TIME)
-            supply->next = SIZE_MAX;
-        pthread_cond_broadcast(&supply->arrived);
+        if (count > 0)
+            fetch_batch(supply, batch, count);
+        else
+            await_reader(supply);
     }
     return NULL;
 }

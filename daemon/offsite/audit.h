@@ -29,6 +29,8 @@ bool audit_unneeded(const struct audit *audit, const struct ledger *ledger,
                     struct error *err);
 void audit_free(struct audit *audit);
 
+/* ---- former_stores.c ---- */
+
 /* Fails if only other stores have backups there, and none of their WAL leads up to this one's. */
 bool check_continues(const struct ledger *ledger, struct error *err);
 /* Whether another store has been silent for longer than anything is kept. */

@@ -21,6 +21,7 @@
 #define HEADS_DIRECTORY "heads"
 #define HEAD_COPIES 2
 #define SEGMENTS_AN_INDEX 128
+#define OFFSITE_TEXT_MAX (64 * MIB) /* of a head, or a part of an index */
 
 /* ---- Heads and the index as text ---- */
 

@@ -1,10 +1,9 @@
+/* What the files that run rclone share. */
 #pragma once
 
 #include "offsite/rclone.h"
 
 /* ---- process.c ---- */
-
-#define NO_BUCKET "the bucket does not exist" /* a cause, as a message gives it */
 
 struct rclone_call {
     const char *action;                   /* as in "could not ACTION the remote" */
@@ -24,6 +23,14 @@ bool rclone_run(const struct remote *remote, const struct rclone_call *call, str
 /* The caller frees its output. */
 bool rclone_run_for_text(const struct remote *remote, struct rclone_call call, char **text,
                          struct error *err);
+
+/* ---- failure.c ---- */
+
+#define NO_BUCKET "the bucket does not exist" /* a cause, as a message gives it */
+
+/* The status is waitpid's. Always false. */
+bool rclone_explain_failure(const struct remote *remote, const struct rclone_call *call, int status,
+                            const char *log, struct error *err);
 
 /* ---- config.c ---- */
 

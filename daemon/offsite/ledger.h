@@ -36,6 +36,7 @@ bool ledger_put(struct ledger *ledger, const Pmwal__OffsiteFile *file, struct er
 void ledger_remove(struct ledger *ledger, struct wal_name name);
 void ledger_remove_if(struct ledger *ledger, bool (*unwanted)(const void *context, struct wal_name),
                       const void *context);
+void ledger_remove_timeline(struct ledger *ledger, uint32_t timeline);
 bool ledger_put_backup(struct ledger *ledger, const Pmwal__Backup *backup, struct error *err);
 /* NULL if there is none. */
 Pmwal__Backup *ledger_backup(const struct ledger *ledger, const char *id);

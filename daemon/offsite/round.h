@@ -40,6 +40,8 @@ void round_free(struct round *round);
 /* Has the ledger follow a store that has changed its history. ERROR_CONFLICT for an old copy of the
  * store. Gathering begins with this. */
 bool round_follow_store(struct round *round, struct error *err);
+/* ERROR_CONFLICT if the copy goes further on the store's timeline than the store does. */
+bool check_store_reaches_copy(const struct round *round, struct error *err);
 bool round_gather(struct round *round, struct error *err);
 /* Writes one copy of the head, if anything has changed. Adds the bytes that it sends. */
 bool round_publish(struct round *round, uint64_t *sent, struct error *err);

@@ -1,5 +1,4 @@
-/* What peers tell a daemon that missed the failover: where the new primary is,
- * and whether the WAL that it has beyond the switchpoint can hold an acknowledged commit. */
+/* Points a daemon that missed a failover at the new primary, as its peers know it. */
 #include <netdb.h>
 
 #include "base/text.h"
@@ -7,32 +6,12 @@
 #include "config/address.h"
 #include "peers/internal.h"
 #include "quorum/rule.h"
-#include "store/abandoned.h"
 #include "store/writer.h"
 #include "util/digest.h"
 #include "walreceiver/slot.h"
 
 /* "pmwal promote" may be about to give this daemon a better address than the peer's. */
 #define FOLLOW_DELAY NS_PER_S
-
-/* A timeline of the store's that a promotion has left. Its "old WAL" is what the store has beyond
- * the switchpoint. */
-struct old_timeline {
-    const struct wal_history *history; /* it has that timeline */
-    uint32_t timeline;
-    lsn_t switchpoint;
-};
-
-static bool shares_switchpoint(struct round *round, struct peer *peer,
-                               const struct old_timeline *old)
-{
-    struct error err;
-    if (!peer->status || peer->status->timeline <= old->timeline || !peer_list(round, peer, &err))
-        return false;
-    const struct wal_branch *branch = wal_history_find(&peer->wal.history, old->timeline);
-    return branch && branch->end == old->switchpoint &&
-           peer_switchpoint(peer, old->history) >= old->switchpoint;
-}
 
 static uint32_t bit_of(const struct round *round, const struct peer *peer)
 {
@@ -110,8 +89,6 @@ static bool too_few_had(struct round *round, const struct old_timeline *old, uin
     return asked && tally.has_rule && !tally.could_commit;
 }
 
-/* ---- Following ---- */
-
 /* The peer may have followed a promoted copy, while the store's primary lives or is restarting. */
 static bool may_leave_primary(struct round *round, const struct peer *peer,
                               const struct old_timeline *old, lsn_t end, struct error *err)
@@ -122,7 +99,7 @@ static bool may_leave_primary(struct round *round, const struct peer *peer,
         return true;
     uint32_t witnesses = 0;
     FOR_EACH_PEER (other, round) {
-        if (shares_switchpoint(round, other, old) &&
+        if (peer_shares_switchpoint(round, other, old) &&
             peer_may_continue_store(round, other, old->history, min_u64(end, old->switchpoint),
                                     err))
             witnesses |= bit_of(round, other);
@@ -307,51 +284,4 @@ void follow_failover(struct round *round)
     }
     if (obstacle.message[0])
         round_note_obstacle(round, &obstacle);
-}
-
-/* ---- Abandoned WAL ---- */
-
-/* Having the store's WAL of a later timeline, such a peer has followed the very same promotion. */
-static bool has_followed_alike(struct round *round, struct peer *peer,
-                               const struct old_timeline *old, lsn_t end)
-{
-    struct error ignored;
-    if (!shares_switchpoint(round, peer, old))
-        return false;
-    end = min_u64(end, min_u64(status_flushed(peer->status), peer_switchpoint(peer, old->history)));
-    return end > old->switchpoint &&
-           peer_agrees_with_store(round, peer, old->history, end, &ignored);
-}
-
-static bool dismiss(struct round *round, const struct loss *loss, struct error *err)
-{
-    AUTO_HISTORY struct wal_history history = {0};
-    struct store_status status;
-    bool ruled_out = false;
-    if (!store_status(round->store, &status, err) ||
-        !store_history(round->store, status.ring.timeline, &history, err))
-        return false;
-    struct old_timeline old = {&history, loss->timeline, loss->from};
-    FOR_EACH_PEER (peer, round)
-        ruled_out |= status_rules_out_commits(peer->status, old.timeline, old.switchpoint) &&
-                     has_followed_alike(round, peer, &old,
-                                        without_own_tail(status.ring.flushed, status.ring.end));
-    if (!ruled_out)
-        return true;
-    if (!store_dismiss_abandoned(round->store, loss->timeline, loss->from, err))
-        return false;
-    log_message(LEVEL_INFO,
-                "the WAL of timeline %u after " LSN_FORMAT
-                " is no loss: the failover showed that no quorum had it",
-                loss->timeline, LSN_ARGS(loss->from));
-    return true;
-}
-
-void dismiss_abandoned(struct round *round, const struct inventory *inventory)
-{
-    struct error err;
-    FOR_EACH (loss, &inventory->losses) {
-        if (loss->kind == LOSS_ABANDONED && !dismiss(round, loss, &err))
-            round_note_obstacle(round, &err);
-    }
 }

@@ -106,6 +106,18 @@ bool peer_agrees_with_store(struct round *round, struct peer *peer,
 bool peer_may_continue_store(struct round *round, struct peer *peer,
                              const struct wal_history *history, lsn_t end, struct error *err);
 
+/* A timeline of the store's that a promotion has left. Its "old WAL" is what the store has beyond
+ * the switchpoint. */
+struct old_timeline {
+    const struct wal_history *history; /* it has that timeline */
+    uint32_t timeline;
+    lsn_t switchpoint;
+};
+
+/* Whether the peer has left that timeline at the same switchpoint. */
+bool peer_shares_switchpoint(struct round *round, struct peer *peer,
+                             const struct old_timeline *old);
+
 /* ---- fetch.c ---- */
 
 /* Receives the start of the peer's file `theirs`, as this store's file `ours`. */

@@ -211,3 +211,13 @@ bool peer_may_continue_store(struct round *round, struct peer *peer,
     return end == 0 || peer_agrees_with_store(round, peer, history, end, err) ||
            err->kind == ERROR_ABSENT || err->kind == ERROR_GAP;
 }
+
+bool peer_shares_switchpoint(struct round *round, struct peer *peer, const struct old_timeline *old)
+{
+    struct error err;
+    if (!peer->status || peer->status->timeline <= old->timeline || !peer_list(round, peer, &err))
+        return false;
+    const struct wal_branch *branch = wal_history_find(&peer->wal.history, old->timeline);
+    return branch && branch->end == old->switchpoint &&
+           peer_switchpoint(peer, old->history) >= old->switchpoint;
+}

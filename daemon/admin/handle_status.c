@@ -51,15 +51,8 @@ static void describe_fence(const struct call *call, struct report *report)
     status->still_new = call->settings->stream &&
                         (store_is_new(&report->store) || status->durable_lsn < control->first_end);
     status->met_diverged = control->diverged[0] != '\0';
-    status->quorum_ends = report->quorum_end_pointers;
-    for (size_t i = 0; i < ABANDONED_TAILS_MAX; i++) {
-        Pmwal__QuorumEnd *end = &report->quorum_ends[i];
-        if (!control->abandoned[i].dismissed)
-            continue;
-        pmwal__quorum_end__init(status->quorum_ends[status->n_quorum_ends++] = end);
-        end->timeline = control->abandoned[i].timeline;
-        end->lsn = control->abandoned[i].from;
-    }
+    status->n_quorum_ends = list_quorum_ends(control, &report->quorum_ends);
+    status->quorum_ends = report->quorum_ends.pointers;
     if (!promise_in_force(control))
         return;
     pmwal__promise__init(status->promise = &report->promise);

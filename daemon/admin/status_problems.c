@@ -1,6 +1,5 @@
 /* What a status says is wrong: the standing problems, a lack of protection, and lost WAL. */
 #include "admin/status_report.h"
-#include "base/message.h"
 #include "config/redirect.h"
 #include "jobs/primary_watch.h"
 #include "store/inventory.h"

@@ -6,6 +6,7 @@
 #include "admin/healing.h"
 #include "admin/notes.h"
 #include "admin/offsite_report.h"
+#include "base/message.h"
 #include "base/text.h"
 #include "jobs/device_watch.h"
 
@@ -28,8 +29,7 @@ struct report {
     Pmwal__Latencies latencies[2];
     Pmwal__Forwarding forwarding;
     Pmwal__Promise promise;
-    Pmwal__QuorumEnd quorum_ends[ABANDONED_TAILS_MAX];
-    Pmwal__QuorumEnd *quorum_end_pointers[ABANDONED_TAILS_MAX];
+    struct quorum_end_list quorum_ends;
     struct healing_report healing;
     struct device_report devices;
     struct slot_report slots;

@@ -26,3 +26,18 @@ Pmwal__Loss message_of_loss(const struct loss *loss)
     message.accepted = loss->accepted;
     return message;
 }
+
+size_t list_quorum_ends(const struct control *control, struct quorum_end_list *list)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < ABANDONED_TAILS_MAX; i++) {
+        Pmwal__QuorumEnd *end = &list->ends[i];
+        if (!control->abandoned[i].dismissed)
+            continue;
+        pmwal__quorum_end__init(end);
+        end->timeline = control->abandoned[i].timeline;
+        end->lsn = control->abandoned[i].from;
+        list->pointers[count++] = end;
+    }
+    return count;
+}

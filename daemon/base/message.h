@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pmwal.pb-c.h"
+#include "store/control.h"
 #include "store/losses.h"
 
 /* For any message that was parsed, unpacked or copied. */
@@ -12,3 +13,12 @@ void *message_copy(const ProtobufCMessage *message);
 
 /* Without its explanation and hint. */
 Pmwal__Loss message_of_loss(const struct loss *loss);
+
+/* Room for the quorum_ends of a status, or of an off-site head. */
+struct quorum_end_list {
+    Pmwal__QuorumEnd ends[ABANDONED_TAILS_MAX];
+    Pmwal__QuorumEnd *pointers[ABANDONED_TAILS_MAX];
+};
+
+/* Lists where each dismissed tail begins, and returns how many there are. */
+size_t list_quorum_ends(const struct control *control, struct quorum_end_list *list);

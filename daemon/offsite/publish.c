@@ -12,8 +12,7 @@ struct draft {
     struct file_set files; /* the ledger's own */
     Pmwal__OffsiteObject *index;
     Pmwal__Loss *losses;
-    Pmwal__QuorumEnd quorum_ends[ABANDONED_TAILS_MAX];
-    Pmwal__QuorumEnd *quorum_end_pointers[ABANDONED_TAILS_MAX];
+    struct quorum_end_list quorum_ends;
 };
 
 static void draft_free(struct draft *draft)
@@ -153,15 +152,8 @@ static void describe_store(const struct round *round, struct draft *draft)
     head->kept_lsn = round->ledger->kept;
     head->backups = round->ledger->backups.items;
     head->n_backups = round->ledger->backups.count;
-    head->quorum_ends = draft->quorum_end_pointers;
-    for (size_t i = 0; i < ABANDONED_TAILS_MAX; i++) {
-        Pmwal__QuorumEnd *end = &draft->quorum_ends[i];
-        if (!control->abandoned[i].dismissed)
-            continue;
-        pmwal__quorum_end__init(head->quorum_ends[head->n_quorum_ends++] = end);
-        end->timeline = control->abandoned[i].timeline;
-        end->lsn = control->abandoned[i].from;
-    }
+    head->n_quorum_ends = list_quorum_ends(control, &draft->quorum_ends);
+    head->quorum_ends = draft->quorum_ends.pointers;
 }
 
 /* Gives the draft the last head's sequence number and times. */

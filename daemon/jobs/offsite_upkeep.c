@@ -143,7 +143,7 @@ struct verdict {
     bool reached;
     bool shared; /* another store has a head there */
     struct error damage;
-    bool mends;                 /* the damage may be over soon */
+    bool repairable;            /* the damage may be over soon */
     struct short_text outlived; /* a store */
 };
 
@@ -155,16 +155,16 @@ static bool conclude_audit(struct task *task, struct audit *audit, struct verdic
     if (!is_current(task))
         return true;
     verdict->reached = true;
-    if (!audit_mend(audit, &offsite->ledger, &task->env, &task->control, &verdict->damage,
-                    &verdict->mends, err)) {
+    if (!audit_repair(audit, &offsite->ledger, &task->env, &task->control, &verdict->damage,
+                      &verdict->repairable, err)) {
         if (err->kind == ERROR_CONFLICT)
             offsite->rival = *err;
         return false;
     }
     verdict->shared = offsite->ledger.others.count > 0;
     if (!verdict->damage.message[0] && !check_continues(&offsite->ledger, &verdict->damage))
-        verdict->mends = true;
-    if (verdict->damage.message[0] && verdict->mends)
+        verdict->repairable = true;
+    if (verdict->damage.message[0] && verdict->repairable)
         return true;
     FOR_EACH (other, &offsite->ledger.others) {
         if (other->head && !verdict->damage.message[0] &&
@@ -234,7 +234,7 @@ static void audit_remote(struct offsite_upkeep *upkeep, struct task *task)
         upkeep->rival_at = 0;
         job_report(task->job, TOPIC_OFFSITE_AUDIT, !done ? &err : damaged ? &verdict.damage : NULL);
     }
-    bool again = !done || (damaged && verdict.mends);
+    bool again = !done || (damaged && verdict.repairable);
     upkeep->audit_at =
         monotonic_ns() + (again ? AUDIT_AGAIN : AUDIT_PERIOD) * settings->offsite_interval;
     upkeep->epoch = task->epoch;

@@ -63,24 +63,24 @@ bool audit_look(struct audit *audit, const struct remote *remote, const struct c
 struct findings {
     const struct audit *audit;
     struct error *damage;
-    bool mends;
+    bool repairable;
 };
 
-/* What cannot be sent again matters more. */
-static void note(struct findings *findings, const struct remote_object *bad, bool mends)
+/* Keeps the first finding, unless a later one cannot be repaired and the first can. */
+static void note(struct findings *findings, const struct remote_object *bad, bool repairable)
 {
-    if (findings->damage->message[0] && (mends || !findings->mends))
+    if (findings->damage->message[0] && (repairable || !findings->repairable))
         return;
-    findings->mends = mends;
+    findings->repairable = repairable;
     error_set(findings->damage, ERROR_DAMAGE, "the off-site object \"%s\" %s%s", bad->name,
               bad->size ? "has been changed" : "is missing",
-              mends ? "" : ", and the store no longer has its content");
+              repairable ? "" : ", and the store no longer has its content");
     error_set_hint(findings->damage,
-                   mends ? "pmwal sends it again. Find out what else writes to the remote."
-                         : "Take a new backup. This is reported until retention removes it.");
+                   repairable ? "pmwal sends it again. Find out what else writes to the remote."
+                              : "Take a new backup. This is reported until retention removes it.");
 }
 
-static void mend_files(struct findings *findings, struct ledger *ledger, struct store *store)
+static void repair_files(struct findings *findings, struct ledger *ledger, struct store *store)
 {
     for (size_t i = ledger->files.count; i-- > 0;) {
         const Pmwal__OffsiteFile *file = ledger->files.items[i];
@@ -94,15 +94,15 @@ static void mend_files(struct findings *findings, struct ledger *ledger, struct 
         struct wal_name name = offsite_file_name(file);
         struct wal_name sought = name.kind == WAL_PARTIAL ? wal_name_as(name, WAL_SEGMENT) : name;
         /* Otherwise the entry stays, so that no reader takes the file for absent. */
-        bool mends = store_open_held(store, sought, &local, &ignored);
-        note(findings, bad, mends);
-        if (mends)
+        bool repairable = store_open_held(store, sought, &local, &ignored);
+        note(findings, bad, repairable);
+        if (repairable)
             ledger_remove(ledger, name);
     }
 }
 
-static bool mend_backups(struct findings *findings, struct ledger *ledger, const char *archive_dir,
-                         struct error *err)
+static bool repair_backups(struct findings *findings, struct ledger *ledger,
+                           const char *archive_dir, struct error *err)
 {
     for (size_t i = ledger->backups.count; i-- > 0;) {
         Pmwal__Backup backup = *ledger->backups.items[i];
@@ -110,11 +110,12 @@ static bool mend_backups(struct findings *findings, struct ledger *ledger, const
         for (size_t j = 0; !bad && j < backup.n_files; j++)
             bad = remote_objects_find(&findings->audit->bad,
                                       offsite_backup_object(&backup, backup.files[j]).text);
-        bool mends = bad && !path_is_missing(backup_record_path(archive_dir, backup.id, "").text);
+        bool repairable =
+            bad && !path_is_missing(backup_record_path(archive_dir, backup.id, "").text);
         if (bad)
-            note(findings, bad, mends);
+            note(findings, bad, repairable);
         backup.fault = bad ? "one of its off-site objects is missing, or has been changed" : "";
-        if (mends)
+        if (repairable)
             ledger_remove_backup(ledger, backup.id);
         else if (!ledger_put_backup(ledger, &backup, err))
             return false;
@@ -123,8 +124,8 @@ static bool mend_backups(struct findings *findings, struct ledger *ledger, const
 }
 
 /* A head that was written during the look may have been seen in any state. */
-static bool mend_head(struct findings *findings, struct ledger *ledger,
-                      const struct known_head *own, struct error *err)
+static bool repair_head(struct findings *findings, struct ledger *ledger,
+                        const struct known_head *own, struct error *err)
 {
     bool current = own->head && offsite_heads_equal(own->head, ledger->head);
     if (own->head && !current && own->head->sequence >= ledger->head->sequence) {
@@ -144,16 +145,17 @@ static bool mend_head(struct findings *findings, struct ledger *ledger,
     return true;
 }
 
-bool audit_mend(struct audit *audit, struct ledger *ledger, const struct backup_env *env,
-                const struct control *control, struct error *damage, bool *mends, struct error *err)
+bool audit_repair(struct audit *audit, struct ledger *ledger, const struct backup_env *env,
+                  const struct control *control, struct error *damage, bool *repairable,
+                  struct error *err)
 {
     struct findings findings = {audit, damage};
     struct known_head own = head_set_take(&audit->heads, control);
-    bool alone = mend_head(&findings, ledger, &own, err);
+    bool alone = repair_head(&findings, ledger, &own, err);
     message_release(&own.head);
-    if (!alone || !mend_backups(&findings, ledger, env->settings->archive_dir, err))
+    if (!alone || !repair_backups(&findings, ledger, env->settings->archive_dir, err))
         return false;
-    mend_files(&findings, ledger, env->store);
+    repair_files(&findings, ledger, env->store);
     FOR_EACH (bad, &audit->bad) {
         if (ledger_find_index(ledger, bad->name) < ledger->index.count)
             note(&findings, bad, true);
@@ -162,7 +164,7 @@ bool audit_mend(struct audit *audit, struct ledger *ledger, const struct backup_
     head_set_free(&ledger->others);
     ledger->others = audit->heads;
     audit->heads = (struct head_set){0};
-    *mends = findings.mends;
+    *repairable = findings.repairable;
     return true;
 }
 

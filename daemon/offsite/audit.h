@@ -15,14 +15,16 @@ struct audit {
 #define AUTO_AUDIT CLEANUP(audit_free)
 
 bool audit_begin(struct audit *audit, const struct ledger *ledger, struct error *err);
-/* Lists the store's objects, and downloads a few. The turn says which, and is advanced. */
+/* Lists the store's objects, and downloads a sample. Each sample goes on from `turn`, and advances
+ * it. */
 bool audit_look(struct audit *audit, const struct remote *remote, const struct control *control,
                 struct stage *stage, size_t *turn, struct error *err);
-/* Has the next round send again what is bad. The damage says what that is, if anything, and mends
- * whether it can be sent. ERROR_CONFLICT if another daemon writes this store's head. */
-bool audit_mend(struct audit *audit, struct ledger *ledger, const struct backup_env *env,
-                const struct control *control, struct error *damage, bool *mends,
-                struct error *err);
+/* Takes bad objects out of the ledger, so that the next round sends them again. `damage` describes
+ * the worst of them, if any, and `repairable` says whether the store still has its content.
+ * ERROR_CONFLICT if another daemon writes this store's head. */
+bool audit_repair(struct audit *audit, struct ledger *ledger, const struct backup_env *env,
+                  const struct control *control, struct error *damage, bool *repairable,
+                  struct error *err);
 /* The listed objects that are not named, and that something later has replaced or outlived. */
 bool audit_unneeded(const struct audit *audit, const struct ledger *ledger,
                     const struct expiry *expiry, struct remote_objects *unneeded,
@@ -31,7 +33,8 @@ void audit_free(struct audit *audit);
 
 /* ---- former_stores.c ---- */
 
-/* Fails if only other stores have backups there, and none of their WAL leads up to this one's. */
+/* ERROR_GAP if only other stores have backups in the remote, and their WAL ends before this store's
+ * begins. */
 bool check_continues(const struct ledger *ledger, struct error *err);
 /* Whether another store has been silent for longer than anything is kept. */
 bool head_is_outlived(const Pmwal__OffsiteHead *other, const struct ledger *ledger,

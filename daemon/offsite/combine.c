@@ -89,7 +89,7 @@ static bool choose_leader(struct combiner *combiner, struct leader_choice choice
                 return false;
             continue;
         }
-        /* It may be the one that goes furthest. */
+        /* The unreadable head may be the one that goes furthest. */
         return result->heads.items->head &&
                with_hint(err,
                          "To go by %.300s, which may lack later commits, give --offsite-store.",
@@ -122,8 +122,9 @@ static struct wal_name name_on(const struct combiner *combiner, const struct wal
     return wal_name_at(cluster, wal_history_file_timeline(history, cluster, lsn), lsn, WAL_SEGMENT);
 }
 
-/* Equal timelines and positions do not prove equal WAL. The last bytes that both should have stand
- * for all before them. With none in common, the records' links are the only check. */
+/* Equal timelines and positions do not prove equal WAL. So this compares the last segment that both
+ * heads reach, which stands for all before it. If one lacks that segment, the WAL counts as equal,
+ * and the records' links are the only check. */
 static bool has_same_wal(const struct combiner *combiner, const Pmwal__OffsiteHead *head,
                          const struct wal_history *history, const struct file_set *files,
                          lsn_t shared, bool *same, struct error *err)
@@ -148,7 +149,8 @@ static bool has_same_wal(const struct combiner *combiner, const Pmwal__OffsiteHe
     return true;
 }
 
-/* Otherwise its primary went on beside the promoted server, and either may be the true one. */
+/* Whether a failover ended this head's timeline. If not, its primary went on beside the promoted
+ * server, and either may be the true one. */
 static bool was_left_behind(const struct combiner *combiner, const Pmwal__OffsiteHead *head,
                             const struct file_set *files, const struct wal_branch *branch)
 {
@@ -166,9 +168,9 @@ static bool was_left_behind(const struct combiner *combiner, const Pmwal__Offsit
            files->items[files->count - 1]->time <= promotion->file->time;
 }
 
-/* Fails with ERROR_CONFLICT if the head contradicts the leader. */
-static bool judge(struct combiner *combiner, const Pmwal__OffsiteHead *head,
-                  const struct file_set *files, bool *joins, struct error *err)
+/* Sets `joins` if the head's files may be used. ERROR_CONFLICT if it contradicts the leader. */
+static bool compare_with_leader(struct combiner *combiner, const Pmwal__OffsiteHead *head,
+                                const struct file_set *files, bool *joins, struct error *err)
 {
     const Pmwal__OffsiteHead *leader = combiner->result->leader;
     const struct wal_branch *branch = wal_history_find(&combiner->history, head->timeline);
@@ -238,7 +240,7 @@ static bool add_head(struct combiner *combiner, const Pmwal__OffsiteHead *head, 
     if (!offsite_fetch_files(combiner->remote, head, combiner->scratch, files, err) &&
         (err->kind != ERROR_DAMAGE || !warn(combiner, err)))
         return false;
-    if (head == result->leader || judge(combiner, head, files, &joins, err))
+    if (head == result->leader || compare_with_leader(combiner, head, files, &joins, err))
         return !joins || take_head(result, head, files, err);
     if (err->kind == ERROR_CONFLICT)
         return combiner->chosen;

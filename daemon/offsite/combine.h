@@ -1,8 +1,8 @@
 /* Makes one history out of a remote's heads.
  *
- * The head that goes furthest, on the newest timeline, leads. The others of its history add the
- * files and backups that it lacks. A head of another history is passed over if it is known to have
- * been left behind, and else nothing is chosen. */
+ * The leader is the head that goes furthest on the newest timeline. Other heads of its history add
+ * the files and backups that it lacks. A head of another history is ignored if a failover is known
+ * to have left it behind. Otherwise it is a conflict, and the user must name the leader. */
 #pragma once
 
 #include "offsite/fetch.h"
@@ -35,7 +35,7 @@ struct combination {
 /* Which store's head is to lead, whatever the others say. */
 struct leader_choice {
     const char *store_id; /* NULL for none; its first digits will do */
-    bool if_present;      /* it is no error if that has no WAL in the remote */
+    bool if_present;      /* ignore the choice if that store has no WAL in the remote */
 };
 
 /* It never fails with ERROR_ABSENT. The caller frees the combination in any case. */

@@ -95,7 +95,7 @@ static bool is_kept(const struct candidates *candidates, const Pmwal__Backup *re
     return false;
 }
 
-/* The newest goes first, unless it needs a parent. Its WAL is there before it. */
+/* The next to be sent is the newest backup whose parent and WAL are already in the remote. */
 static void find_unsent(const struct candidates *candidates, struct expiry *expiry)
 {
     const struct ledger *ledger = candidates->round->ledger;
@@ -159,9 +159,9 @@ bool round_expire(struct round *round, struct expiry *expiry, struct error *err)
     if (!backups_load(round->settings->archive_dir, &candidates.local, err) ||
         !offsite_history(head, &candidates.history, err))
         return false;
-    /* A backup is judged by the head's history, which the store may have left. */
-    bool judges = backup_rules_are_set(&rules) && head->timeline == round->end.timeline;
-    candidates.reach = judges ? find_reach(round, &candidates.history) : UINT64_MAX;
+    /* The rules go by the head's history, so they wait while the store is on another timeline. */
+    bool rules_apply = backup_rules_are_set(&rules) && head->timeline == round->end.timeline;
+    candidates.reach = rules_apply ? find_reach(round, &candidates.history) : UINT64_MAX;
     if (!collect(&candidates, err))
         return false;
     bool rules_met = backups_apply_rules(&candidates.all, &rules, round->began);

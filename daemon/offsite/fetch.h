@@ -7,8 +7,8 @@
 struct known_head {
     struct short_text store_id;
     Pmwal__OffsiteHead *head; /* the newer of its sound copies; NULL if neither is */
-    int copy;                 /* which that is */
-    bool twice;               /* the other is the same */
+    int copy;                 /* which copy that is */
+    bool twice;               /* both copies have the same sequence number */
     struct error fault;       /* why a copy is unsound; else its message is empty */
     bool undecryptable;       /* a copy is listed, but rclone does not deliver it */
 };
@@ -39,7 +39,7 @@ bool offsite_fetch_files(const struct remote *remote, const Pmwal__OffsiteHead *
  * that the part may have listed. */
 bool file_set_lacks_part(const struct file_set *set, const Pmwal__OffsiteHead *head, size_t part,
                          struct wal_name *last);
-/* The place of the first that is not before the name. */
+/* The place of the first file that does not sort before the name. */
 size_t file_set_from(const struct file_set *set, struct wal_name name);
 /* NULL if there is none. */
 Pmwal__OffsiteFile *file_set_find(const struct file_set *set, struct wal_name name);

@@ -36,7 +36,7 @@ static bool stage_entry(struct round *round, const struct catalog_entry *entry, 
     struct wal_name name = entry->name;
     if (name.kind == WAL_PARTIAL)
         return round_add_piece(round, wal_name_as(name, WAL_SEGMENT), entry->length, NULL, err);
-    /* Another promotion has taken the number. */
+    /* Another promotion has reused the timeline's number, so the old timeline's files must go. */
     if (name.kind == WAL_HISTORY && file_set_find(&ledger->files, name) &&
         store_has_set_aside(round->store, name.timeline))
         ledger_remove_timeline(ledger, name.timeline);
@@ -61,8 +61,8 @@ static bool has_wal(const struct ledger *ledger, struct wal_name name, uint64_t 
                    : file_set_find(&ledger->files, wal_name_as(name, WAL_SEGMENT)) != NULL;
 }
 
-/* Both lists are in one order, so the guess, which is the place after the last match, seldom
- * misses. */
+/* The guess is the place after the last match. It mostly saves a search, because the catalog and
+ * the ledger have the same order. */
 static bool is_sent(const struct ledger *ledger, const struct catalog_entry *entry, size_t *guess)
 {
     const struct file_set *files = &ledger->files;
@@ -100,7 +100,7 @@ static bool has_room(struct round *round)
     return !round->more;
 }
 
-/* A file that cannot be read must not keep later WAL at home. The remote then has a gap there. */
+/* An unreadable file must not keep later WAL from being sent. The remote then has a gap there. */
 static void skip(struct round *round, struct wal_name name, const struct error *cause)
 {
     hold(round, name);
@@ -152,9 +152,9 @@ bool round_gather(struct round *round, struct error *err)
 {
     if (!round_follow_store(round, err))
         return false;
-    /* A store that has lost its end may get other WAL in its place, which must not be mixed with
-     * the copy's. Nor may that be dropped, since it may be all that is left of some commits. But
-     * the copy's timeline may be one that was set aside, whose number another has taken. */
+    /* Send nothing while the store is behind its copy. It may get different WAL for the end that it
+     * lost, and the copy's may be all that is left of some commits. The exception is a timeline
+     * that was set aside, since another may have taken its number. */
     if (!store_has_set_aside(round->store, round->end.timeline) &&
         !check_store_reaches_copy(round, &round->skipped)) {
         round->unsent = 0;

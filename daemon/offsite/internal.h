@@ -12,10 +12,10 @@ struct rclone_call {
     bool (*take)(void *context, const void *data, size_t size, struct error *err);
     void *context;
     bool may_miss;      /* a directory that does not exist is no failure */
-    const char *sought; /* with this, found tells whether rclone has logged it */
+    const char *sought; /* text to look for in rclone's log; found gets the answer */
     bool *found;
-    /* NAME=VALUE, up to a NULL, for its environment unless that has the name. An rclone that is too
-     * old for one passes over it, and would refuse it as an argument. */
+    /* Environment variables, as NAME=VALUE up to a NULL. The user's own take precedence. They are
+     * not arguments because an older rclone refuses an option that it does not know. */
     const char *const *defaults;
 };
 

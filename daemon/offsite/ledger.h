@@ -9,9 +9,9 @@
 
 struct ledger {
     Pmwal__OffsiteHead *head; /* the last that was written; NULL if none was */
-    int next_copy;            /* the one that does not have it, or has it second */
-    int copies_due;           /* how many do not have it */
-    bool unfamiliar;          /* it was loaded, and the store does not remember writing it */
+    int next_copy;            /* which of the head's two copies is written next */
+    int copies_due;           /* how many of them are out of date */
+    bool unfamiliar;          /* the store does not remember writing the head it loaded */
     struct file_set files;
     struct remote_objects index; /* the parts that are in the remote, and up to date */
     ARRAY_OF(Pmwal__Backup *) backups;
@@ -19,8 +19,8 @@ struct ledger {
     struct head_set others; /* other stores' heads, as last seen */
 };
 
-/* The head that the store remembers writing, which may be NULL, makes up for a lost one. If some of
- * the index is lost, the damage says so. */
+/* `remembered` is the last head that the store wrote, or NULL. It stands in if the remote's is lost
+ * or older. That, or a lost part of the index, is no failure, but is described in `damage`. */
 bool ledger_load(struct ledger *ledger, const struct remote *remote, const struct control *control,
                  const Pmwal__OffsiteHead *remembered, const char *scratch, struct error *damage,
                  struct error *err);
@@ -50,8 +50,8 @@ static inline bool is_listed_in_head(struct wal_name name)
     return name.kind == WAL_HISTORY || name.kind == WAL_PARTIAL;
 }
 
-/* How the name begins of the part of the index that lists this file. */
+/* The index lists files in parts. This gives the prefix of the name of the part for this file. */
 struct short_text index_prefix(struct wal_name name);
-/* The place in ledger->index of the part that begins so, or its count. */
+/* The place in ledger->index of the part with this prefix. If there is none, the count. */
 size_t ledger_find_index(const struct ledger *ledger, const char *prefix);
 void ledger_forget_index(struct ledger *ledger, const char *prefix);

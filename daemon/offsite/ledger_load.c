@@ -28,17 +28,18 @@ struct known_head head_set_take(struct head_set *heads, const struct control *co
     return own;
 }
 
-/* If the key changes just as rclone starts, one copy of the head goes out under the new one. */
-static bool is_stray(const struct remote *remote, const struct known_head *own, bool *stray,
-                     struct error *err)
+/* Whether one copy of the head is all that this key shows of the store. That happens if the key
+ * changes just as rclone starts to send the head. */
+static bool is_lone_head(const struct remote *remote, const struct known_head *own, bool *lone,
+                         struct error *err)
 {
     AUTO_ARRAY struct remote_objects directories = {0};
-    *stray = false;
+    *lone = false;
     if (!own->head || own->twice || own->head->timeline == 0)
         return true;
     if (!rclone_list_directories(remote, &directories, err))
         return false;
-    *stray = !remote_objects_find(&directories, own->store_id.text);
+    *lone = !remote_objects_find(&directories, own->store_id.text);
     return true;
 }
 
@@ -47,17 +48,17 @@ static bool check_key(const struct remote *remote, const struct ledger *ledger,
                       const struct known_head *own, bool had_head, struct error *err)
 {
     bool wrong = had_head && own->undecryptable;
-    bool stray;
+    bool lone;
     FOR_EACH (known, &ledger->others) {
         if (known->head)
             return true;
         wrong |= known->undecryptable;
     }
-    if (!is_stray(remote, own, &stray, err))
+    if (!is_lone_head(remote, own, &lone, err))
         return false;
-    if (own->head && !stray)
+    if (own->head && !lone)
         return true;
-    if (!wrong && had_head && (stray || !own->store_id.text[0]) &&
+    if (!wrong && had_head && (lone || !own->store_id.text[0]) &&
         !rclone_has_foreign_names(remote, &wrong, err))
         return false;
     if (!wrong)

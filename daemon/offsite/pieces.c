@@ -22,7 +22,7 @@ bool is_worth_completing(const Pmwal__OffsiteFile *partial, const struct catalog
     return partial->n_parts < PIECES_KEPT_MAX && partial->length > finished->length / RESENT_SHARE;
 }
 
-/* How many of its pieces stay. At the limit, all from the first small one go into the new one. */
+/* At PIECES_MAX, the first small piece and all after it are sent again as part of the new one. */
 static size_t pieces_to_keep(const Pmwal__OffsiteFile *partial, uint64_t segment_size)
 {
     size_t count = 0;

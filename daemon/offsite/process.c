@@ -88,8 +88,8 @@ static bool take_output(const struct remote *remote, const struct rclone_call *c
     }
 }
 
-static bool judge(const struct remote *remote, const struct rclone_call *call, int status,
-                  int log_fd, struct error *err)
+static bool check_outcome(const struct remote *remote, const struct rclone_call *call, int status,
+                          int log_fd, struct error *err)
 {
     AUTO_FREE char *log = NULL;
     if (!read_output_end(log_fd, "rclone's log", LOG_KEPT, &log, err))
@@ -129,7 +129,7 @@ bool rclone_run(const struct remote *remote, const struct rclone_call *call, str
         kill(pid, SIGKILL);
     if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) != pid)
         return fail_errno(err, "could not wait for rclone");
-    return taken && check_config(remote, err) && judge(remote, call, status, log, err);
+    return taken && check_config(remote, err) && check_outcome(remote, call, status, log, err);
 }
 
 static bool append(void *file, const void *data, size_t size, struct error *err)

@@ -156,7 +156,7 @@ static void describe_store(const struct round *round, struct draft *draft)
     head->quorum_ends = draft->quorum_ends.pointers;
 }
 
-/* Gives the draft the last head's sequence number and times. */
+/* Copies the last head's sequence number and times into the draft, and then compares the two. */
 static bool says_the_same(Pmwal__OffsiteHead *head, const Pmwal__OffsiteHead *last)
 {
     if (!last)

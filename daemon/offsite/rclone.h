@@ -16,7 +16,7 @@ struct remote {
     const char *name;             /* REMOTE:PATH, or an absolute path */
     const char *config;           /* NULL or empty for rclone's own */
     int stop_fd;                  /* a call ends once this is readable; -1 for none */
-    const struct config_pin *pin; /* with one, a call fails unless it holds before and after */
+    const struct config_pin *pin; /* if set, a call fails once the configuration differs */
 };
 
 bool config_pin_take(const struct remote *remote, struct config_pin *pin, struct error *err);

@@ -1,7 +1,7 @@
 /* A full remote takes no round, and without one nothing would ever be deleted from it. */
 #include "offsite/audit.h"
 
-/* A round that failed has left it. The store still has that WAL, and sends it again. */
+/* A failed round leaves objects beyond the head's end. The store still has their WAL. */
 static bool is_beyond(const Pmwal__OffsiteHead *head, const char *object)
 {
     struct cluster_identity cluster = offsite_cluster(head);
@@ -28,8 +28,8 @@ static bool delete_unnamed(const struct round *round, struct audit *audit,
     return rclone_delete(round->remote, head->store_id, &unneeded, err);
 }
 
-/* 1. delete what the head does not name    this needs no room
- * 2. write a head without what has expired the next try deletes that */
+/* 1. Delete what the head does not name. That needs no room.
+ * 2. Write a head without what has expired. The next call deletes those objects. */
 bool round_make_room(struct round *round, const Pmwal__OffsiteHead *remembered, struct error *err)
 {
     struct ledger *ledger = round->ledger;
@@ -42,7 +42,7 @@ bool round_make_room(struct round *round, const Pmwal__OffsiteHead *remembered, 
         !ledger_load(ledger, round->remote, &round->contents.control, remembered,
                      round->stage.directory.text, &damage, err))
         return false;
-    /* Then it is not known what the remote's head names. */
+    /* Without a sound head and index, nothing is known to be unneeded. */
     if (!ledger->head || damage.message[0])
         return true;
     size_t held = ledger->files.count + ledger->backups.count;

@@ -50,14 +50,14 @@ bool check_store_reaches_copy(const struct round *round, struct error *err)
     return with_hint(err, OLD_COPY_HINT);
 }
 
-/* It would overwrite the original's head, and count its own new WAL as sent. */
+/* An old copy of the store would overwrite the original's head, and count its new WAL as sent. */
 static bool refuse_old_copy(const struct round *round, struct error *err)
 {
     return !round->ledger->unfamiliar || check_store_reaches_copy(round, err);
 }
 
-/* The cluster may have been restored to a point before all that the remote keeps. Its new WAL, and
- * the store's older backups, are then wanted there. */
+/* The cluster may have been restored to a point before all that the remote keeps. Retention must
+ * then start again, or the new WAL and the store's older backups would never be sent. */
 static bool undo_retention(struct round *round, struct error *err)
 {
     struct ledger *ledger = round->ledger;

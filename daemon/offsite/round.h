@@ -34,7 +34,7 @@ static inline const struct cluster_identity *round_cluster(const struct round *r
     return &round->contents.control.owner.cluster;
 }
 
-/* Looks at the store. The fields before that must be set. */
+/* Takes a snapshot of the store. The caller has set the fields up to batch_bytes. */
 bool round_begin(struct round *round, struct error *err);
 void round_free(struct round *round);
 /* Has the ledger follow a store that has changed its history. ERROR_CONFLICT for an old copy of the
@@ -50,8 +50,7 @@ bool round_repeat_head(struct round *round, uint64_t *sent, struct error *err);
 
 /* ---- room.c ---- */
 
-/* After a round has found the remote full. It loads the ledger anew, which the caller then frees.
- */
+/* For a round that has found the remote full. It reloads the ledger, which the caller must free. */
 bool round_make_room(struct round *round, const Pmwal__OffsiteHead *remembered, struct error *err);
 
 /* ---- pieces.c ---- */

@@ -20,8 +20,8 @@ static void remove_tree(const char *path)
     nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
-/* In the store, the next use clears what a crash has left. But pruning waits for the copy, so a
- * full store must not stop that. */
+/* The store is the better place, since the next use clears what a crash has left there. A full
+ * store falls back on TMPDIR: pruning waits for the copy, so the copy must not wait for room. */
 static bool make_directory(struct stage *stage, struct error *err)
 {
     struct statvfs space;

@@ -64,7 +64,7 @@ static size_t batch_end(const struct supply *supply, size_t index)
 }
 
 /* Unfinished segments stay: a running daemon deletes their pieces once it has sent the whole. */
-static void evict_outside(struct supply *supply, size_t from, size_t to)
+static void remove_outside(struct supply *supply, size_t from, size_t to)
 {
     for (size_t i = 0; i < supply->combination->copies.count; i++) {
         if ((i >= from && i < to) || supply->presence[i] != HERE ||
@@ -75,7 +75,7 @@ static void evict_outside(struct supply *supply, size_t from, size_t to)
     }
 }
 
-/* Nothing until the reader is within a batch of the first file that it lacks. */
+/* Claims nothing until the reader is within a batch of the first file that has not been fetched. */
 static size_t claim_batch(struct supply *supply, const struct offsite_copy **batch)
 {
     size_t count = 0;
@@ -118,7 +118,7 @@ static void await_reader(struct supply *supply)
     HOLD(&supply->mutex);
     if (monotonic_ns() - began < IDLE_TIME)
         return;
-    evict_outside(supply, 0, 0);
+    remove_outside(supply, 0, 0);
     supply->next = SIZE_MAX;
 }
 
@@ -136,7 +136,7 @@ static void *fetch_ahead(void *context)
     return NULL;
 }
 
-/* The caller holds the mutex. One file alone, or a jump, shows no need of the next. */
+/* Fetches ahead only while the reader goes in order. The caller holds the mutex. */
 static void follow_reader(struct supply *supply, size_t index)
 {
     size_t after = supply->last + 1;
@@ -149,12 +149,12 @@ static void follow_reader(struct supply *supply, size_t index)
                     (index >= supply->next && index < batch_end(supply, supply->next));
     supply->last = index;
     supply->next = in_order ? index : SIZE_MAX;
-    evict_outside(supply, index - min_u64(index, KEPT_BEHIND),
-                  batch_end(supply, batch_end(supply, batch_end(supply, index))));
+    remove_outside(supply, index - min_u64(index, KEPT_BEHIND),
+                   batch_end(supply, batch_end(supply, batch_end(supply, index))));
     worker_wake(&supply->worker);
 }
 
-/* The caller holds the mutex, which this lets go of meanwhile. */
+/* The caller holds the mutex. It is released during the wait and the download. */
 static bool await_copy(struct supply *supply, size_t index, struct error *err)
 {
     const struct offsite_copy *copy = copy_at(supply, index);
@@ -195,7 +195,7 @@ static bool open_download(const struct supply *supply, const struct offsite_copy
         file.entry.codec = offsite_object_codec(part->name);
         file.entry.stored_size = (uint32_t)part->size;
         file.entry.stored_digest = offsite_object_digest(part->name);
-        /* The second gives the cause in the remote's terms. */
+        /* If it does not open, check the object, so that the error names that. */
         return archive_reader_open(&file, reader, err) ||
                (offsite_check_object(home.text, part->name, part->size, err) && failed());
     }

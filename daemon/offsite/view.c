@@ -11,7 +11,7 @@ static bool is_kind(const Pmwal__Loss *loss, enum loss_kind kind)
     return strcmp(loss->kind, loss_names[kind]) == 0;
 }
 
-/* The other losses could not be accepted here, and only say that the end may be early. */
+/* A loss that the control file cannot hold becomes a warning: nobody could accept it in a view. */
 static bool record_loss(struct combination *combination, const Pmwal__Loss *loss,
                         struct control *control, struct error *err)
 {
@@ -73,7 +73,8 @@ static bool write_catalog(const struct offsite_view *view, struct error *err)
     struct wal_name history = wal_history_name(combination->leader->timeline);
     struct cluster_identity cluster = offsite_cluster(combination->leader);
     AUTO_ARRAY ARRAY_OF(struct catalog_entry) entries = {0};
-    /* Listed without a copy, it is damaged. Unlisted, it would hide its timeline from a server. */
+    /* List a missing history file, so that it counts as damaged. A server that found it absent
+     * would not see its timeline. */
     if (history.timeline > 1 && !combination_find(combination, history) &&
         !array_add(&entries, ((struct catalog_entry){history, .length = 1}), err))
         return false;

@@ -17,11 +17,6 @@ bool audit_begin(struct audit *audit, const struct ledger *ledger, struct error 
     return ledger_objects(ledger, &audit->named, err);
 }
 
-static bool is_in(const char *directory, const char *name)
-{
-    return strncmp(name, directory, strlen(directory)) == 0;
-}
-
 static bool check_sample(struct audit *audit, const struct remote *remote, const char *store_id,
                          struct stage *stage, size_t *turn, struct error *err)
 {
@@ -31,12 +26,12 @@ static bool check_sample(struct audit *audit, const struct remote *remote, const
                        stage->bytes < SAMPLE_BYTES;
          i++) {
         const struct remote_object *object = &audit->named.items[++*turn % audit->named.count];
-        if (!is_in("backups/", object->name) && !remote_objects_find(&audit->bad, object->name) &&
+        if (!starts_with(object->name, "backups/") &&
+            !remote_objects_find(&audit->bad, object->name) &&
             !stage_add(stage, object->name, object->size, err))
             return false;
     }
-    if (!rclone_download(remote, store_id, &stage->objects, stage->directory.text, err) &&
-        err->kind != ERROR_DAMAGE)
+    if (!rclone_download(remote, store_id, &stage->objects, stage->directory.text, err))
         return false;
     FOR_EACH (object, &stage->objects) {
         if (!offsite_check_object(stage->directory.text, object->name, object->size, err) &&
@@ -68,24 +63,24 @@ bool audit_look(struct audit *audit, const struct remote *remote, const struct c
 struct findings {
     const struct audit *audit;
     struct error *damage;
-    bool mends;
+    bool repairable;
 };
 
-/* What cannot be sent again matters more. */
-static void note(struct findings *findings, const struct remote_object *bad, bool mends)
+/* Keeps the first finding, unless a later one cannot be repaired and the first can. */
+static void note(struct findings *findings, const struct remote_object *bad, bool repairable)
 {
-    if (findings->damage->message[0] && (mends || !findings->mends))
+    if (findings->damage->message[0] && (repairable || !findings->repairable))
         return;
-    findings->mends = mends;
+    findings->repairable = repairable;
     error_set(findings->damage, ERROR_DAMAGE, "the off-site object \"%s\" %s%s", bad->name,
               bad->size ? "has been changed" : "is missing",
-              mends ? "" : ", and the store no longer has its content");
+              repairable ? "" : ", and the store no longer has its content");
     error_set_hint(findings->damage,
-                   mends ? "pmwal sends it again. Find out what else writes to the remote."
-                         : "Take a new backup. This is reported until retention removes it.");
+                   repairable ? "pmwal sends it again. Find out what else writes to the remote."
+                              : "Take a new backup. This is reported until retention removes it.");
 }
 
-static void mend_files(struct findings *findings, struct ledger *ledger, struct store *store)
+static void repair_files(struct findings *findings, struct ledger *ledger, struct store *store)
 {
     for (size_t i = ledger->files.count; i-- > 0;) {
         const Pmwal__OffsiteFile *file = ledger->files.items[i];
@@ -99,15 +94,15 @@ static void mend_files(struct findings *findings, struct ledger *ledger, struct 
         struct wal_name name = offsite_file_name(file);
         struct wal_name sought = name.kind == WAL_PARTIAL ? wal_name_as(name, WAL_SEGMENT) : name;
         /* Otherwise the entry stays, so that no reader takes the file for absent. */
-        bool mends = store_open_held(store, sought, &local, &ignored);
-        note(findings, bad, mends);
-        if (mends)
+        bool repairable = store_open_held(store, sought, &local, &ignored);
+        note(findings, bad, repairable);
+        if (repairable)
             ledger_remove(ledger, name);
     }
 }
 
-static bool mend_backups(struct findings *findings, struct ledger *ledger, const char *archive_dir,
-                         struct error *err)
+static bool repair_backups(struct findings *findings, struct ledger *ledger,
+                           const char *archive_dir, struct error *err)
 {
     for (size_t i = ledger->backups.count; i-- > 0;) {
         Pmwal__Backup backup = *ledger->backups.items[i];
@@ -115,11 +110,12 @@ static bool mend_backups(struct findings *findings, struct ledger *ledger, const
         for (size_t j = 0; !bad && j < backup.n_files; j++)
             bad = remote_objects_find(&findings->audit->bad,
                                       offsite_backup_object(&backup, backup.files[j]).text);
-        bool mends = bad && !path_is_missing(backup_record_path(archive_dir, backup.id, "").text);
+        bool repairable =
+            bad && !path_is_missing(backup_record_path(archive_dir, backup.id, "").text);
         if (bad)
-            note(findings, bad, mends);
+            note(findings, bad, repairable);
         backup.fault = bad ? "one of its off-site objects is missing, or has been changed" : "";
-        if (mends)
+        if (repairable)
             ledger_remove_backup(ledger, backup.id);
         else if (!ledger_put_backup(ledger, &backup, err))
             return false;
@@ -128,8 +124,8 @@ static bool mend_backups(struct findings *findings, struct ledger *ledger, const
 }
 
 /* A head that was written during the look may have been seen in any state. */
-static bool mend_head(struct findings *findings, struct ledger *ledger,
-                      const struct known_head *own, struct error *err)
+static bool repair_head(struct findings *findings, struct ledger *ledger,
+                        const struct known_head *own, struct error *err)
 {
     bool current = own->head && offsite_heads_equal(own->head, ledger->head);
     if (own->head && !current && own->head->sequence >= ledger->head->sequence) {
@@ -149,16 +145,17 @@ static bool mend_head(struct findings *findings, struct ledger *ledger,
     return true;
 }
 
-bool audit_mend(struct audit *audit, struct ledger *ledger, const struct backup_env *env,
-                const struct control *control, struct error *damage, bool *mends, struct error *err)
+bool audit_repair(struct audit *audit, struct ledger *ledger, const struct backup_env *env,
+                  const struct control *control, struct error *damage, bool *repairable,
+                  struct error *err)
 {
     struct findings findings = {audit, damage};
     struct known_head own = head_set_take(&audit->heads, control);
-    bool alone = mend_head(&findings, ledger, &own, err);
+    bool alone = repair_head(&findings, ledger, &own, err);
     message_release(&own.head);
-    if (!alone || !mend_backups(&findings, ledger, env->settings->archive_dir, err))
+    if (!alone || !repair_backups(&findings, ledger, env->settings->archive_dir, err))
         return false;
-    mend_files(&findings, ledger, env->store);
+    repair_files(&findings, ledger, env->store);
     FOR_EACH (bad, &audit->bad) {
         if (ledger_find_index(ledger, bad->name) < ledger->index.count)
             note(&findings, bad, true);
@@ -167,7 +164,7 @@ bool audit_mend(struct audit *audit, struct ledger *ledger, const struct backup_
     head_set_free(&ledger->others);
     ledger->others = audit->heads;
     audit->heads = (struct head_set){0};
-    *mends = findings.mends;
+    *repairable = findings.repairable;
     return true;
 }
 
@@ -177,9 +174,9 @@ static bool is_superseded(const struct ledger *ledger, const struct expiry *expi
 {
     struct cluster_identity cluster = offsite_cluster(ledger->head);
     const char *rest = strchr(object, '/') + 1;
-    if (is_in("index/", object))
+    if (starts_with(object, "index/"))
         return true;
-    if (is_in("backups/", object))
+    if (starts_with(object, "backups/"))
         return strcmp(path_format("%.*s", (int)strcspn(rest, "/"), rest).text,
                       expiry->oldest.text) < 0;
 
@@ -203,54 +200,4 @@ bool audit_unneeded(const struct audit *audit, const struct ledger *ledger,
             return false;
     }
     return true;
-}
-
-bool check_continues(const struct ledger *ledger, struct error *err)
-{
-    struct cluster_identity cluster = offsite_cluster(ledger->head);
-    lsn_t first = UINT64_MAX, reached = 0;
-    bool have_backups = false;
-    FOR_EACH (file, &ledger->files) {
-        if (wal_name_holds_wal(offsite_file_name(*file)))
-            first = min_u64(first, wal_name_start(&cluster, offsite_file_name(*file)));
-    }
-    FOR_EACH (other, &ledger->others) {
-        have_backups |= other->head && other->head->n_backups > 0;
-        reached = max_u64(reached, other->head ? other->head->end_lsn : 0);
-    }
-    if (ledger->backups.count > 0 || !have_backups || reached >= first)
-        return true;
-    fail_as(err, ERROR_GAP,
-            "the off-site copy has a gap from " LSN_FORMAT
-            ", where an earlier store's WAL ends, to " LSN_FORMAT
-            ", so its backups cannot restore what follows",
-            LSN_ARGS(reached), LSN_ARGS(first));
-    return with_hint(err, "Run \"pmwal backup create\".");
-}
-
-bool head_is_outlived(const Pmwal__OffsiteHead *other, const struct ledger *ledger,
-                      const struct expiry *expiry)
-{
-    const Pmwal__OffsiteHead *own = ledger->head;
-    /* A primary that has been replaced may run on, and far beyond its successor's positions. */
-    bool replaced = own->fenced_timeline >= own->timeline || own->met_diverged ||
-                    max_u64(other->timeline, other->store_timeline) > own->timeline;
-    return !replaced && other->time < expiry->oldest_time && other->end_lsn <= own->kept_lsn;
-}
-
-bool remove_outlived_store(const struct remote *remote, const char *store_id, struct error *err)
-{
-    AUTO_ARRAY struct remote_objects heads = {0}, listed = {0}, ours = {0};
-    if (!rclone_list(remote, store_id, &listed, err))
-        return false;
-    for (int copy = 0; copy < HEAD_COPIES; copy++)
-        if (!remote_objects_add(&heads, offsite_head_name(store_id, copy).text, 0, err))
-            return false;
-    FOR_EACH (object, &listed) {
-        if (offsite_name_is_ours(object->name) && !array_add(&ours, *object, err))
-            return false;
-    }
-    log_message(LEVEL_INFO, "the off-site copy of the former store %s has expired", store_id);
-    return rclone_delete(remote, HEADS_DIRECTORY, &heads, err) &&
-           rclone_delete(remote, store_id, &ours, err);
 }

@@ -1,7 +1,5 @@
 #include "offsite/combine.h"
 
-#include "util/digest.h"
-
 #define CHOICE_HINT "Name the store to go by with --offsite-store, and see what each one holds."
 
 struct combiner {
@@ -73,7 +71,7 @@ static bool choose_leader(struct combiner *combiner, struct leader_choice choice
     array_sort(&result->heads, furthest_first);
     FOR_EACH (known, &result->heads) {
         if (!choice.store_id || !has_wal(known) ||
-            strncmp(known->store_id.text, choice.store_id, strlen(choice.store_id)) != 0)
+            !starts_with(known->store_id.text, choice.store_id))
             continue;
         if (result->leader)
             return fail(err, "several stores in \"%s\" begin with \"%s\"", name, choice.store_id);
@@ -91,7 +89,7 @@ static bool choose_leader(struct combiner *combiner, struct leader_choice choice
                 return false;
             continue;
         }
-        /* It may be the one that goes furthest. */
+        /* The unreadable head may be the one that goes furthest. */
         return result->heads.items->head &&
                with_hint(err,
                          "To go by %.300s, which may lack later commits, give --offsite-store.",
@@ -104,33 +102,16 @@ static bool choose_leader(struct combiner *combiner, struct leader_choice choice
 
 /* ---- Comparing ---- */
 
-struct prefix {
-    uint64_t left;
-    uint64_t digest;
-};
-
-static bool add_to_prefix(void *context, const void *data, size_t size, struct error *err)
-{
-    struct prefix *prefix = context;
-    (void)err;
-    size = min_u64(size, prefix->left);
-    prefix->digest = digest_add(prefix->digest, data, size);
-    prefix->left -= size;
-    return true;
-}
-
 static bool prefix_digest(const struct combiner *combiner, const struct offsite_copy *copy,
                           uint64_t length, uint64_t *digest, struct error *err)
 {
-    struct prefix prefix = {.left = length};
-    *digest = strtoull(copy->file->digest, NULL, 16);
+    *digest = offsite_file_digest(copy->file);
     if (length == copy->file->length)
         return true;
     bool read = offsite_download_copies(combiner->remote, &copy, 1, combiner->scratch, err) &&
-                offsite_read_file(offsite_copy_home(copy, combiner->scratch).text, copy->file,
-                                  add_to_prefix, &prefix, err);
+                offsite_assemble(offsite_copy_home(copy, combiner->scratch).text, copy->file, -1,
+                                 length, digest, err);
     offsite_remove_download(copy, combiner->scratch);
-    *digest = prefix.digest;
     return read;
 }
 
@@ -141,8 +122,9 @@ static struct wal_name name_on(const struct combiner *combiner, const struct wal
     return wal_name_at(cluster, wal_history_file_timeline(history, cluster, lsn), lsn, WAL_SEGMENT);
 }
 
-/* Equal timelines and positions do not prove equal WAL. The last bytes that both should have stand
- * for all before them. With none in common, the records' links are the only check. */
+/* Equal timelines and positions do not prove equal WAL. So this compares the last segment that both
+ * heads reach, which stands for all before it. If one lacks that segment, the WAL counts as equal,
+ * and the records' links are the only check. */
 static bool has_same_wal(const struct combiner *combiner, const Pmwal__OffsiteHead *head,
                          const struct wal_history *history, const struct file_set *files,
                          lsn_t shared, bool *same, struct error *err)
@@ -154,9 +136,7 @@ static bool has_same_wal(const struct combiner *combiner, const Pmwal__OffsiteHe
                                   .store_id = head->store_id};
     uint64_t digests[2];
     ours = ours ? ours : combination_find(result, wal_name_as(name, WAL_PARTIAL));
-    theirs.file = file_set_find(files, theirs.name);
-    if (!theirs.file)
-        theirs.file = file_set_find(files, wal_name_as(theirs.name, WAL_PARTIAL));
+    theirs.file = file_set_find_or_partial(files, theirs.name);
     *same = true;
     if (!ours || !theirs.file)
         return true;
@@ -169,7 +149,8 @@ static bool has_same_wal(const struct combiner *combiner, const Pmwal__OffsiteHe
     return true;
 }
 
-/* Otherwise its primary went on beside the promoted server, and either may be the true one. */
+/* Whether a failover ended this head's timeline. If not, its primary went on beside the promoted
+ * server, and either may be the true one. */
 static bool was_left_behind(const struct combiner *combiner, const Pmwal__OffsiteHead *head,
                             const struct file_set *files, const struct wal_branch *branch)
 {
@@ -187,9 +168,9 @@ static bool was_left_behind(const struct combiner *combiner, const Pmwal__Offsit
            files->items[files->count - 1]->time <= promotion->file->time;
 }
 
-/* Fails with ERROR_CONFLICT if the head contradicts the leader. */
-static bool judge(struct combiner *combiner, const Pmwal__OffsiteHead *head,
-                  const struct file_set *files, bool *joins, struct error *err)
+/* Sets `joins` if the head's files may be used. ERROR_CONFLICT if it contradicts the leader. */
+static bool compare_with_leader(struct combiner *combiner, const Pmwal__OffsiteHead *head,
+                                const struct file_set *files, bool *joins, struct error *err)
 {
     const Pmwal__OffsiteHead *leader = combiner->result->leader;
     const struct wal_branch *branch = wal_history_find(&combiner->history, head->timeline);
@@ -259,7 +240,7 @@ static bool add_head(struct combiner *combiner, const Pmwal__OffsiteHead *head, 
     if (!offsite_fetch_files(combiner->remote, head, combiner->scratch, files, err) &&
         (err->kind != ERROR_DAMAGE || !warn(combiner, err)))
         return false;
-    if (head == result->leader || judge(combiner, head, files, &joins, err))
+    if (head == result->leader || compare_with_leader(combiner, head, files, &joins, err))
         return !joins || take_head(result, head, files, err);
     if (err->kind == ERROR_CONFLICT)
         return combiner->chosen;

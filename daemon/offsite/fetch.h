@@ -7,8 +7,8 @@
 struct known_head {
     struct short_text store_id;
     Pmwal__OffsiteHead *head; /* the newer of its sound copies; NULL if neither is */
-    int copy;                 /* which that is */
-    bool twice;               /* the other is the same */
+    int copy;                 /* which copy that is */
+    bool twice;               /* both copies have the same sequence number */
     struct error fault;       /* why a copy is unsound; else its message is empty */
     bool undecryptable;       /* a copy is listed, but rclone does not deliver it */
 };
@@ -39,21 +39,19 @@ bool offsite_fetch_files(const struct remote *remote, const Pmwal__OffsiteHead *
  * that the part may have listed. */
 bool file_set_lacks_part(const struct file_set *set, const Pmwal__OffsiteHead *head, size_t part,
                          struct wal_name *last);
-/* The place of the first that is not before the name. */
+/* The place of the first file that does not sort before the name. */
 size_t file_set_from(const struct file_set *set, struct wal_name name);
 /* NULL if there is none. */
 Pmwal__OffsiteFile *file_set_find(const struct file_set *set, struct wal_name name);
+/* The same, but an unfinished segment stands in for the whole one. */
+Pmwal__OffsiteFile *file_set_find_or_partial(const struct file_set *set, struct wal_name name);
 void file_set_free(struct file_set *set);
 
 /* Checks an object that rclone_download should have put below this directory. One that is missing
  * is ERROR_DAMAGE too, since a head names it. */
 bool offsite_check_object(const char *directory, const char *name, uint64_t size,
                           struct error *err);
-/* Checks a file's downloaded parts, and then gives their content, a chunk at a time. */
-bool offsite_read_file(const char *directory, const Pmwal__OffsiteFile *file,
-                       bool (*take)(void *context, const void *data, size_t size,
-                                    struct error *err),
-                       void *context, struct error *err);
-
-/* A deep copy, to release as AUTO_MESSAGE does. NULL if memory is short. */
-void *message_copy(const ProtobufCMessage *message);
+/* Checks a file's downloaded parts, and writes their content to the descriptor, unless that is -1.
+ * The digest is of the first `length` bytes. */
+bool offsite_assemble(const char *directory, const Pmwal__OffsiteFile *file, int fd,
+                      uint64_t length, uint64_t *digest, struct error *err);

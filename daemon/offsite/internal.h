@@ -1,10 +1,9 @@
+/* What the files that run rclone share. */
 #pragma once
 
 #include "offsite/rclone.h"
 
 /* ---- process.c ---- */
-
-#define NO_BUCKET "the bucket does not exist" /* a cause, as a message gives it */
 
 struct rclone_call {
     const char *action;                   /* as in "could not ACTION the remote" */
@@ -13,10 +12,10 @@ struct rclone_call {
     bool (*take)(void *context, const void *data, size_t size, struct error *err);
     void *context;
     bool may_miss;      /* a directory that does not exist is no failure */
-    const char *sought; /* with this, found tells whether rclone has logged it */
+    const char *sought; /* text to look for in rclone's log; found gets the answer */
     bool *found;
-    /* NAME=VALUE, up to a NULL, for its environment unless that has the name. An rclone that is too
-     * old for one passes over it, and would refuse it as an argument. */
+    /* Environment variables, as NAME=VALUE up to a NULL. The user's own take precedence. They are
+     * not arguments because an older rclone refuses an option that it does not know. */
     const char *const *defaults;
 };
 
@@ -24,6 +23,14 @@ bool rclone_run(const struct remote *remote, const struct rclone_call *call, str
 /* The caller frees its output. */
 bool rclone_run_for_text(const struct remote *remote, struct rclone_call call, char **text,
                          struct error *err);
+
+/* ---- failure.c ---- */
+
+#define NO_BUCKET "the bucket does not exist" /* a cause, as a message gives it */
+
+/* The status is waitpid's. Always false. */
+bool rclone_explain_failure(const struct remote *remote, const struct rclone_call *call, int status,
+                            const char *log, struct error *err);
 
 /* ---- config.c ---- */
 

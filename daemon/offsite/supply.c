@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include "base/worker.h"
-#include "util/digest.h"
 
 /* Two batches lie ahead of the reader: the one that it reads, and the one that is arriving. */
 #define BATCH_BYTES (80 * MIB)
@@ -56,16 +55,16 @@ static size_t batch_end(const struct supply *supply, size_t index)
     for (size_t files = 0;
          index < supply->combination->copies.count && files < BATCH_FILES && bytes < BATCH_BYTES;
          index++) {
-        const Pmwal__OffsiteFile *file = copy_at(supply, index)->file;
-        for (size_t i = 0; i < file->n_parts && is_wanted(supply, index); i++)
-            bytes += file->parts[i]->size;
-        files += is_wanted(supply, index);
+        if (!is_wanted(supply, index))
+            continue;
+        bytes += offsite_file_size(copy_at(supply, index)->file);
+        files++;
     }
     return index;
 }
 
 /* Unfinished segments stay: a running daemon deletes their pieces once it has sent the whole. */
-static void evict_outside(struct supply *supply, size_t from, size_t to)
+static void remove_outside(struct supply *supply, size_t from, size_t to)
 {
     for (size_t i = 0; i < supply->combination->copies.count; i++) {
         if ((i >= from && i < to) || supply->presence[i] != HERE ||
@@ -76,7 +75,7 @@ static void evict_outside(struct supply *supply, size_t from, size_t to)
     }
 }
 
-/* Nothing until the reader is within a batch of the first file that it lacks. */
+/* Claims nothing until the reader is within a batch of the first file that has not been fetched. */
 static size_t claim_batch(struct supply *supply, const struct offsite_copy **batch)
 {
     size_t count = 0;
@@ -94,35 +93,50 @@ static size_t claim_batch(struct supply *supply, const struct offsite_copy **bat
     return count;
 }
 
+static void fetch_batch(struct supply *supply, const struct offsite_copy **batch, size_t count)
+{
+    struct remote remote = *supply->remote;
+    struct error ignored;
+    remote.stop_fd = supply->worker.stop_fd;
+    bool fetched = offsite_download_copies(&remote, batch, count, supply->directory.text, &ignored);
+    HOLD(&supply->mutex);
+    for (size_t i = 0; i < count; i++) {
+        supply->presence[batch[i] - copy_at(supply, 0)] = fetched ? HERE : REFUSED;
+        if (!fetched)
+            offsite_remove_download(batch[i], supply->directory.text);
+    }
+    if (!fetched)
+        supply->next = SIZE_MAX;
+    pthread_cond_broadcast(&supply->arrived);
+}
+
+/* If the reader stays away for IDLE_TIME, what was fetched for it is removed. */
+static void await_reader(struct supply *supply)
+{
+    int64_t began = monotonic_ns();
+    worker_wait(&supply->worker, IDLE_TIME);
+    HOLD(&supply->mutex);
+    if (monotonic_ns() - began < IDLE_TIME)
+        return;
+    remove_outside(supply, 0, 0);
+    supply->next = SIZE_MAX;
+}
+
 static void *fetch_ahead(void *context)
 {
     struct supply *supply = context;
-    struct remote remote = *supply->remote;
-    remote.stop_fd = supply->worker.stop_fd;
     while (!worker_is_stopping(&supply->worker)) {
         const struct offsite_copy *batch[BATCH_FILES];
-        struct error ignored;
         size_t count = claim_batch(supply, batch);
-        int64_t began = monotonic_ns();
-        bool fetched = count > 0 ? offsite_download_copies(&remote, batch, count,
-                                                           supply->directory.text, &ignored)
-                                 : worker_wait(&supply->worker, IDLE_TIME);
-        HOLD(&supply->mutex);
-        for (size_t i = 0; i < count; i++) {
-            supply->presence[batch[i] - copy_at(supply, 0)] = fetched ? HERE : REFUSED;
-            if (!fetched)
-                offsite_remove_download(batch[i], supply->directory.text);
-        }
-        if (count == 0 && monotonic_ns() - began >= IDLE_TIME)
-            evict_outside(supply, 0, 0);
-        if (count > 0 ? !fetched : monotonic_ns() - began >= IDLE_TIME)
-            supply->next = SIZE_MAX;
-        pthread_cond_broadcast(&supply->arrived);
+        if (count > 0)
+            fetch_batch(supply, batch, count);
+        else
+            await_reader(supply);
     }
     return NULL;
 }
 
-/* The caller holds the mutex. One file alone, or a jump, shows no need of the next. */
+/* Fetches ahead only while the reader goes in order. The caller holds the mutex. */
 static void follow_reader(struct supply *supply, size_t index)
 {
     size_t after = supply->last + 1;
@@ -135,12 +149,12 @@ static void follow_reader(struct supply *supply, size_t index)
                     (index >= supply->next && index < batch_end(supply, supply->next));
     supply->last = index;
     supply->next = in_order ? index : SIZE_MAX;
-    evict_outside(supply, index - min_u64(index, KEPT_BEHIND),
-                  batch_end(supply, batch_end(supply, batch_end(supply, index))));
+    remove_outside(supply, index - min_u64(index, KEPT_BEHIND),
+                   batch_end(supply, batch_end(supply, batch_end(supply, index))));
     worker_wake(&supply->worker);
 }
 
-/* The caller holds the mutex, which this lets go of meanwhile. */
+/* The caller holds the mutex. It is released during the wait and the download. */
 static bool await_copy(struct supply *supply, size_t index, struct error *err)
 {
     const struct offsite_copy *copy = copy_at(supply, index);
@@ -157,31 +171,14 @@ static bool await_copy(struct supply *supply, size_t index, struct error *err)
     return fetched;
 }
 
-struct assembly {
-    int fd; /* -1 if it is only checked */
-    uint64_t size;
-    uint64_t length;
-    uint64_t digest; /* of the first length bytes */
-};
-
-static bool append(void *context, const void *data, size_t size, struct error *err)
-{
-    struct assembly *assembly = context;
-    uint64_t offset = assembly->size;
-    assembly->size += size;
-    if (offset < assembly->length)
-        assembly->digest =
-            digest_add(assembly->digest, data, min_u64(size, assembly->length - offset));
-    return assembly->fd < 0 || file_write(assembly->fd, "a segment", offset, data, size, err);
-}
-
+/* With a descriptor of -1, it only checks the content. */
 static bool assemble(const struct supply *supply, const struct offsite_copy *copy, int fd,
                      struct error *err)
 {
-    struct assembly assembly = {.fd = fd, .length = copy->file->length};
-    return offsite_read_file(offsite_copy_home(copy, supply->directory.text).text, copy->file,
-                             append, &assembly, err) &&
-           (assembly.digest == strtoull(copy->file->digest, NULL, 16) ||
+    uint64_t digest;
+    return offsite_assemble(offsite_copy_home(copy, supply->directory.text).text, copy->file, fd,
+                            copy->file->length, &digest, err) &&
+           (digest == offsite_file_digest(copy->file) ||
             fail_as(err, ERROR_DAMAGE, "the off-site objects do not make up the recorded content"));
 }
 
@@ -198,7 +195,7 @@ static bool open_download(const struct supply *supply, const struct offsite_copy
         file.entry.codec = offsite_object_codec(part->name);
         file.entry.stored_size = (uint32_t)part->size;
         file.entry.stored_digest = offsite_object_digest(part->name);
-        /* The second gives the cause in the remote's terms. */
+        /* If it does not open, check the object, so that the error names that. */
         return archive_reader_open(&file, reader, err) ||
                (offsite_check_object(home.text, part->name, part->size, err) && failed());
     }

@@ -11,7 +11,7 @@ static bool is_kind(const Pmwal__Loss *loss, enum loss_kind kind)
     return strcmp(loss->kind, loss_names[kind]) == 0;
 }
 
-/* The other losses could not be accepted here, and only say that the end may be early. */
+/* A loss that the control file cannot hold becomes a warning: nobody could accept it in a view. */
 static bool record_loss(struct combination *combination, const Pmwal__Loss *loss,
                         struct control *control, struct error *err)
 {
@@ -73,7 +73,8 @@ static bool write_catalog(const struct offsite_view *view, struct error *err)
     struct wal_name history = wal_history_name(combination->leader->timeline);
     struct cluster_identity cluster = offsite_cluster(combination->leader);
     AUTO_ARRAY ARRAY_OF(struct catalog_entry) entries = {0};
-    /* Listed without a copy, it is damaged. Unlisted, it would hide its timeline from a server. */
+    /* List a missing history file, so that it counts as damaged. A server that found it absent
+     * would not see its timeline. */
     if (history.timeline > 1 && !combination_find(combination, history) &&
         !array_add(&entries, ((struct catalog_entry){history, .length = 1}), err))
         return false;
@@ -84,10 +85,9 @@ static bool write_catalog(const struct offsite_view *view, struct error *err)
             return false;
     FOR_EACH (copy, &combination->copies) {
         struct catalog_entry entry = {copy->name, .length = (uint32_t)copy->file->length,
-                                      .content_digest = strtoull(copy->file->digest, NULL, 16),
+                                      .content_digest = offsite_file_digest(copy->file),
+                                      .stored_size = (uint32_t)offsite_file_size(copy->file),
                                       .time = copy->file->time};
-        for (size_t i = 0; i < copy->file->n_parts; i++)
-            entry.stored_size += (uint32_t)copy->file->parts[i]->size;
         if (combination_find(combination, copy->name) == copy && !array_add(&entries, entry, err))
             return false;
     }
@@ -188,9 +188,8 @@ bool offsite_view_store(struct offsite_view *view, struct store **store, struct 
 struct path offsite_view_backup_path(const struct offsite_view *view, const char *id)
 {
     const struct offsite_backup *backup = combination_find_backup(&view->combination, id);
-    const char *name = view->remote.name;
-    return path_format("%s%s%s/backups/%s", name, strchr(":/", name[strlen(name) - 1]) ? "" : "/",
-                       backup ? backup->store_id : "", id);
+    return remote_path(&view->remote,
+                       path_format("%s/backups/%s", backup ? backup->store_id : "", id).text);
 }
 
 void offsite_view_expect_restore(struct offsite_view *view, const char *id)

@@ -1,6 +1,6 @@
 /* A simulated machine: a tree of files in memory, and the one process that uses it.
  *
- * The linker sends lib/'s calls to libc and libpmem to calls.c, which carries them out on the
+ * The linker sends lib/'s calls to libc and libpmem to *_calls.c, which carry them out on the
  * current machine. So the code under test is the product's, down to its three media. */
 #pragma once
 

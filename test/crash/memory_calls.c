@@ -4,6 +4,7 @@
  * persistent memory would be lost at every cut. */
 #include <assert.h>
 #include <libpmem.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 
@@ -156,6 +157,16 @@ STAND_IN(int, pmem2_source_from_fd, struct pmem2_source **source, int fd)
     descriptor_of(fd);
     *source = NULL;
     return -ENOTSUP;
+}
+
+/* With more than one core, libzstd would start threads that the linker cannot replace. Their timing
+ * would decide when a file is written, and a seed would no longer replay its story. */
+STAND_IN(int, sched_getaffinity, pid_t pid, size_t size, cpu_set_t *cores)
+{
+    (void)pid;
+    CPU_ZERO_S(size, cores);
+    CPU_SET_S(0, size, cores);
+    return 0;
 }
 
 /* A thread runs to its end at once, so that a seed decides everything. */

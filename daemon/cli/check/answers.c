@@ -26,7 +26,7 @@ static bool make_rows(const Pmwal__Answer *message, enum question question, PGre
     return true;
 }
 
-static bool keep_answer(void *context, const Pmwal__Reply *reply, struct error *err)
+bool answers_keep(void *context, const Pmwal__Reply *reply, struct error *err)
 {
     struct answers *answers = context;
     if (reply->kind_case != PMWAL__REPLY__KIND_ANSWER)
@@ -59,7 +59,7 @@ bool answers_from_daemon(struct answers *answers, struct client *client, struct 
     answers_free(answers);
     client->timeout = EXAMINE_TIMEOUT;
     if (!client_call(client, EMPTY_REQUEST(EXAMINE, examine),
-                     &(struct exchange){.on_reply = keep_answer, .context = answers}, err))
+                     &(struct exchange){.on_reply = answers_keep, .context = answers}, err))
         return false;
     answers->from_this_host = is_on_this_host(client->connection);
     return true;
@@ -68,7 +68,7 @@ bool answers_from_daemon(struct answers *answers, struct client *client, struct 
 bool answers_from_primary(struct answers *answers, const struct settings *settings,
                           uint64_t system_id, struct error *err)
 {
-    struct exchange exchange = {.on_reply = keep_answer, .context = answers};
+    struct exchange exchange = {.on_reply = answers_keep, .context = answers};
     answers_free(answers);
     answers->from_this_host = true;
     return examine_primary(&(struct examiner){settings, NULL, system_id, -1, &exchange}, err);
@@ -77,7 +77,7 @@ bool answers_from_primary(struct answers *answers, const struct settings *settin
 bool answers_from_hosts(struct answers *answers, const struct settings *settings,
                         uint64_t system_id, struct error *err)
 {
-    struct exchange exchange = {.on_reply = keep_answer, .context = answers};
+    struct exchange exchange = {.on_reply = answers_keep, .context = answers};
     return examine_hosts(&(struct examiner){settings, NULL, system_id, -1, &exchange}, err);
 }
 

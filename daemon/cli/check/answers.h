@@ -30,6 +30,8 @@ bool answers_from_primary(struct answers *answers, const struct settings *settin
 /* Adds those of another list of hosts. */
 bool answers_from_hosts(struct answers *answers, const struct settings *settings,
                         uint64_t system_id, struct error *err);
+/* An exchange's on_reply, whose context is the answers. */
+bool answers_keep(void *context, const Pmwal__Reply *reply, struct error *err);
 void answers_free(struct answers *answers);
 
 /* Never NULL: a question that was not asked has a failure. */

@@ -12,13 +12,8 @@ struct search {
     struct patroni_nodes *nodes;
 };
 
-/* The last argument of "patroni FILE", perhaps after an interpreter and its option. */
-static bool find_config_file(const char *pid, struct path *file)
+const char *patroni_file_argument(const char *line, size_t size)
 {
-    char line[DIRECTORY_MAX] = "";
-    struct error ignored;
-    AUTO_CLOSE int fd = file_open(path_format("/proc/%s/cmdline", pid).text, O_RDONLY, &ignored);
-    ssize_t size = fd < 0 ? 0 : read(fd, line, sizeof(line) - 1);
     const char *last = NULL;
     bool is_patroni = false;
     size_t index = 0;
@@ -27,6 +22,16 @@ static bool find_config_file(const char *pid, struct path *file)
         last = is_patroni ? word : NULL;
         is_patroni |= index < 3 && strcmp(slash ? slash + 1 : word, "patroni") == 0;
     }
+    return last;
+}
+
+static bool find_config_file(const char *pid, struct path *file)
+{
+    char line[DIRECTORY_MAX] = "";
+    struct error ignored;
+    AUTO_CLOSE int fd = file_open(path_format("/proc/%s/cmdline", pid).text, O_RDONLY, &ignored);
+    ssize_t size = fd < 0 ? 0 : read(fd, line, sizeof(line) - 1);
+    const char *last = size > 0 ? patroni_file_argument(line, (size_t)size) : NULL;
     if (last)
         *file = *last == '/' ? path_format("%s", last) : path_format("/proc/%s/cwd/%s", pid, last);
     return last != NULL;
@@ -52,7 +57,7 @@ static struct path text_of(const yaml_node_t *node)
     return path_format("%s", scalar ? (char *)node->data.scalar.value : "");
 }
 
-static bool read_node(const char *path, struct patroni_node *node)
+bool patroni_read_node(const char *path, struct patroni_node *node)
 {
     AUTO_FREE char *text = NULL;
     struct error ignored;
@@ -91,7 +96,7 @@ static bool visit_process(void *context, const char *pid, struct error *err)
     struct patroni_node node;
     struct path file;
     if (!isdigit((unsigned char)*pid) || !find_config_file(pid, &file) ||
-        !read_node(file.text, &node))
+        !patroni_read_node(file.text, &node))
         return true;
     if (node.data.text[0] != '/')
         node.data = path_format("/proc/%s/cwd/%s", pid, node.data.text);

@@ -247,8 +247,7 @@ static bool digest_prefix(const char *path, uint64_t size, uint64_t *digest, str
     return fd >= 0 && file_digest(fd, path, size, digest, err);
 }
 
-/* Whether the patched pg_rewind would go back to a crash before the switchpoint. */
-static bool resumed_short(const struct rejoin *rejoin)
+bool rejoin_resumed_short(const struct rejoin *rejoin)
 {
     AUTO_FREE char *text = pgdata_read(".", RESUMED_FILE);
     uint64_t lead = min_u64(rejoin->data.cluster.segment_size, LEAD_MAX);
@@ -292,7 +291,7 @@ bool rejoin_check_ancestry(const struct rejoin *rejoin, struct error *err)
                  ", as a server has that was started from an older copy, or without its unflushed "
                  "WAL",
                  rejoin->data.path.text, LSN_ARGS(end));
-            if (resumed_short(rejoin))
+            if (rejoin_resumed_short(rejoin))
                 return with_hint(err, "It crashed shortly before the switchpoint. Unless it is an "
                                       "older copy, the patched pg_rewind can undo that, though a "
                                       "stock one cannot. Else take a new base backup.");

@@ -61,6 +61,8 @@ bool rejoin_find_own_end(struct rejoin *rejoin, struct error *err);
 /* Whether it is a crashed primary whose WAL ends before the switchpoint, as under direct commit.
  * Crash recovery would write a checkpoint there, which is not in the cluster's history. */
 bool rejoin_crashed_short(const struct rejoin *rejoin);
+/* Whether the patched pg_rewind would go back to a crash before the switchpoint. */
+bool rejoin_resumed_short(const struct rejoin *rejoin);
 /* Refuses if the rewind would undo a commit that may have been acknowledged. */
 bool rejoin_check_commits(struct rejoin *rejoin, struct error *err);
 /* Refuses a directory that went another way before the switchpoint, which pg_rewind cannot see. */

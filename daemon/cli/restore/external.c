@@ -206,8 +206,7 @@ static bool verify_copy(const struct restore *restore, struct error *err)
     return with_hint(err, "Give --backup another; \"pmwal backup list\" shows them.");
 }
 
-/* Else replay would start without a tablespace's files. */
-static bool check_tablespace_map(const struct restore *restore, struct error *err)
+bool external_check_links(const struct restore *restore, struct error *err)
 {
     AUTO_FREE char *map = NULL;
     size_t size;
@@ -236,5 +235,5 @@ bool external_copy(struct restore *restore, struct error *err)
     bool copied = copy_all(&tree, err);
     act_as_writer(&tree);
     meter_erase(&tree.meter);
-    return copied && check_tablespace_map(restore, err) && verify_copy(restore, err);
+    return copied && external_check_links(restore, err) && verify_copy(restore, err);
 }

@@ -218,6 +218,8 @@ bool external_place_tablespaces(struct restore *restore, struct error *err);
 /* Without its tablespaces for OID 0. */
 uint64_t external_size(const struct restore *restore, uint32_t oid);
 bool external_copy(struct restore *restore, struct error *err);
+/* Part of external_copy: else replay would start without the files of a tablespace in its map. */
+bool external_check_links(const struct restore *restore, struct error *err);
 
 /* configure.c */
 /* Gives the directory its final configuration, and sets postgresql.auto.conf aside. */

@@ -1,11 +1,12 @@
 /* Parsers of text: file names, positions, times, history files, direct commit's marker, the
  * settings file with its values, and what PostgreSQL's programs print. Also the messages of the
- * primary's stream. run.sh seeds it with the strings of the unit tests and the sample settings. */
+ * primary's stream, and server_files.h. run.sh seeds it with the strings of the unit tests and the
+ * sample settings. */
 #include <stdio.h>
 
 #include "archive/archive.h"
 #include "base/text.h"
-#include "cli/find/commits.h"
+#include "cli/find/report.h"
 #include "cli/moment.h"
 #include "cli/postgres_text.h"
 #include "config/address.h"
@@ -15,6 +16,7 @@
 #include "config/remote.h"
 #include "config/syntax.h"
 #include "fuzz/harness.h"
+#include "fuzz/server_files.h"
 #include "pgproto/replication.h"
 #include "quorum/marker.h"
 
@@ -108,12 +110,20 @@ static void parse_waldump(const char *line)
 {
     struct wal_record record;
     struct commit commit;
+    struct drops drops;
     struct error err;
     if (!waldump_parse_line(line, &record) ||
         !(record_is(&record, "COMMIT ") || record_is(&record, "COMMIT_PREPARED ")))
         return;
-    if (commit_parse(&record, &commit, &err))
-        assert(commit.details > record.text && commit.details <= line + strlen(line));
+    if (!commit_parse(&record, &commit, &err))
+        return;
+    assert(commit.details > record.text && commit.details <= line + strlen(line));
+    /* After such a commit, drops_of would search the WAL. */
+    if (strstr(commit.details, "; sync"))
+        return;
+    fuzz_require(drops_of(NULL, 0, &commit, &drops, &err), &err);
+    report_commit(&(struct report){.json = true}, &commit, &drops);
+    report_commit(&(struct report){.json = false}, &commit, &drops);
 }
 
 /* Any text must come back as it was from a line of settings, and from a list of standbys. */
@@ -144,11 +154,7 @@ static void parse_settings(char *text, size_t size)
     static struct settings settings;
     struct path path = fuzz_path("conf");
     struct error err;
-    /* An include must stay inside the directory. */
-    if (strcasestr(text, "include")) {
-        for (char *c = text; (c = strpbrk(c, "/\\")) || (c = strstr(text, ".."));)
-            *c = '_';
-    }
+    fuzz_confine_includes(text);
     fuzz_write(path.text, text, size);
     if (!settings_load(&(struct settings_source){.file = path.text}, &settings, &err))
         return;
@@ -173,6 +179,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *text = calloc(size + 1, 1);
     memcpy(text, data, size);
+    if (server_files_read(text, size))
+        return 0;
     parse_names(text);
     parse_history(data, size);
     parse_message((const char *)data, size);
@@ -194,12 +202,18 @@ void fuzz_prepare(void)
         "wal2; host=wal3 port=5481 password='a;b'; postgresql://u:p@[::1]:1/",
         "[::1]:5432",
         ("rmgr: Transaction len (rec/tot): 34/ 34, tx: 0, lsn: 0/01000028, prev 0/01000000, "
-         "desc: COMMIT_PREPARED 731: 2026-03-01 14:05:00.123456 UTC; rels: base/5/16384"),
+         "desc: COMMIT_PREPARED 731: 2026-03-01 14:05:00.123456 UTC; rels: a b c d; e"),
         "pg_control version number: 1300\nDatabase cluster state:   shut down\n",
         "include_if_exists 'conf'\ninclude_dir = '.'\n",
         "00000001000000000000000A.00000028.backup.zst",
         ("version 1\nsystem 7\ntimeline 1\nrun 0/1000028\nlead 1048576\nneeded 1\n"
          "receiver 0123456789abcdef0123456789abcdef pmwal\nend\n")};
+    static const char messages[][26] = {"w", "p\2\1a reason"};
+    assert(freopen("/dev/null", "w", stdout)); /* for find's report */
+    server_files_prepare();
+    for (size_t i = 0; i < COUNT_OF(messages); i++)
+        fuzz_seed(messages[i], sizeof(messages[i]));
+    fuzz_seed("k12345678abcdefgh\1", 18);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         fuzz_seed(texts[i], strlen(texts[i]));
     for (const struct setting *row = setting_table; row->name; row++) {

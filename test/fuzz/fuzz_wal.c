@@ -4,6 +4,7 @@
 #include "fuzz/harness.h"
 #include "unit/wal_writer.h"
 #include "util/digest.h"
+#include "wal/origin.h"
 #include "wal/records.h"
 #include "wal/scan.h"
 
@@ -121,6 +122,8 @@ static void scan_segment(const struct options *options, const uint8_t *wal, size
     memcpy(segment, wal, size);
     if (wal_read_identity(segment, &claimed, &err))
         assert(cluster_identity_is_valid(&claimed));
+    if (!wal_is_of_this_platform(segment, &err))
+        assert(!wal_read_identity(segment, &claimed, &err));
     wal_scan_begin(&scan, &cluster, TIMELINE, decoder_at_segment(SEGMENT));
     wal_scan_add(&scan, segment, size);
     wal_scan_add(&scan, segment + size, scanned - size);
@@ -166,8 +169,35 @@ static void seed(bool near_end, lsn_t switch_at)
     fuzz_seed(&input, sizeof(input));
 }
 
+/* One record for the walk to decode. The repairs give it its checksum. */
+static void seed_record(uint8_t manager, uint8_t info, const char *body, size_t size)
+{
+    AUTO_WRITER struct wal_writer writer = wal_writer_new(SEGMENT, 1);
+    struct {
+        struct options options;
+        uint8_t wal[256];
+    } input = {.options.repairs = 1};
+    uint8_t *record = input.wal + WAL_LONG_HEADER_SIZE;
+    writer.cluster = cluster;
+    writer.timeline = TIMELINE;
+    write_record(&writer, 160);
+    memcpy(input.wal, wal_writer_at(&writer, SEGMENT), sizeof(input.wal));
+    record[RECORD_INFO_AT] = info;
+    record[RECORD_INFO_AT + 1] = manager;
+    memcpy(record + RECORD_CRC_AT + sizeof(uint32_t), body, size);
+    fuzz_seed(&input, sizeof(input));
+}
+
+#define SEED_RECORD(manager, info, literal) seed_record(manager, info, literal, sizeof(literal))
+
 void fuzz_prepare(void)
 {
+    SEED_RECORD(0, 0x00, "\xFF\x58");                       /* a shutdown checkpoint */
+    SEED_RECORD(0, 0x70, "\xFF\x48timetimename");           /* a restore point */
+    SEED_RECORD(1, 0xB0, "\xFD..\xFF\x20timetime\3\0\0\0"); /* COMMIT PREPARED */
+    SEED_RECORD(4, 0x20, "\xFF\x0C");                       /* DROP DATABASE */
+    SEED_RECORD(5, 0x00, "\xFF\x09oid./srv");               /* CREATE TABLESPACE */
+    SEED_RECORD(10, 0x70, "\0\x10......\x1F..\x80\6\0\0");  /* pg_database, in place */
     for (lsn_t switch_at = 2 * KIB - 32; switch_at <= 2 * KIB; switch_at += 8) {
         seed(false, switch_at);
         seed(true, switch_at);

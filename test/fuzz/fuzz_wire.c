@@ -1,9 +1,11 @@
-/* All that a client can send to the listener, and the tables that it keeps in the store. */
+/* All that a client can send to the listener, its replies, and the tables that it keeps in the
+ * store. */
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "admin/request.h"
 #include "base/message_json.h"
+#include "cli/check/answers.h"
 #include "config/redirect.h"
 #include "fuzz/harness.h"
 #include "quorum/rule.h"
@@ -106,6 +108,16 @@ static void run_scram(const char *data, size_t size)
     }
 }
 
+/* The checks read a question's columns without looking. */
+static void keep_answer(const Pmwal__Reply *reply)
+{
+    CLEANUP(answers_free) struct answers answers = {0};
+    struct error err;
+    fuzz_require(answers_keep(&answers, reply, &err), &err);
+    FOR_EACH (answer, &answers)
+        assert(!answer->rows || PQnfields(answer->rows) >= questions[answer->question].columns);
+}
+
 /* Handlers rely on a request's kind coming with its message. */
 static void parse_protobuf(const uint8_t *data, size_t size)
 {
@@ -115,8 +127,10 @@ static void parse_protobuf(const uint8_t *data, size_t size)
     struct error err;
     if (request && request_type_of(request, &type, &err))
         assert(request_name(type) && request->status);
-    if (reply)
+    if (reply) {
         json_decref(message_to_json(&reply->base));
+        keep_answer(reply);
+    }
     pmwal__request__free_unpacked(request, NULL);
     pmwal__reply__free_unpacked(reply, NULL);
 }
@@ -201,6 +215,20 @@ static void seed_table(const char *magic, size_t row_size, uint64_t first_field)
     seed(TARGET_TABLES, table, 16 + row_size);
 }
 
+static void seed_answer(void)
+{
+    Pmwal__Answer answer = PMWAL__ANSWER__INIT;
+    Pmwal__Reply reply = PMWAL__REPLY__INIT;
+    uint8_t packed[KIB];
+    answer.question = "identity";
+    answer.columns = answer.n_values = answer.n_nulls = 2;
+    answer.values = (char *[]){"f", ""};
+    answer.nulls = (protobuf_c_boolean[]){false, true};
+    reply.kind_case = PMWAL__REPLY__KIND_ANSWER;
+    reply.answer = &answer;
+    seed(TARGET_PROTOBUF, packed, pmwal__reply__pack(&reply, packed));
+}
+
 void fuzz_prepare(void)
 {
     mkdir(fuzz_path("pmwal").text, S_IRWXU);
@@ -222,6 +250,7 @@ void fuzz_prepare(void)
     SEED(TARGET_SCRAM, "p=tls-server-end-point,,n=,r=x\n");
     SEED(TARGET_PROTOBUF, "\x08\x01\x22\x03\x0A\x01z");
     SEED(TARGET_PROTOBUF, "\x12\x08\x0A\x01z\xC2\x01\x02\x0A\0");
+    seed_answer();
     seed_table("pmwalslt", sizeof(struct slot_record), 'a');
     seed_table("pmwalusr", sizeof(struct account), 'a');
     seed_table("pmwalhom", DIRECTORY_MAX, 'a');

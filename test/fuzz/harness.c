@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "unit/support.h"
 #include "util/digest.h"
 
@@ -16,11 +17,15 @@ static void remove_directory(void)
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
+    struct error err;
     (void)argc;
     (void)argv;
     if (directory_setup(&directory) != 0)
         abort();
     atexit(remove_directory);
+    fuzz_require(directory_create(fuzz_program_path("").text, &err), &err);
+    setenv("PATH", fuzz_program_path("").text, true);
+    log_set_level(LEVEL_ERROR);
     fuzz_prepare();
     return 0;
 }
@@ -45,6 +50,32 @@ void fuzz_write(const char *path, const void *data, size_t size)
     struct error err;
     AUTO_CLOSE int fd = file_open(path, O_WRONLY | O_CREAT | O_TRUNC, &err);
     fuzz_require(fd >= 0 && file_write(fd, path, 0, data, size, &err), &err);
+}
+
+struct path fuzz_program_path(const char *name)
+{
+    return path_format("%s/bin/%s", (const char *)directory, name);
+}
+
+/* A link, since the directory's file system may forbid execution. */
+void fuzz_program(const char *name, const void *output, size_t size, bool fails)
+{
+    struct path program = fuzz_program_path(name);
+    struct path failure = path_format("%s.fails", program.text);
+    assert(symlink(STAND_IN_PATH, program.text) == 0 || errno == EEXIST);
+    fuzz_write(path_format("%s.output", program.text).text, output, size);
+    if (fails)
+        fuzz_write(failure.text, "", 0);
+    else
+        unlink(failure.text);
+}
+
+void fuzz_confine_includes(char *text)
+{
+    if (!strcasestr(text, "include"))
+        return;
+    for (char *c = text; (c = strpbrk(c, "/\\")) || (c = strstr(text, ".."));)
+        *c = '_';
 }
 
 void fuzz_take(const uint8_t **data, size_t *size, void *into, size_t wanted)

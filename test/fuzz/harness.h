@@ -16,6 +16,12 @@ void fuzz_seed(const void *data, size_t size);
 struct path fuzz_path(const char *name);
 /* Gives a file this content, without a sync. */
 void fuzz_write(const char *path, const void *data, size_t size);
+/* Makes a program of this name that prints the output, or that fails with it as its messages. It
+ * ignores its arguments. PATH has no other programs. */
+void fuzz_program(const char *name, const void *output, size_t size, bool fails);
+struct path fuzz_program_path(const char *name);
+/* Changes a file of settings so that what it includes lies in its own directory. */
+void fuzz_confine_includes(char *text);
 /* Takes the input's first bytes, with zeros for those that it lacks. */
 void fuzz_take(const uint8_t **data, size_t *size, void *into, size_t wanted);
 /* Aborts with the error unless the call succeeded. */

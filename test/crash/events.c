@@ -257,7 +257,7 @@ static void harm_one_copy(const struct ring_paths *paths, uint64_t record, uint6
 {
     const char *path = paths->copy[draw(paths->count)].text;
     uint64_t places[] = {record, record, end, (1 + draw(2)) * MEDIUM_BLOCK_MAX, 0};
-    if (strncmp(path, SIM_DAX, strlen(SIM_DAX)) != 0 && draw(2))
+    if (!path_is_pmem(path) && draw(2))
         spoil(path, places[draw(COUNT_OF(places) - 1)]);
     else
         ruin(path, places[draw(COUNT_OF(places))]);
@@ -280,8 +280,7 @@ bool step_damage(void)
         return true;
     uint64_t offset = ring_offset(story.ring, record->record_start);
     uint64_t end = ring_offset(story.ring, view->end);
-    story.ring = NULL;
-    store_close(&story.store);
+    close_store();
     if (status.ring_paths.count > 1) {
         harm_one_copy(&status.ring_paths, offset, end);
     } else {

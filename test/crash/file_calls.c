@@ -289,7 +289,7 @@ STAND_IN(int, fstat64, int fd, struct stat *status)
 STAND_IN(int, statx, int fd, const char *path, int flags, unsigned mask, struct statx *status)
 {
     const struct name *file = &descriptor_of(fd)->file;
-    bool dax = strncmp(file->path, SIM_DAX, strlen(SIM_DAX)) == 0;
+    bool dax = path_is_pmem(file->path);
     assert(!path[0] && flags == AT_EMPTY_PATH && mask == 0);
     *status = (struct statx){.stx_attributes = dax ? STATX_ATTR_DAX : 0};
     return examine(file->inode, &(struct stat){0});

@@ -146,7 +146,7 @@ static void check_text(const struct ledger *ledger, struct store *store, struct 
     }
 }
 
-size_t count_set_aside(const char *directory)
+static size_t count_set_aside(const char *directory)
 {
     struct path path = path_format("%s/pmwal/set-aside", directory);
     size_t count = 0;

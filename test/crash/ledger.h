@@ -62,7 +62,6 @@ void ledger_check(const struct ledger *ledger, struct store *store);
 void ledger_check_reopened(const struct ledger *ledger, struct store_options options, bool recover);
 /* A request may fail with this. */
 bool ledger_excuses(const struct ledger *ledger, const struct error *err);
-size_t count_set_aside(const char *directory);
 
 /* tails.c */
 /* The primary is about to start again with the WAL before this position. */

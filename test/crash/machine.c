@@ -25,6 +25,11 @@ bool path_is_in(const char *path, const char *directory)
     return strncmp(path, directory, length) == 0 && strrchr(path, '/') == path + length;
 }
 
+bool path_is_pmem(const char *path)
+{
+    return strncmp(path, SIM_DAX, strlen(SIM_DAX)) == 0;
+}
+
 static struct name *find(struct names *names, const char *path)
 {
     for (size_t i = 0; i < names->count; i++) {

@@ -86,6 +86,8 @@ void machine_restart(void);
 bool machine_is_idle(void);
 
 bool path_is_in(const char *path, const char *directory);
+/* Whether it is the device, or a file in SIM_DAX. */
+bool path_is_pmem(const char *path);
 struct inode *machine_find(const char *path);
 /* Adds a name, removes one, or does both at once. Either path may be NULL. */
 void machine_relink(const char *from, const char *to, struct inode *inode);

@@ -112,7 +112,7 @@ STAND_IN(void *, pmem_map_file, const char *path, size_t length, int flags, mode
     struct inode *inode = machine_find(path);
     assert(length == 0 && flags == 0 && mode == 0);
     *size = inode ? inode->size : 0;
-    *is_pmem = strncmp(path, SIM_DAX, strlen(SIM_DAX)) == 0;
+    *is_pmem = path_is_pmem(path);
     return map(inode);
 }
 

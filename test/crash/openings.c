@@ -72,8 +72,7 @@ static bool ruin_one_state(void)
 
 static bool resize_ring(void)
 {
-    store_close(&story.store);
-    story.ring = NULL;
+    close_store();
     story.options.ring_size += MIB;
     return true;
 }
@@ -90,8 +89,7 @@ static bool fail_sync_and_die(void)
 static bool stop_cleanly(void)
 {
     bool recorded = ring_record(story.ring, &story.err);
-    store_close(&story.store);
-    story.ring = NULL;
+    close_store();
     return recorded;
 }
 

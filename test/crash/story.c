@@ -132,6 +132,12 @@ bool step_open(void)
     return false;
 }
 
+void close_store(void)
+{
+    story.ring = NULL;
+    store_close(&story.store);
+}
+
 static bool step_reconnect(void)
 {
     story.ring = NULL;
@@ -140,8 +146,7 @@ static bool step_reconnect(void)
 
 static bool step_restart(void)
 {
-    story.ring = NULL;
-    store_close(&story.store);
+    close_store();
     if (draw(2) && !story.ledger.damaged)
         choose_settings();
     return true;
@@ -221,7 +226,7 @@ void serve_after_kill(void)
         !is_heard(store_status(store, &status, &story.err)) || ring_is_empty(status.ring.phase))
         return;
     for (size_t i = 0; i < status.ring_paths.count; i++) {
-        if (strncmp(status.ring_paths.copy[i].text, SIM_DAX, strlen(SIM_DAX)) == 0)
+        if (path_is_pmem(status.ring_paths.copy[i].text))
             return;
     }
     if (status.ring.end > status.ring.base.position)
@@ -231,8 +236,7 @@ void serve_after_kill(void)
 static void start_again(void)
 {
     narrate(story.power_failed ? "  the power fails" : "  the process is killed");
-    story.ring = NULL;
-    store_close(&story.store);
+    close_store();
     if (story.power_failed) {
         int (*watcher)(enum call) = machine->watcher;
         machine = machine_after_cut(machine, draw(UINT32_MAX));

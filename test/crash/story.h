@@ -76,6 +76,7 @@ static inline bool is_heard(bool succeeded)
 }
 
 bool step_open(void);
+void close_store(void);
 bool step_read(void);
 void serve_after_kill(void);
 

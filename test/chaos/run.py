@@ -9,22 +9,22 @@ tail. Only then may a server need a new base backup, or a daemon a new store.
 """
 
 import contextlib
-import json
 import re
 import shutil
 import signal
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import psycopg2
 
-from harness import MIB, Lab, Postgres, parse_lsn, system, wait_until
+from harness import MIB, Lab, Postgres, parse_lsn, system
 
-from . import Failure, require
-from .cluster import COMPLETIONS, SERVERS, TAKE_BACKS, Cluster, Options, for_host
+from . import require
+from .backups import Backups
+from .cluster import COMPLETIONS, SERVERS, TAKE_BACKS, Cluster, Options
 from .faults import Faults
+from .health import archiver_obstacle, daemon_obstacle, verdict_obstacle
 from .ledger import BURST, Ledger
 from .promoting import Promote, disturb
 from .schedule import DAEMONS, ROLES, STANDBYS, Fault, Promotion, Step
@@ -38,7 +38,6 @@ LEFT_BEHIND = re.compile("is not a child of this server's history|not contain mi
 
 class Run:
     def __init__(self, lab: Lab, options: Options, seed: int, note: Callable[[str], None]) -> None:
-        self.lab = lab
         self.note = note
         self.counts: Counter[str] = Counter()
         self.cluster = Cluster(lab, options, seed)
@@ -47,8 +46,7 @@ class Run:
         self.timeline = 1
         self.switchpoints: dict[int, int] = {}  # where the primary's history left each timeline
         self.old_primaries: set[str] = set()
-        self.backups: deque[Path] = deque()
-        self.restored = lab.empty_postgres("restored", self.primary)
+        self.backups = Backups(self.cluster, self.counts)
         self.restarts: dict[int, int] = {}  # a timeline's commits when its primary last started
         servers = list(self.cluster.servers.values())
         self.ledger = Ledger(self.primary, servers, BURST if options.direct else 1)
@@ -341,59 +339,24 @@ class Run:
 
     # Backups
 
-    def _back_up(self) -> None:
-        self.counts["base backups"] += 1
-        self.backups.append(self.lab.scratch / f"backup-{self.counts['base backups']}")
-        self.cluster.take_backup(self.primary, self.backups[-1])
-        if len(self.backups) > 2:
-            shutil.rmtree(self.backups.popleft())
-
     def prune(self) -> None:
-        """Up to the oldest backup. A daemon with retain_size prunes by itself."""
-        label = (self.backups[0] / "backup_label").read_text()
-        first = re.findall(r"\(file (\w+)\)", label)[0]
-        for name, daemon in self.cluster.daemons.items():
-            faults = [entry.fault.kind for entry in self.faults.on_host(name)]
-            if "retain_size" not in daemon.settings and "pause" not in faults:
-                daemon.command("archive-cleanup", first, check="full disk" not in faults)
-                self.counts["prunings"] += 1
+        self.backups.prune(self.faults)
 
     def restore(self, which: int) -> None:
         """Without a quorum it may stop, but never end early."""
         if not self._has_quorum():
-            if self._try_restore(which):
+            if self.backups.try_restore(which, self.ledger):
                 return
             self._regain_quorum()
         self._await("a restore", lambda: self._restore_obstacle(which))
 
     def _restore_obstacle(self, which: int) -> str | None:
         """A daemon reads a new primary's rule just after it has connected."""
-        if self._try_restore(which):
+        if self.backups.try_restore(which, self.ledger):
             return None
-        stopped = f"the restore stopped:\n{self.restored.log[-2000:]}"
+        stopped = f"the restore stopped:\n{self.backups.restored.log[-2000:]}"
         require("synchronous_standby_names is unknown" in stopped, stopped)
         return stopped
-
-    def _try_restore(self, which: int) -> bool:
-        server = self.restored
-        shutil.rmtree(server.data, ignore_errors=True)
-        server.log_path.unlink(missing_ok=True)
-        system.run(["cp", "-a", self.backups[which % len(self.backups)], server.data])
-        system.write_file(server.data / "postgresql.auto.conf", "")
-        count = len(self.ledger)
-        settings = {"hot_standby": False} | for_host(
-            self.cluster.options.server_settings, server.name
-        )
-        server.start_recovery(self.cluster.restore_command("--retry", "0"), **settings)
-        wait_until(lambda: not server.running or "ready to accept" in server.log, "the restore")
-        if not server.running:
-            require("exit code 200" in server.log, f"the restore failed:\n{server.log[-2000:]}")
-            self.counts["restores stopped without a quorum"] += 1
-            return False
-        self.ledger.check_kept(server, count)
-        server.kill()
-        self.counts["restores"] += 1
-        return True
 
     # With no fault
 
@@ -402,54 +365,24 @@ class Run:
         self.rejoin()
         self._await("three streaming daemons", self._daemon_obstacle)
         self._update_primary_conninfo()
-        self._await("archive_command", self._archiver_obstacle)
-        self._back_up()
-        self._await("check and verify to pass", self._verdict_obstacle)
+        self._await("archive_command", lambda: archiver_obstacle(self.primary))
+        self.backups.take(self.primary)
+        self._await(
+            "check and verify to pass",
+            lambda: verdict_obstacle(self.cluster, self.primary) or self._daemon_obstacle(),
+        )
         self.ledger.check_kept(self.primary)
         self.cluster.check_logs()
         self.restarts.clear()
 
     def _daemon_obstacle(self) -> str | None:
-        """Leaves refused pushes to the verdict, since only a later push ends that problem."""
         self._replace_diverged_stores()
-        for name, daemon in self.cluster.daemons.items():
-            status = daemon.status()
-            problems = [each for each in status["problems"] if "archive-push failed" not in each]
-            seen = (status["state"], status["timeline"], problems)
-            if seen != ("streaming", self.timeline, []):
-                return f"daemon {name} has {seen}"
-        return None
-
-    def _archiver_obstacle(self) -> str | None:
-        waiting = sorted(
-            path.stem for path in self.primary.wal_file("archive_status").glob("*.ready")
-        )
-        return f"{self.primary.name} has yet to push {waiting[0]}" if waiting else None
+        return daemon_obstacle(self.cluster, self.timeline)
 
     def _update_primary_conninfo(self) -> None:
         daemon = self.cluster.daemons[self.cluster.knows_one_server]
         daemon.configure(primary_conninfo=self.cluster.network.conninfo(self.primary.name))
         daemon.process.send_signal(signal.SIGHUP)
-
-    def _verdict_obstacle(self) -> str | None:
-        """A store that is still healing has gaps."""
-        for name, daemon in self.cluster.daemons.items():
-            verdict = json.loads(daemon.command("check", "--json", check=False).stdout)
-            findings = [each for each in verdict["findings"] if each["level"] not in ("ok", "note")]
-            if not self.cluster.options.volumes:  # then all may be on one device
-                findings = [each for each in findings if each["check"] != "placement"]
-            # A server that was deposed after a refusal pushes no more.
-            archive = DAEMONS[SERVERS.index(self.primary.name)]
-            findings = [
-                each
-                for each in findings
-                if each["check"] != "push" or each.get("daemon", name) == archive
-            ]
-            if findings:
-                return f"check of {name} finds {findings}"
-            if (result := daemon.command("verify", check=False)).returncode != 0:
-                return f"verify of {name} says: {result.stdout}{result.stderr}"
-        return self._daemon_obstacle()
 
     def finish(self) -> None:
         for step in (("settle",), ("restore", 0)):
@@ -459,8 +392,7 @@ class Run:
             self.cluster.daemons[name].command("verify")
         self.ledger.check_kept(self.primary)
         self.counts["commits"] = len(self.ledger)
-        if not self.counts["failovers"]:
-            raise Failure("the run was too short for a failover")
+        require(self.counts["failovers"], "the run was too short for a failover")
         if direct := self.cluster.options.direct:
             self.counts.update(self.cluster.events)
             event = COMPLETIONS if direct == "remote" else TAKE_BACKS

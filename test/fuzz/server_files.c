@@ -14,6 +14,7 @@
 #include "fuzz/harness.h"
 
 #define VERSION 15
+#define BANNER "postgres (PostgreSQL) 15.4\n"
 #define DATA "data" /* the working directory, while a reader runs */
 
 static struct restore restore;
@@ -44,10 +45,12 @@ static void read_messages(char *text, size_t size)
 
 static void read_controldata(char *text, size_t size)
 {
-    struct data_directory data = {.programs = restore.programs};
+    struct data_directory data = {.given_bindir = restore.programs.bindir.text};
     struct error err;
+    write_text("PG_VERSION", "15\n");
+    fuzz_program("postgres", BANNER, strlen(BANNER), false);
     fuzz_program("pg_controldata", text, size, false);
-    if (data_directory_refresh(&data, &err))
+    if (data_directory_inspect(&data, ".", &err))
         assert(cluster_identity_is_valid(&data.cluster));
 }
 
@@ -192,7 +195,7 @@ static const struct reader {
     const char *seed;
     size_t seed_size;
 } readers[] = {
-    {"postgres --version\n", read_version, SEED("postgres (PostgreSQL) 15.4\n")},
+    {"postgres --version\n", read_version, SEED(BANNER)},
     {"postgres fails\n", read_messages, SEED("FATAL:  a\n\tHINT:  b\n")},
     {"pg_controldata\n", read_controldata,
      SEED("Database system identifier: 7\nDatabase cluster state: shut down\n"

@@ -48,7 +48,7 @@ static const struct cause {
      "Check the network, and the endpoint in rclone's configuration."},
     {{""},
      ERROR_UNREACHABLE,
-     "rclone failed",
+     UNKNOWN_CAUSE,
      "Try \"rclone lsf\" on it, as this user and with the same --config."},
 };
 

@@ -1,6 +1,8 @@
 /* Downloads the heads, and picks the better copy of each. */
 #include "offsite/fetch.h"
 
+#include "offsite/internal.h"
+
 #define HEAD_TRIES 3
 #define HEAD_PATTERN "????????????????????????????????.[12].json"
 
@@ -94,7 +96,7 @@ bool offsite_fetch_heads(const struct remote *remote, const char *scratch, struc
         bool fetched = whole;
         FOR_EACH (known, set)
             whole &= known->head != NULL;
-        if (whole || tries == HEAD_TRIES || (!fetched && !strstr(err->message, "rclone failed")))
+        if (whole || tries == HEAD_TRIES || (!fetched && !strstr(err->message, UNKNOWN_CAUSE)))
             return fetched;
     }
 }

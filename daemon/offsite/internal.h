@@ -26,7 +26,9 @@ bool rclone_run_for_text(const struct remote *remote, struct rclone_call call, c
 
 /* ---- failure.c ---- */
 
-#define NO_BUCKET "the bucket does not exist" /* a cause, as a message gives it */
+/* Causes that callers look for in a message. */
+#define NO_BUCKET "the bucket does not exist"
+#define UNKNOWN_CAUSE "rclone failed"
 
 /* The status is waitpid's. Always false. */
 bool rclone_explain_failure(const struct remote *remote, const struct rclone_call *call, int status,

@@ -6,7 +6,7 @@
 #define NEXT_HEADER_SIZE (WAL_LONG_HEADER_SIZE + WAL_RECORD_HEADER_SIZE)
 
 /* Recorded, because the evidence goes when the server removes that WAL. */
-struct action refuse_diverged(struct receiver_fsm *fsm)
+static struct action refuse_diverged(struct receiver_fsm *fsm)
 {
     error_add_context(&fsm->err, "it has diverged from the store");
     error_set_hint(&fsm->err, DIVERGED_HINT);

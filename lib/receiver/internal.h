@@ -30,8 +30,7 @@ struct action fsm_failed(struct receiver_fsm *fsm, enum event event);
 struct action fsm_identify_again(struct receiver_fsm *fsm);
 bool fsm_at_end_position(const struct receiver_fsm *fsm);
 
-/* handshake.c: these refuse a server for good, because of fsm->err or of a byte that differs. */
-struct action refuse_diverged(struct receiver_fsm *fsm);
+/* handshake.c: refuses a server for good, because its byte at this position differs. */
 struct action refuse_differing(struct receiver_fsm *fsm, lsn_t lsn);
 /* Refuses a server whose history file of this timeline is not the store's, as fsm->err says. */
 struct action refuse_other_history(struct receiver_fsm *fsm, uint32_t timeline);

@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "store/abandoned.h"
 #include "store/losses.h"
-#include "wal/origin.h"
 #include "store/writer.h"
+#include "wal/origin.h"
 #include "walreceiver/internal.h"
 
 static void observe(struct latencies *latencies, int64_t elapsed)

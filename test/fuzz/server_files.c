@@ -59,7 +59,7 @@ static void read_controldata(char *text, size_t size)
 /* The line begins with a program, which is run. So the input is only its arguments. */
 static void read_options(char *text, size_t size)
 {
-    AUTO_FREE char *line = text_format("%s \"%s", fuzz_program_path("postgres").text, text);
+    AUTO_FREE char *line = text_format("%s \"-i\" \"%s", fuzz_program_path("postgres").text, text);
     /* With these two given, no path in the file is used. Nor is any program found. */
     struct data_directory given = {.given_bindir = restore.data.text, .given_config_file = "a"};
     struct error err;

@@ -26,17 +26,42 @@ static uint64_t digest_of(const struct settings *settings)
     return digest_add(0, settings->primary_conninfo, strlen(settings->primary_conninfo));
 }
 
+/* The text is NULL if there was no memory for it. */
+static bool put_conninfo(struct settings *settings, const char *text, const char *host,
+                         struct error *err)
+{
+    if (!text)
+        return fail_memory(err);
+    if (strlen(text) >= sizeof(settings->primary_conninfo))
+        return fail(err, "primary_conninfo is too long for host \"%s\"", host);
+    memcpy(settings->primary_conninfo, text, strlen(text) + 1);
+    return true;
+}
+
 static bool apply(struct server_address *address, struct settings *settings, struct error *err)
 {
     address->host[sizeof(address->host) - 1] = address->port[sizeof(address->port) - 1] = '\0';
     AUTO_FREE char *text =
         conninfo_with_first_host(settings->primary_conninfo, address->host, address->port);
-    if (!text)
-        return fail_memory(err);
-    if (strlen(text) >= sizeof(settings->primary_conninfo))
-        return fail(err, "primary_conninfo is too long for host \"%s\"", address->host);
-    memcpy(settings->primary_conninfo, text, strlen(text) + 1);
-    return true;
+    return put_conninfo(settings, text, address->host, err);
+}
+
+char *split_server(const char *server, char host[NI_MAXHOST])
+{
+    snprintf(host, NI_MAXHOST, "%s", server);
+    char *colon = strrchr(host, ':');
+    if (!colon)
+        return NULL;
+    *colon = '\0';
+    return colon + 1;
+}
+
+bool redirect_only_to(const char *server, struct settings *settings, struct error *err)
+{
+    char host[NI_MAXHOST];
+    const char *port = split_server(server, host);
+    AUTO_FREE char *text = conninfo_moved(settings->primary_conninfo, host, port);
+    return put_conninfo(settings, text, host, err);
 }
 
 bool redirect_settings(struct settings *settings, struct error *err)

@@ -3,6 +3,7 @@
 
 #include <sys/eventfd.h>
 
+#include "config/redirect.h"
 #include "quorum/rule.h"
 #include "store/seen_rule.h"
 #include "walreceiver/hosts.h"
@@ -152,6 +153,20 @@ static bool visit(void *context, const struct host *host)
     return is_current(round);
 }
 
+/* A stream goes on after a reload has taken its server's name out of primary_conninfo. */
+static void visit_unlisted_source(struct round *round, struct settings *settings)
+{
+    struct error err;
+    if (round->source.timeline == 0 || round->saw_source || round->missed_source ||
+        !is_current(round))
+        return;
+    round->visits = round->scan.first_host = 0;
+    if (redirect_only_to(round->source.server, settings, &err))
+        hosts_visit(&round->scan);
+    else
+        miss(round, &err);
+}
+
 static bool miss_standbys(void *context, const struct error *why)
 {
     struct round *round = context;
@@ -277,8 +292,10 @@ static int64_t look(struct job *job)
         .miss = miss,
     };
     /* At the start the receiver is about to connect, and then wakes the job. */
-    if (looks && (watch->rounds++ != 0 || round.changes != 0))
+    if (looks && (watch->rounds++ != 0 || round.changes != 0)) {
         hosts_visit(&round.scan);
+        visit_unlisted_source(&round, &settings);
+    }
     if (is_current(&round) && !round.saw_source)
         limit_rule(watch);
     if (!round.superseded || !is_current(&round))

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "client/status.h"
 #include "config/address.h"
+#include "config/redirect.h"
 #include "peers/internal.h"
 #include "quorum/rule.h"
 #include "store/writer.h"
@@ -115,17 +116,6 @@ static bool is_local(const char *host)
     return *host == '/' || *host == '@' || strcmp(host, "localhost") == 0 || host_is_loopback(host);
 }
 
-/* Takes "host:port" apart. The port lies in the same buffer, and is NULL if there is none. */
-static char *split_server(const char *server, char host[NI_MAXHOST])
-{
-    snprintf(host, NI_MAXHOST, "%s", server);
-    char *colon = strrchr(host, ':');
-    if (!colon)
-        return NULL;
-    *colon = '\0';
-    return colon + 1;
-}
-
 static bool redirect_to_primary_of(struct round *round, struct peer *peer, struct error *err)
 {
     char host[NI_MAXHOST];
@@ -223,19 +213,11 @@ static bool has_news_of_failover(const struct round *round, const struct peer *p
 static void drop_slot_on_standby(const struct round *round)
 {
     struct settings settings = round->settings;
-    char host[NI_MAXHOST];
-    const char *port = split_server(round->receiver.server, host);
-    AUTO_FREE char *moved = conninfo_moved(settings.primary_conninfo, host, port);
     struct error err;
-    if (!moved || strlen(moved) >= sizeof(settings.primary_conninfo)) {
-        fail(&err, "could not put its address in primary_conninfo");
-    } else {
-        memcpy(settings.primary_conninfo, moved, strlen(moved) + 1);
-        if (slot_drop_on_standby(round->cluster, &settings,
-                                 &round->healer->daemon->settings->overrides,
-                                 round->healer->job.worker.stop_fd, &err))
-            return;
-    }
+    if (redirect_only_to(round->receiver.server, &settings, &err) &&
+        slot_drop_on_standby(round->cluster, &settings, &round->healer->daemon->settings->overrides,
+                             round->healer->job.worker.stop_fd, &err))
+        return;
     error_add_context(&err, "slot \"%s\" is left on standby %s", settings.slot,
                       round->receiver.server);
     error_set_hint(&err, "On that server: SELECT pg_drop_replication_slot('%s');", settings.slot);

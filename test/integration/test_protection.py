@@ -70,6 +70,14 @@ def test_status_and_the_metrics_follow_the_rule(lab, primary, watched):
     assert "pmwal_synchronous" not in scrape(watched)
 
 
+def test_the_watch_goes_on_when_a_reload_spells_the_host_differently(primary, watched):
+    primary.configure(synchronous_standby_names="pmwal")
+    wait_for_protection(watched, None, synchronous=1)
+    watched.reload(primary_conninfo=f"host=127.1 port={primary.port} user=streamer")
+    primary.configure(synchronous_standby_names="ANY 2 (pmwal, other)")
+    wait_for_protection(watched, "commits wait", quorum_needed=2, quorum_streaming=1)
+
+
 def reload_commands(lab, unit):
     """What the unit runs before its signal, with the test's directory and user."""
     text = (system.REPOSITORY / "systemd" / unit).read_text()

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <tar.h>
 
+#include "base/text.h"
 #include "config/syntax.h"
 
 #define TAR_BLOCK 512
@@ -148,6 +149,14 @@ static struct path locate(struct saver *saver, size_t file)
     return path_format("/etc/postgresql/%s/%s", cluster.text, config_file_names[file]);
 }
 
+/* A restore leaves copies in the data directory, which a server with files elsewhere ignores. */
+static bool is_known_to_be_outside(struct saver *saver, size_t file)
+{
+    struct path path = server_setting(&saver->conn, path_settings[file]);
+    struct path data = server_setting(&saver->conn, "data_directory");
+    return path.text[0] && !starts_with(path.text, path_format("%s/", data.text).text);
+}
+
 static void list_lack(struct path *lacking, const char *name)
 {
     *lacking = path_format("%s%s%s", lacking->text, lacking->text[0] ? ", " : "", name);
@@ -158,12 +167,10 @@ bool config_files_save(const struct backup_source *source, const bool present[CO
 {
     CLEANUP(saver_close) struct saver saver = {source, CONNECTION_INIT, .path = path, .fd = -1};
     *lacking = (struct path){""};
-    if (!memchr(present, false, CONFIG_FILES))
-        return true;
     saver.has_sql = backup_source_connect(source, "postgres", &saver.conn, err);
     bool connected = saver.has_sql || backup_source_connect(source, NULL, &saver.conn, err);
     for (size_t i = 0; i < CONFIG_FILES && !saver.broken; i++) {
-        if (present[i])
+        if (present[i] && !(connected && is_known_to_be_outside(&saver, i)))
             continue;
         struct path found = connected ? locate(&saver, i) : (struct path){""};
         if (!found.text[0] || !save_file(&saver, found.text, config_file_names[i], err)) {

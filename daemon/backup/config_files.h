@@ -6,7 +6,7 @@
 
 #define CONFIG_TAR "config.tar"
 
-/* Asks the server for each that the data directory lacks, or else reads it on this host. It writes
- * the tar file if it gets any. Those that it cannot get are listed, and are no failure. */
+/* Asks the server for each that lies elsewhere, or else reads it on this host. It writes the tar
+ * file if it gets any. Those that it cannot get are listed, and are no failure. */
 bool config_files_save(const struct backup_source *source, const bool present[CONFIG_FILES],
                        const char *path, struct path *lacking, struct error *err);

@@ -179,7 +179,8 @@ def test_another_tools_plain_backup_starts_without_its_configuration(lab, primar
     assert "is damaged" in refusal(pmwal, primary, "--copy")
 
 
-def test_a_copy_of_debians_layout_starts_in_its_own_directory(lab):
+@pytest.mark.parametrize("restored_before", [False, True])
+def test_a_copy_of_debians_layout_starts_in_its_own_directory(lab, restored_before):
     primary = lab.postgres(start=False)
     etc = lab.directory("etc")
     more = "work_mem = 5MB\nrecovery_target_name = 'inherited'\n"
@@ -192,6 +193,10 @@ def test_a_copy_of_debians_layout_starts_in_its_own_directory(lab):
     )
     for name in ("postgresql.conf", "pg_hba.conf", "pg_ident.conf"):
         system.run(["mv", primary.data / name, etc])
+    if restored_before:
+        system.make_directory(primary.data / "conf.d")
+        for name in ("postgresql.conf", "pg_hba.conf", "pg_ident.conf", "conf.d/stale.conf"):
+            system.write_file(primary.data / name, "work_mem = 1MB\n")
     primary.launch(directory=etc).wait_until_up()
     pmwal = lab.pmwal(primary, backup_bindir=primary.bindir)
     pmwal.wait_for_streaming()

@@ -183,11 +183,13 @@ static bool clean_file(const struct cleaning *cleaning, const char *path, int de
 
 /* ---- Files that lay outside the data directory ---- */
 
+/* The server did not use a file of the same name in its data directory. */
 static bool move_in(void *context, const char *name, struct error *err)
 {
     const struct restore *restore = context;
     struct path to = in_data(restore, name);
-    return !path_is_missing(to.text) ||
+    struct path unused = path_format("%s/unused_%s", restore->work.text, name);
+    return (path_is_missing(to.text) || file_rename(to.text, unused.text, err)) &&
            file_rename(path_format("%s/config/%s", restore->work.text, name).text, to.text, err);
 }
 
@@ -214,6 +216,14 @@ static bool supply_settings(const struct restore *restore, struct error *err)
     return (fclose(out) == 0 || fail_memory(err)) && supply(restore, "postgresql.conf", text, err);
 }
 
+static bool supply_hba(const struct restore *restore, struct error *err)
+{
+    if (path_is_missing(in_data(restore, "pg_hba.conf").text))
+        log_message(LEVEL_WARNING, "the backup has no pg_hba.conf, so the directory gets one for "
+                                   "local users only; start the server with your own");
+    return supply(restore, "pg_hba.conf", "local all all peer\n", err);
+}
+
 static struct path waiting_auto_conf(const struct restore *restore)
 {
     return path_format("%s/" AUTO_CONF, restore->work.text);
@@ -224,13 +234,14 @@ bool configure_prepare(struct restore *restore, struct error *err)
     struct path saved = path_format("%s/config", restore->work.text);
     struct path settings = in_data(restore, "postgresql.conf");
     struct path automatic = in_data(restore, AUTO_CONF);
+    bool moved = path_is_missing(settings.text) ||
+                 !path_is_missing(path_format("%s/postgresql.conf", saved.text).text);
     struct cleaning cleaning = {restore, ALWAYS | (restore->copy ? FROM_COPY : 0) |
-                                             (path_is_missing(settings.text) ? FROM_MOVED : 0)};
+                                             (moved ? FROM_MOVED : 0)};
     return user_run(restore, WORDS("pg_controldata", "-D", restore->data.text), &restore->control,
                     err) &&
            (path_is_missing(saved.text) || directory_each(saved.text, move_in, restore, err)) &&
-           supply_settings(restore, err) &&
-           supply(restore, "pg_hba.conf", "local all all peer\n", err) &&
+           supply_settings(restore, err) && supply_hba(restore, err) &&
            supply(restore, "pg_ident.conf", "", err) &&
            clean_file(&cleaning, settings.text, 0, err) &&
            clean_file(&cleaning, automatic.text, 0, err) &&

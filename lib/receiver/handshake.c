@@ -88,7 +88,11 @@ static struct action make_plan(struct receiver_fsm *fsm)
     if (server_timeline(fsm) <= facts->store.fenced_timeline) {
         fail(err, "timeline %u is fenced, so %s gets no acknowledgements", server_timeline(fsm),
              facts->server.name);
-        error_set_hint(err, "Promote a standby, or lift the fence with \"pmwal unfence\".");
+        error_set_hint(err, "%s",
+                       facts->end.timeline > server_timeline(fsm)
+                           ? "Put the new primary in primary_conninfo, and make this one its "
+                             "standby with \"pmwal rejoin\"."
+                           : "Promote a standby, or lift the fence with \"pmwal unfence\".");
         return fsm_block(fsm, RECEIVER_FENCED);
     }
     if (facts->server.history_flaw && !facts->server.history_text &&

@@ -96,7 +96,8 @@ bool store_is_open_to_wal(struct store *store, struct error *err)
 static bool refuse_missing_store(const struct store *store, struct error *err)
 {
     fail(err, "there is no pmwal store in \"%s\"", store->directory.text);
-    return with_hint(err, "Check the path, and that its file system is mounted.");
+    return with_hint(err, "Check the path, and that its file system is mounted. On a new "
+                          "installation, run \"pmwal setup\".");
 }
 
 static bool create_store(struct store *store, struct error *err)

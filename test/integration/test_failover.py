@@ -58,6 +58,9 @@ def test_the_replacement_of_a_fenced_primary_is_acknowledged(primary, pmwal):
     assert backup.notes() == ["acknowledged", "new"]
     assert_waits(orphan)
 
+    status = pmwal.restart(primary_conninfo=primary.conninfo).wait_for_state("fenced")
+    assert "pmwal rejoin" in str(status["problems"]) and "unfence" not in str(status["problems"])
+
 
 @pytest.mark.smoke
 @pytest.mark.versions

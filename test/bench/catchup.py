@@ -88,20 +88,22 @@ class Backlog:
         shutil.rmtree(directory)
 
 
-def into_pmwal(place: str) -> Callable[[Lab, Options], None]:
+def into_pmwal(place: str, megabytes: int) -> Callable[[Lab, Options], None]:
+    work = f"{megabytes} MB of backlog, to {place}"
+
     def benchmark(lab: Lab, options: Options) -> None:
-        backlog = Backlog(lab, 1024)
+        backlog = Backlog(lab, megabytes)
         contenders = {
             **options.with_baseline(
                 {"pmwal": lambda program: partial(backlog.into_pmwal, place, program=program)}
             ),
             "pg_receivewal": partial(backlog.into_pg_receivewal, place, "--synchronous"),
         }
-        result = Comparison(f"Catching up on 1 GB, to {place}", contenders, options.rounds)
+        result = Comparison(f"Catching up on {work}", contenders, options.rounds)
         result.ratio("pg_receivewal", "pmwal", "seconds")
         result.ratios_to_baseline("seconds")
 
-    benchmark.__doc__ = f"1 GB of backlog, to {place}"
+    benchmark.__doc__ = work
     return benchmark
 
 

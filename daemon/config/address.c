@@ -52,3 +52,13 @@ bool host_is_loopback(const char *address)
 {
     return starts_with(address, "127.") || strcmp(address, "::1") == 0;
 }
+
+char *split_server(const char *server, char host[NI_MAXHOST])
+{
+    snprintf(host, NI_MAXHOST, "%s", server);
+    char *colon = strrchr(host, ':');
+    if (!colon)
+        return NULL;
+    *colon = '\0';
+    return colon + 1;
+}

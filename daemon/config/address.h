@@ -1,6 +1,8 @@
 /* An address, written as host:port. */
 #pragma once
 
+#include <netdb.h>
+
 #include "util/error.h"
 
 struct address {
@@ -15,3 +17,5 @@ bool server_address_parse(const char *text, struct address *address, struct erro
 
 /* Whether a numeric address is a loopback one. */
 bool host_is_loopback(const char *address);
+/* Takes "host:port" apart. The port lies in the same buffer, and is NULL if there is none. */
+char *split_server(const char *server, char host[NI_MAXHOST]);

@@ -1,5 +1,6 @@
 #include "config/redirect.h"
 
+#include "config/address.h"
 #include "store/table.h"
 #include "util/digest.h"
 
@@ -44,16 +45,6 @@ static bool apply(struct server_address *address, struct settings *settings, str
     AUTO_FREE char *text =
         conninfo_with_first_host(settings->primary_conninfo, address->host, address->port);
     return put_conninfo(settings, text, address->host, err);
-}
-
-char *split_server(const char *server, char host[NI_MAXHOST])
-{
-    snprintf(host, NI_MAXHOST, "%s", server);
-    char *colon = strrchr(host, ':');
-    if (!colon)
-        return NULL;
-    *colon = '\0';
-    return colon + 1;
 }
 
 bool redirect_only_to(const char *server, struct settings *settings, struct error *err)

@@ -3,12 +3,8 @@
  * primary_conninfo is edited. Any thread may call these. */
 #pragma once
 
-#include <netdb.h>
-
 #include "config/live.h"
 
-/* Takes "host:port" apart. The port lies in the same buffer, and is NULL if there is none. */
-char *split_server(const char *server, char host[NI_MAXHOST]);
 /* Makes these settings name this "host:port" alone. Nothing is stored. */
 bool redirect_only_to(const char *server, struct settings *settings, struct error *err);
 

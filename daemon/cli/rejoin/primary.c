@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/rejoin/rejoin.h"
 #include "client/status.h"
+#include "config/address.h"
 #include "walreceiver/queries.h"
 
 #define CHECKPOINT_TIMEOUT (3600 * NS_PER_S)
@@ -44,11 +45,10 @@ static char *daemons_conninfo(struct rejoin *rejoin)
         return NULL;
     const Pmwal__Status *status = best->reply->status;
     const char *own = best->client.conninfo ? "" : rejoin->settings->primary_conninfo;
-    const char *colon = strrchr(status->primary, ':');
-    struct path host =
-        path_format("%.*s", colon ? (int)(colon - status->primary) : 0, status->primary);
-    AUTO_FREE char *moved = conninfo_moved(*own ? own : status->primary_conninfo,
-                                           colon ? host.text : NULL, colon ? colon + 1 : NULL);
+    char host[NI_MAXHOST];
+    const char *port = split_server(status->primary, host);
+    AUTO_FREE char *moved =
+        conninfo_moved(*own ? own : status->primary_conninfo, port ? host : NULL, port);
     /* Under pmwal's name, the standby would acknowledge commits in its place. */
     AUTO_FREE char *unnamed = moved ? text_format("%s application_name=''", moved) : NULL;
     return unnamed ? conninfo_moved(unnamed, NULL, NULL) : NULL;

@@ -109,12 +109,6 @@ static bool take_object(const struct reader *reader, const char *line, struct er
     return true;
 }
 
-static void close_stream(FILE **stream)
-{
-    if (*stream)
-        fclose(*stream);
-}
-
 bool manifest_read(const char *path,
                    bool (*visit)(void *context, const struct manifest_file *file,
                                  struct error *err),
@@ -122,7 +116,7 @@ bool manifest_read(const char *path,
 {
     struct reader reader = {path, visit, context, end};
     AUTO_CHECKSUM struct file_checksum whole = {0};
-    CLEANUP(close_stream) FILE *stream = fopen(path, "re");
+    AUTO_STREAM FILE *stream = fopen(path, "re");
     char line[LINE_MAX_SIZE];
     *end = (struct manifest_end){0};
     if (!stream)

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -69,6 +70,12 @@ static inline void cleanup_close(const int *fd)
     errno = saved;
 }
 
+static inline void cleanup_stream(FILE **stream)
+{
+    if (*stream)
+        fclose(*stream);
+}
+
 static inline pthread_mutex_t *locked(pthread_mutex_t *mutex)
 {
     pthread_mutex_lock(mutex);
@@ -83,6 +90,7 @@ static inline void cleanup_unlock(pthread_mutex_t **mutex)
 #define CLEANUP(function) __attribute__((cleanup(function)))
 #define AUTO_FREE CLEANUP(cleanup_free)
 #define AUTO_CLOSE CLEANUP(cleanup_close)
+#define AUTO_STREAM CLEANUP(cleanup_stream)
 /* Holds the mutex until the end of the enclosing block. */
 #define HOLD(mutex)                                                                                \
     CLEANUP(cleanup_unlock) __attribute__((unused)) pthread_mutex_t *held = locked(mutex)

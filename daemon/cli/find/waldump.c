@@ -141,12 +141,6 @@ static bool reached_end(const struct window *window, const struct error *failure
     return position && lsn_parse(position, &lsn, &rest) && lsn == window->decoder.last.record_start;
 }
 
-static void close_lines(FILE **lines)
-{
-    if (*lines)
-        fclose(*lines);
-}
-
 /* It is told to end with the segment: given an end in a segment's first page, pg_waldump silently
  * leaves out that page's records. */
 static enum visit decode(struct window *window, lsn_t end, const struct search *search,
@@ -155,7 +149,7 @@ static enum visit decode(struct window *window, lsn_t end, const struct search *
     if (window->decoder.last.record_start < max_u64(window->decoded, search->from))
         return VISIT_NEXT;
     struct path path = path_format("%s/output", window->scratch.path.text);
-    CLEANUP(close_lines) FILE *lines = fopen(path.text, "w+e");
+    AUTO_STREAM FILE *lines = fopen(path.text, "w+e");
     if (!lines) {
         error_set_errno(err, "could not create \"%s\"", path.text);
         return VISIT_FAILED;

@@ -251,6 +251,17 @@ def test_the_sandbox_reaches_a_dax_file_and_a_dax_device(guest):
         assert "pmem, which survives a power cut" in guest.run("pmwal status").stdout
 
 
+def test_systemd_deletes_no_ring(guest):
+    paths = status(guest)["ring_paths"]
+    for path, reason in (("/var/tmp/ring", "systemd deletes"), ("/home/ring", "is hidden")):
+        guest.run("cat >>/etc/pmwal/pmwal.conf", stdin=f"ring_path = '{path}'\n")
+        assert guest.run("systemctl restart pmwal", check=False).returncode != 0
+        assert reason in journal(guest, "-u", "pmwal")
+    restart_with(guest, "ring_path = '/dev/shm/ring'", "persist = emulate")
+    guest.run("systemctl stop pmwal && test -e /dev/shm/ring")
+    restart_with(guest, f"ring_path = '{paths[0]}'", "persist = pmem")
+
+
 def test_a_second_cluster_gets_a_service_of_its_own(guest):
     guest.run('pg_createcluster "$(ls /etc/postgresql)" sales --port 5433 --start -- --no-sync')
     shown = set_up_by(guest, "Several clusters", "--no-backup --set ring_size=64MB")

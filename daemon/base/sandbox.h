@@ -1,0 +1,8 @@
+/* What the service's sandbox does to a path that a setting names. */
+#pragma once
+
+#include "util/error.h"
+
+/* Fails if the sandbox hides the path, or if systemd deletes it when the service stops. The path
+ * need not exist yet. An empty one passes. */
+bool sandbox_check(const char *setting, const char *path, struct error *err);

@@ -108,7 +108,8 @@ static bool call_locally(struct client *client, const struct wait_limits *limits
     if (reads || (down && type->offline != OFFLINE_NEVER))
         return call_offline(type, call, err);
     if (!down)
-        return false;
+        return access(local.path.text, W_OK) != 0 && errno == EACCES &&
+               with_hint(err, "Run this as root, or as a member of the daemon's group.");
     fail_as(err, ERROR_UNREACHABLE, "pmwal is not running: %s listens on \"%s\"",
             connected ? "another store's daemon" : "nothing", local.path.text);
     return with_hint(err, "This command needs the daemon. Start it with \"pmwal run\".");

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/fsuid.h>
 #include <unistd.h>
 
 #define FORMAT_INTO(buffer, format)                                                                \
@@ -26,7 +27,9 @@ static void hint_at_permissions(struct error *err)
     struct passwd entry;
     struct passwd *user = NULL;
     char strings[1024];
-    getpwuid_r(geteuid(), &entry, strings, sizeof(strings), &user);
+    /* Root may be using the files as another user. */
+    uid_t id = geteuid() == 0 ? (uid_t)setfsuid((uid_t)-1) : geteuid();
+    getpwuid_r(id, &entry, strings, sizeof(strings), &user);
     error_set_hint(err, "User \"%s\" needs access to it and to the directories above it.",
                    user ? user->pw_name : "?");
 }

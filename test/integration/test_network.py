@@ -329,12 +329,15 @@ def test_socket_roles_limit_other_users_of_the_socket(lab):
         directory.chmod(0o755)
     owner = shared.stat()
 
-    def run_as_another(command, group):
-        words = [pmwal.program, command, "--server", f"host={shared} user=anyone"]
+    def run_as_another(command, group, where=("--server", f"host={shared} user=anyone")):
+        words = [pmwal.program, command, *where]
         identity = {"user": owner.st_uid + 1, "group": group, "extra_groups": []}
         return subprocess.run(words, capture_output=True, text=True, env=lab.env, **identity)
 
     assert "Permission denied" in run_as_another("status", owner.st_gid + 1).stderr
+    pmwal.config_path.chmod(0o644)
+    locally = run_as_another("status", owner.st_gid + 1, ("-c", pmwal.config_path))
+    assert "a member of the daemon's group" in locally.stderr
     assert run_as_another("list", owner.st_gid).returncode == 0
     assert 'needs the role "admin"' in run_as_another("unfence", owner.st_gid).stderr
     pmwal.command("unfence")

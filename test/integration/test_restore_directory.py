@@ -123,6 +123,8 @@ def test_root_gives_away_no_directory_that_a_link_leads_to(lab, primary, pmwal):
 
     for path in (links / "main", links / "parent" / "main"):
         assert "symbolic link" in restore_as_root(path).stderr and roots.stat().st_uid == 0
+    (lab.root / "closed").mkdir(mode=0o700)
+    assert 'User "postgres" needs access' in restore_as_root(lab.root / "closed" / "main").stderr
     before = roots.stat()
     for path in (roots.resolve(), roots.resolve() / "new" / "deeper"):
         assert "Unpacking" in restore_as_root(path, "--replay-setting", "work_mem=x").stdout
@@ -206,6 +208,16 @@ def test_a_copy_of_debians_layout_starts_in_its_own_directory(lab, restored_befo
     start_as_it_is(copy).wait_until_up()
     names = ("data_directory", "work_mem", "recovery_target_name", "external_pid_file")
     assert [copy.value(f"SHOW {name}") for name in names] == [str(copy.data), "5MB", "", ""]
+
+
+def test_a_file_that_includes_itself_is_cleaned_once(primary, pmwal):
+    primary.configure(include_if_exists="loop.conf")
+    loop = "include_if_exists = './loop.conf'\n" * 20
+    system.write_file(primary.data / "loop.conf", loop + "recovery_target_name = 'x'\n")
+    create_backup(pmwal)
+    copy, _ = restore(pmwal, primary, "--copy")
+    cleaned = loop + "# Not restored: recovery_target_name = 'x'\n"
+    assert (copy.data / "loop.conf").read_text() == cleaned
 
 
 @pytest.mark.skipif(not system.can_mount(), reason="needs the right to mount")

@@ -96,7 +96,8 @@ static bool give_up(struct failover *failover, struct error *err)
     if (!lacks_wal(failover))
         return with_hint(err, "See the standby's log, and its recovery_min_apply_delay.");
     if (next_supplier(failover, NULL))
-        return with_hint(err, "See the standby's log. If it cannot reach pmwal, give --source.");
+        return with_hint(err, "See the standby's log. If it cannot connect to pmwal, give --source "
+                              "an address, an account and a password that work from its host.");
     return with_hint(
         err,
         "No daemon has a sound \"%s\". Give the standby a restore_command that has it, "

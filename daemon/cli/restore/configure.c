@@ -1,10 +1,11 @@
 /* The restored directory's own configuration: the backup's, without what must not be inherited. */
 #include <dirent.h>
 #include <fnmatch.h>
-
+#include <search.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "cli/pgdata.h"
 #include "cli/postgres_text.h"
 #include "cli/restore/restore.h"
@@ -89,6 +90,7 @@ void configure_print_recorded(const struct restore *restore, FILE *out)
 struct cleaning {
     struct restore *restore;
     unsigned when;
+    void **seen; /* a tree of paths */
 };
 
 static bool clean_file(const struct cleaning *cleaning, const char *path, int depth,
@@ -153,6 +155,27 @@ static bool examine_line(const struct cleaning *cleaning, const char *path, cons
     return !includes || clean_included(cleaning, path, &assignment, depth, err);
 }
 
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static void forget_paths(void **seen)
+{
+    tdestroy(*seen, free);
+}
+
+/* Files may include themselves, or each other, many times over. */
+static bool was_seen(const struct cleaning *cleaning, const char *path)
+{
+    AUTO_FREE char *directory = realpath(path_parent(path).text, NULL);
+    AUTO_FREE char *real = directory ? text_format("%s/%s", directory, basename(path)) : NULL;
+    char **entry = real ? tsearch(real, cleaning->seen, compare_paths) : NULL;
+    if (entry && *entry == real)
+        real = NULL;
+    return entry && real;
+}
+
 /* ALTER SYSTEM keeps no comment in its file, so there a line just goes. */
 static bool clean_file(const struct cleaning *cleaning, const char *path, int depth,
                        struct error *err)
@@ -162,6 +185,8 @@ static bool clean_file(const struct cleaning *cleaning, const char *path, int de
     AUTO_FREE char *text = NULL;
     bool judged = true;
     size_t size;
+    if (was_seen(cleaning, path))
+        return true;
     if (!file_read_text(path, CONF_SIZE_MAX, &old, &size, err) &&
         (!is_auto || err->kind != ERROR_ABSENT))
         return err->kind == ERROR_ABSENT;
@@ -236,8 +261,9 @@ bool configure_prepare(struct restore *restore, struct error *err)
     struct path automatic = in_data(restore, AUTO_CONF);
     bool moved = path_is_missing(settings.text) ||
                  !path_is_missing(path_format("%s/postgresql.conf", saved.text).text);
-    struct cleaning cleaning = {restore, ALWAYS | (restore->copy ? FROM_COPY : 0) |
-                                             (moved ? FROM_MOVED : 0)};
+    CLEANUP(forget_paths) void *seen = NULL;
+    struct cleaning cleaning = {
+        restore, ALWAYS | (restore->copy ? FROM_COPY : 0) | (moved ? FROM_MOVED : 0), &seen};
     return user_run(restore, WORDS("pg_controldata", "-D", restore->data.text), &restore->control,
                     err) &&
            (path_is_missing(saved.text) || directory_each(saved.text, move_in, restore, err)) &&

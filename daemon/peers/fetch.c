@@ -1,12 +1,12 @@
-/* Fetches a run of segments. Each lane has a connection of its own, and receives, checks and syncs
- * one segment at a time. The lanes then take turns, in the run's order, to link and install. */
+/* Fetches a run of segments. While one lane receives and checks a segment, the others sync theirs.
+ * They then take turns, in the run's order, to link and install. */
 
 #include "base/space.h"
 #include "base/text.h"
 #include "peers/internal.h"
 #include "util/parallel.h"
 
-#define LANES 4
+#define LANES 3
 /* A long run stops now and then, so that the peers are asked for news. */
 #define ROUND_TIME_MAX (30 * NS_PER_S)
 
@@ -14,6 +14,11 @@ struct download {
     struct refill *refill;
     int64_t time;
 };
+
+static void download_close(struct download *download)
+{
+    refill_close(&download->refill);
+}
 
 static bool take_header(void *context, const Pmwal__Reply *reply, struct error *err)
 {
@@ -28,25 +33,34 @@ static bool take_data(void *context, const void *data, size_t size, struct error
     return refill_add(((struct download *)context)->refill, data, size, err);
 }
 
-bool fetch_refill(struct round *round, struct client *client, struct wal_name theirs,
-                  struct wal_name ours, uint64_t limit, struct refill **fetched, struct error *err)
+static bool receive(struct round *round, struct client *client, struct wal_name theirs,
+                    struct wal_name ours, uint64_t limit, struct download *download,
+                    struct error *err)
 {
-    AUTO_REFILL struct refill *refill = NULL;
     struct wal_name_text text = wal_name_format(theirs);
     Pmwal__FileName request = PMWAL__FILE_NAME__INIT;
     request.name = text.text;
     request.length = limit;
     request.flushed_only = true;
-    if (!refill_open(round->store, ours, limit, &refill, err))
+    struct exchange exchange = {.on_reply = take_header, .on_data = take_data, .context = download};
+    return refill_open(round->store, ours, limit, &download->refill, err) &&
+           client_call(client, REQUEST(GET, get, &request), &exchange, err);
+}
+
+static bool finish(struct download *download, struct refill **fetched, struct error *err)
+{
+    if (!refill_finish(download->refill, download->time, err))
         return false;
-    struct download download = {.refill = refill};
-    struct exchange exchange = {
-        .on_reply = take_header, .on_data = take_data, .context = &download};
-    if (!client_call(client, REQUEST(GET, get, &request), &exchange, err) ||
-        !refill_finish(refill, download.time, err))
-        return false;
-    *fetched = TAKE(refill);
+    *fetched = TAKE(download->refill);
     return true;
+}
+
+bool fetch_refill(struct round *round, struct client *client, struct wal_name theirs,
+                  struct wal_name ours, uint64_t limit, struct refill **fetched, struct error *err)
+{
+    CLEANUP(download_close) struct download download = {0};
+    return receive(round, client, theirs, ours, limit, &download, err) &&
+           finish(&download, fetched, err);
 }
 
 void fetch_count(struct round *round, const struct refill *refill)
@@ -76,6 +90,10 @@ struct pipeline {
     const struct fetch_order *run;
     size_t count;
 
+    /* For the peer's connection. With one each, the lanes would fall into step, and the network
+     * and the disk would take turns to stand idle. */
+    pthread_mutex_t receiving;
+
     pthread_mutex_t mutex;
     pthread_cond_t turned;
     size_t taken; /* so many segments have a lane */
@@ -104,16 +122,15 @@ static struct wal_name name_of(const struct pipeline *pipeline, size_t index)
     return wal_name_at(cluster, timeline, start, WAL_SEGMENT);
 }
 
-static bool fetch_segment(struct pipeline *pipeline, struct client *client, size_t index,
-                          struct refill **refill, struct error *err)
+static bool receive_segment(struct pipeline *pipeline, size_t index, struct download *download,
+                            struct error *err)
 {
     struct round *round = pipeline->round;
     lsn_t start = start_of(pipeline, index);
     return fetch_has_room(round, pipeline->run->reserve, err) &&
-           fetch_refill(round, client, remote_wal_name(&pipeline->peer->wal, start),
-                        name_of(pipeline, index),
-                        min_u64(round->cluster.segment_size, pipeline->run->to - start), refill,
-                        err);
+           receive(round, &pipeline->peer->member->client,
+                   remote_wal_name(&pipeline->peer->wal, start), name_of(pipeline, index),
+                   min_u64(round->cluster.segment_size, pipeline->run->to - start), download, err);
 }
 
 static void drop_waiting(struct pipeline *pipeline)
@@ -204,15 +221,32 @@ static void pass_turn(struct pipeline *pipeline)
     pthread_cond_broadcast(&pipeline->turned);
 }
 
+/* False if no segment is left. After a failure none is, so only one lane waits for a hung peer. */
+static bool receive_next(struct pipeline *pipeline, size_t *index, struct download *download,
+                         struct error *err)
+{
+    HOLD(&pipeline->receiving);
+    if (!take_segment(pipeline, index))
+        return false;
+    if (!receive_segment(pipeline, *index, download, err)) {
+        download_close(download);
+        take_no_more(pipeline);
+    }
+    return true;
+}
+
 /* A failure counts only in its turn, so that the segments before it are not wasted. */
 static bool run_lane(void *context, size_t lane, struct error *err)
 {
     struct pipeline *pipeline = context;
-    AUTO_CLIENT struct client client = peer_client(pipeline->round, pipeline->peer);
     (void)lane;
-    for (size_t index; take_segment(pipeline, &index); pass_turn(pipeline)) {
+    for (;; pass_turn(pipeline)) {
+        CLEANUP(download_close) struct download download = {0};
         AUTO_REFILL struct refill *refill = NULL;
-        bool fetched = fetch_segment(pipeline, &client, index, &refill, err);
+        size_t index;
+        if (!receive_next(pipeline, &index, &download, err))
+            return true;
+        bool fetched = download.refill && finish(&download, &refill, err);
         await_turn(pipeline, index);
         if (pipeline->ended)
             continue;
@@ -224,7 +258,6 @@ static bool run_lane(void *context, size_t lane, struct error *err)
         if (pipeline->ended)
             take_no_more(pipeline);
     }
-    return true;
 }
 
 static bool watch(void *context, uint64_t done, uint64_t total, struct error *err)
@@ -254,6 +287,7 @@ bool fetch_run(struct round *round, struct peer *peer, const struct fetch_order 
                                 .peer = peer,
                                 .run = run,
                                 .count = (run->to - run->from + size - 1) / size,
+                                .receiving = PTHREAD_MUTEX_INITIALIZER,
                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .turned = PTHREAD_COND_INITIALIZER};
     /* With room for the segments under way alone, it would fetch them again in every round. */

@@ -68,8 +68,6 @@ void round_note_obstacle(struct round *round, const struct error *obstacle);
 /* Asks every peer for its status. */
 void peers_open(struct round *round);
 void peers_close(struct round *round);
-/* A further client of a peer. Its waits end with the job, or with the peer's silence. */
-struct client peer_client(const struct round *round, const struct peer *peer);
 
 typedef bool peer_task(struct round *round, struct peer *peer, void *context, struct error *err);
 /* Tries one peer after another, until the task succeeds. The error has each one's reason. */

@@ -7,7 +7,8 @@
 /* A round waits this long for a peer that hangs. */
 #define STATUS_TIMEOUT (3 * NS_PER_S)
 
-struct client peer_client(const struct round *round, const struct peer *peer)
+/* Its waits end with the job, or with the peer's silence. */
+static struct client peer_client(const struct round *round, const struct peer *peer)
 {
     struct client client =
         client_for(peers_at(&round->names, (size_t)(peer - round->peers)), &round->settings);

@@ -1,5 +1,7 @@
 #include "store/refill.h"
 
+#include <fcntl.h>
+
 #include "store/internal.h"
 
 /* Nearly always enough for the end of the open record, and for the next one. */
@@ -70,7 +72,11 @@ bool refill_finish(struct refill *refill, int64_t time, struct error *err)
         return false;
     if (time > 0 && time < refill->staged.entry.time)
         refill->staged.entry.time = time;
-    return file_sync(fd, refill->staged.path.text, err);
+    if (!file_sync(fd, refill->staged.path.text, err))
+        return false;
+    /* As for a backlog: the next segments reuse its memory. */
+    posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    return true;
 }
 
 void refill_close(struct refill **refill)

@@ -43,7 +43,7 @@ static struct path mount_source(uint64_t id)
 bool sandbox_check(const char *setting, const char *path, struct error *err)
 {
     struct path source = mount_source(mount_id_of(path));
-    for (size_t i = 0; *path && i < COUNT_OF(covers); i++)
+    for (size_t i = 0; *path == '/' && i < COUNT_OF(covers); i++)
         if (fnmatch(covers[i].source, source.text, 0) == 0) {
             fail(err, "%s \"%.500s\" %s", setting, path, covers[i].effect);
             return with_hint(err, "Choose a place outside /home, /root, /tmp and /var/tmp.");

@@ -215,9 +215,27 @@ def test_a_file_that_includes_itself_is_cleaned_once(primary, pmwal):
     loop = "include_if_exists = './loop.conf'\n" * 20
     system.write_file(primary.data / "loop.conf", loop + "recovery_target_name = 'x'\n")
     create_backup(pmwal)
-    copy, _ = restore(pmwal, primary, "--copy")
+    copy, result = restore(pmwal, primary, "--copy")
     cleaned = loop + "# Not restored: recovery_target_name = 'x'\n"
     assert (copy.data / "loop.conf").read_text() == cleaned
+    assert "left as it is" not in result.stderr
+
+
+def test_includes_without_end_are_given_up_with_a_warning(primary, pmwal):
+    primary.configure(include_if_exists="0.conf")
+    for level in range(8):
+        system.write_file(primary.data / f"{level}.conf", f"include '{level + 1}.conf'\n" * 20)
+    create_backup(pmwal)
+    assert "left as it is" in restore(pmwal, primary, "--copy")[1].stderr
+
+
+def test_a_file_that_is_included_twice_has_the_last_word(primary, pmwal):
+    system.write_file(primary.data / "a.conf", "shared_preload_libraries = ''\n")
+    twice = "include 'a.conf'\nshared_preload_libraries = 'absent'\ninclude 'a.conf'\n"
+    system.write_file(primary.data / "twice.conf", twice)
+    primary.configure(include="twice.conf")
+    create_backup(pmwal)
+    assert "Confirmed" in restore(pmwal, primary, "--copy")[1].stdout
 
 
 @pytest.mark.skipif(not system.can_mount(), reason="needs the right to mount")

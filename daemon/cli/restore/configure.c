@@ -1,17 +1,18 @@
 /* The restored directory's own configuration: the backup's, without what must not be inherited. */
 #include <dirent.h>
 #include <fnmatch.h>
-#include <search.h>
+
 #include <sys/stat.h>
 
 #include "base/log.h"
-#include "base/text.h"
 #include "cli/pgdata.h"
 #include "cli/postgres_text.h"
 #include "cli/restore/restore.h"
 #include "config/syntax.h"
 
 #define INCLUDE_DEPTH_MAX 10
+/* A few files that include each other many times would otherwise take years. */
+#define INCLUDES_MAX 1000
 
 enum removal {
     ALWAYS = 1,
@@ -90,21 +91,21 @@ void configure_print_recorded(const struct restore *restore, FILE *out)
 struct cleaning {
     struct restore *restore;
     unsigned when;
-    void **seen; /* a tree of paths */
+    int includes;
+    struct path open[INCLUDE_DEPTH_MAX + 1]; /* the file that is being read at each depth */
 };
 
-static bool clean_file(const struct cleaning *cleaning, const char *path, int depth,
-                       struct error *err);
+static bool clean_file(struct cleaning *cleaning, const char *path, int depth, struct error *err);
 
 /* Files outside the directory are not the restore's to change. A server does not start without an
  * included directory, and a backup may lack an empty one. */
-static bool clean_included(const struct cleaning *cleaning, const char *from,
+static bool clean_included(struct cleaning *cleaning, const char *from,
                            const struct assignment *include, int depth, struct error *err)
 {
     struct path path = path_format("%s/%s", path_parent(from).text, include->value);
     bool cleaned = true;
     if (include->value[0] == '/' || strstr(include->value, "..") || depth == INCLUDE_DEPTH_MAX ||
-        strlen(path.text) >= DIRECTORY_MAX) {
+        ++cleaning->includes > INCLUDES_MAX || strlen(path.text) >= DIRECTORY_MAX) {
         log_message(LEVEL_WARNING,
                     "the configuration includes \"%s\", which is left as it is. Before you start "
                     "the server, see that it sets no recovery target and no data_directory.",
@@ -129,8 +130,8 @@ static bool clean_included(const struct cleaning *cleaning, const char *from,
     return cleaned;
 }
 
-static bool examine_line(const struct cleaning *cleaning, const char *path, const char *line,
-                         int depth, bool *remove, struct error *err)
+static bool examine_line(struct cleaning *cleaning, const char *path, const char *line, int depth,
+                         bool *remove, struct error *err)
 {
     struct restore *restore = cleaning->restore;
     const char *start = line + strspn(line, " \t");
@@ -155,37 +156,25 @@ static bool examine_line(const struct cleaning *cleaning, const char *path, cons
     return !includes || clean_included(cleaning, path, &assignment, depth, err);
 }
 
-static int compare_paths(const void *a, const void *b)
+/* False for a file that includes itself. Any other is read each time, since the last value wins. */
+static bool enter_file(struct cleaning *cleaning, const char *path, int depth)
 {
-    return strcmp(a, b);
-}
-
-static void forget_paths(void **seen)
-{
-    tdestroy(*seen, free);
-}
-
-/* Files may include themselves, or each other, many times over. */
-static bool was_seen(const struct cleaning *cleaning, const char *path)
-{
-    AUTO_FREE char *directory = realpath(path_parent(path).text, NULL);
-    AUTO_FREE char *real = directory ? text_format("%s/%s", directory, basename(path)) : NULL;
-    char **entry = real ? tsearch(real, cleaning->seen, compare_paths) : NULL;
-    if (entry && *entry == real)
-        real = NULL;
-    return entry && real;
+    cleaning->open[depth] = path_resolved(path);
+    for (int outer = 0; outer < depth; outer++)
+        if (strcmp(cleaning->open[outer].text, cleaning->open[depth].text) == 0)
+            return false;
+    return true;
 }
 
 /* ALTER SYSTEM keeps no comment in its file, so there a line just goes. */
-static bool clean_file(const struct cleaning *cleaning, const char *path, int depth,
-                       struct error *err)
+static bool clean_file(struct cleaning *cleaning, const char *path, int depth, struct error *err)
 {
     bool is_auto = strcmp(basename(path), AUTO_CONF) == 0;
     AUTO_FREE char *old = NULL;
     AUTO_FREE char *text = NULL;
     bool judged = true;
     size_t size;
-    if (was_seen(cleaning, path))
+    if (!enter_file(cleaning, path, depth))
         return true;
     if (!file_read_text(path, CONF_SIZE_MAX, &old, &size, err) &&
         (!is_auto || err->kind != ERROR_ABSENT))
@@ -261,9 +250,8 @@ bool configure_prepare(struct restore *restore, struct error *err)
     struct path automatic = in_data(restore, AUTO_CONF);
     bool moved = path_is_missing(settings.text) ||
                  !path_is_missing(path_format("%s/postgresql.conf", saved.text).text);
-    CLEANUP(forget_paths) void *seen = NULL;
-    struct cleaning cleaning = {
-        restore, ALWAYS | (restore->copy ? FROM_COPY : 0) | (moved ? FROM_MOVED : 0), &seen};
+    struct cleaning cleaning = {restore, ALWAYS | (restore->copy ? FROM_COPY : 0) |
+                                             (moved ? FROM_MOVED : 0)};
     return user_run(restore, WORDS("pg_controldata", "-D", restore->data.text), &restore->control,
                     err) &&
            (path_is_missing(saved.text) || directory_each(saved.text, move_in, restore, err)) &&

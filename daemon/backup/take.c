@@ -12,7 +12,6 @@
 #include "backup/files.h"
 #include "backup/internal.h"
 #include "backup/reach.h"
-#include "base/sandbox.h"
 #include "base/text.h"
 #include "store/store.h"
 #include "util/mount.h"
@@ -93,8 +92,6 @@ static bool check_home(const struct taking *taking, const char *home, struct err
 {
     const struct settings *settings = taking->env->settings;
     struct path own = path_format("%s/pmwal/", settings->archive_dir);
-    if (!sandbox_check("backup_dir", home, err))
-        return false;
     if (strlen(home) + sizeof(taking->id) >= DIRECTORY_MAX)
         fail(err, "the path of backup_dir is too long");
     else if (starts_with(path_format("%s/", home).text, own.text))

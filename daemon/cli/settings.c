@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "config/conninfo.h"
 #include "config/peers.h"
+#include "config/sandbox.h"
 #include "config/syntax.h"
 
 static json_t *shown_value(const struct setting *setting, const struct settings *settings)
@@ -20,6 +21,10 @@ static json_t *shown_value(const struct setting *setting, const struct settings 
 
 static int show_settings(const struct invocation *call)
 {
+    struct error err;
+    /* "systemctl reload" runs this in the sandbox. */
+    if (!sandbox_check(&call->settings, &err))
+        return command_fail(call, &err);
     if (option_given(call, "quiet"))
         return EXIT_OK;
     json_t *all = json_object();

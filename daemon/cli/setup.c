@@ -164,7 +164,8 @@ const struct command setup_command = {
         "password that a role has, and never restarts a daemon that already serves the primary. It "
         "replaces other synchronous standbys only with `--standby-names`, and puts the old value "
         "back if the new one is not met.\n"
-        "It exits 0 if `check` ends with no more than warnings.",
+        "It exits 0 if `check` ends with no more than warnings, or with `--no-synchronous` if the "
+        "daemon streams.",
     .example = "sudo pmwal setup\n"
                "sudo pmwal setup -d 'host=db1 user=postgres' -D /srv/wal/db1 --yes\n"
                "sudo pmwal setup -d port=5433 --standby-names 'ANY 1 (pmwal, standby1)'",

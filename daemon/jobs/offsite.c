@@ -4,7 +4,6 @@
 #include <sys/eventfd.h>
 #include <sys/random.h>
 
-#include "base/sandbox.h"
 #include "util/thread.h"
 
 /* A batch counts only once all of it has arrived, so on a slow link it shrinks. */
@@ -145,8 +144,7 @@ static bool delete_doomed(struct offsite_job *offsite, const struct remote *remo
 static bool copy(struct offsite_job *offsite, struct round *round,
                  struct offsite_progress *progress, struct error *err)
 {
-    if (!offsite->loaded && (!sandbox_check("offsite", round->settings->offsite, err) ||
-                             !config_pin_take(round->remote, &offsite->pin, err)))
+    if (!offsite->loaded && !config_pin_take(round->remote, &offsite->pin, err))
         return false;
     if (!progress->examined && !rclone_is_encrypted(round->remote, &progress->encrypted, err))
         return false;

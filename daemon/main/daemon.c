@@ -5,9 +5,9 @@
 #include "admin/frames.h"
 #include "admin/metrics/metrics.h"
 #include "base/owner.h"
-#include "base/sandbox.h"
 #include "base/text.h"
 #include "config/redirect.h"
+#include "config/sandbox.h"
 #include "main/supervisor.h"
 #include "server/server.h"
 #include "server/socket_link.h"
@@ -98,10 +98,7 @@ static bool open_store(struct daemon *daemon, const struct settings *settings, b
                        struct error *err)
 {
     struct store_status status;
-    if (!sandbox_check("archive_dir", settings->archive_dir, err) ||
-        !sandbox_check("ring_path", settings->ring_path, err) ||
-        !sandbox_check("mirror_ring_path", settings->mirror_ring_path, err) ||
-        !owner_check(settings->archive_dir, err) ||
+    if (!sandbox_check(settings, err) || !owner_check(settings->archive_dir, err) ||
         !open_store_in_turn(settings, &daemon->store, interrupted, err) ||
         !store_status(daemon->store, &status, err))
         return false;

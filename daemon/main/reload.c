@@ -1,6 +1,7 @@
 /* Applies changed settings to the running daemon. */
 #include "config/passfile.h"
 #include "config/redirect.h"
+#include "config/sandbox.h"
 #include "main/internal.h"
 #include "server/server.h"
 
@@ -27,7 +28,8 @@ void daemon_reload(struct daemon *daemon, const struct settings_source *source)
     struct settings next;
     struct error err;
     struct setting_names changed[CHANGE_ON_RESTART + 1] = {0};
-    if (!password_file_reload(source->file, &err) || !settings_load(source, &next, &err)) {
+    if (!password_file_reload(source->file, &err) || !settings_load(source, &next, &err) ||
+        !sandbox_check(&next, &err)) {
         error_add_context(&err, "could not reload, and kept the old settings");
         problem_set(daemon->problems, TOPIC_SETTINGS, &err);
         return;

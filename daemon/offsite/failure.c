@@ -35,7 +35,8 @@ static const struct cause {
       "Unauthorized", "unable to authenticate", "permission denied"},
      ERROR_UNREACHABLE,
      "access was refused",
-     "Check the credentials in rclone's configuration, and what they may do."},
+     "Check the credentials in rclone's configuration, and what they may do. For a directory, "
+     "check its owner and mode."},
     {{"NoSuchBucket"}, ERROR_UNREACHABLE, NO_BUCKET, "Check its name, or create it."},
     {{"x509"},
      ERROR_UNREACHABLE,

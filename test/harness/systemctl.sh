@@ -1,6 +1,7 @@
 #!/bin/sh
 # Stands in for systemctl, for pmwal's units only. Its state is in $UNITS, where a test may put
-# UNIT.masked, or UNIT.options for further options of "pmwal run".
+# UNIT.masked, UNIT.sandbox for those properties, or UNIT.options for further options of
+# "pmwal run".
 set -eu
 
 for unit; do :; done
@@ -45,6 +46,7 @@ case $* in
 *" UnitFileState "*) if [ -e "$state.enabled" ]; then echo enabled; else echo disabled; fi ;;
 *" User "*) id -un ;;
 *" StatusText "*) ;;
+*" PrivateTmp,"*) if [ -e "$state.sandbox" ]; then cat "$state.sandbox"; fi ;;
 "enable $unit") touch "$state.enabled" ;;
 "start $unit") is_active || start ;;
 "stop $unit") stop ;;

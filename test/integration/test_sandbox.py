@@ -8,9 +8,7 @@ import subprocess
 import pytest
 
 from harness import system
-from harness.backups import store_with_backups
 from harness.checks import assert_explains
-from harness.offsite import offsite_settings, wait_until_copied
 
 pytestmark = pytest.mark.skipif(not system.can_mount(), reason="needs the right to mount")
 
@@ -39,15 +37,15 @@ def test_the_daemon_does_not_start_with_its_wal_there(lab, setting, source, reas
     assert setting in result.stderr
 
 
-def test_neither_a_backup_nor_the_off_site_copy_goes_there(lab, primary):
+@pytest.mark.parametrize("setting", ["ring_path", "backup_dir", "offsite"])
+def test_a_reload_refuses_such_a_place_and_keeps_the_daemon(lab, setting):
     place = bind(lab, PRIVATE_TMP)
-    settings = offsite_settings(lab)
-    pmwal = store_with_backups(primary, **settings | {"offsite": place, "backup_dir": place})
-    assert "systemd deletes" in pmwal.command("backup create", check=False).stderr
-    pmwal.wait_for_problem("offsite .* systemd deletes")
+    pmwal = lab.pmwal()
+    pmwal.begin_reload(**{setting: place / "new"})
+    pmwal.wait_for_problem(f"kept the old settings: {setting} .* systemd deletes")
+    assert "systemd deletes" in pmwal.command("settings", "--quiet", check=False).stderr
     assert list(place.iterdir()) == []
-    pmwal.reload(**settings)
-    wait_until_copied(pmwal)
+    pmwal.reload(**{setting: None})
 
 
 def test_another_services_temporary_directory_is_its_own_affair(lab):

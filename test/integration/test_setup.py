@@ -103,6 +103,19 @@ def answer_on_a_terminal(host, primary, answer):
         )
 
 
+def test_a_place_that_the_sandbox_covers_is_refused_before_any_change(lab, host):
+    primary = guarded_primary(lab)
+    sandbox = host.units / "pmwal.service.sandbox"
+    system.write_file(sandbox, "PrivateTmp=no\nProtectHome=yes\n")
+    assert "is hidden" in host.refusal(primary, "--dry-run", "-D", "/home/wal")
+    host.setup(primary, "--dry-run", "-D", "/homely/wal", "--set", "ring_path=/tmp/ring")
+    system.write_file(sandbox, "PrivateTmp=yes\n")
+    flags = ("-D", "/srv/wal", "--set", "ring_path=/var/tmp/ring", "--dry-run")
+    assert "Set ring_path to a place outside" in host.refusal(primary, *flags)
+    system.write_file(sandbox, "PrivateTmp=yes\nBindPaths=/var/tmp/ring:/var/tmp/ring:rbind\n")
+    host.setup(primary, *flags)
+
+
 @pytest.mark.versions
 def test_one_command_protects_commits_and_can_be_run_again(lab, host):
     primary = guarded_primary(lab, log_statement="all")

@@ -257,6 +257,7 @@ def test_systemd_deletes_no_ring(guest):
         guest.run("cat >>/etc/pmwal/pmwal.conf", stdin=f"ring_path = '{path}'\n")
         assert guest.run("systemctl restart pmwal", check=False).returncode != 0
         assert reason in journal(guest, "-u", "pmwal")
+        assert reason in guest.run("pmwal setup --dry-run", check=False).stderr
     restart_with(guest, "ring_path = '/dev/shm/ring'", "persist = emulate")
     guest.run("systemctl stop pmwal && test -e /dev/shm/ring")
     restart_with(guest, f"ring_path = '{paths[0]}'", "persist = pmem")

@@ -51,8 +51,9 @@ void check_synchronous_names(struct checkup *checkup, enum question rule)
     if (!listing.by_name && !listing.by_star) {
         found(findings, "synchronous", SEVERITY_CRITICAL,
               "commits do not wait for \"%s\": synchronous_standby_names is '%s'", name, names);
-        fix_by_naming(checkup,
-                      names[0] ? "Add it to that list, or on the primary:" : "On the primary:");
+        fix_by_naming(checkup, names[0]
+                                   ? "Add it to that list. To replace the list, on the primary:"
+                                   : "On the primary:");
     } else if (!listing.by_name) {
         found(findings, "synchronous", SEVERITY_WARNING,
               "synchronous_standby_names covers \"%s\" only through *, so any other replication "

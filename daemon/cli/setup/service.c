@@ -5,6 +5,7 @@
 #include "cli/programs.h"
 #include "cli/setup/setup.h"
 #include "client/status.h"
+#include "config/sandbox.h"
 #include "server/socket_link.h"
 #include "store/refusal.h"
 
@@ -45,13 +46,22 @@ bool setup_find_service(struct setup *setup, struct error *err)
                      setup->unit.text);
 }
 
+static bool check_sandbox(const struct setup *setup, struct error *err)
+{
+    AUTO_FREE char *properties = NULL;
+    return program_run(WORDS("systemctl", "show", "--property", "PrivateTmp,ProtectHome,BindPaths",
+                             setup->unit.text),
+                       &properties, err) &&
+           sandbox_foresee(&setup->settings, properties, err);
+}
+
 /* A daemon that serves the primary is never restarted, since commits may be waiting for it. */
 static bool plan_service(struct setup *setup, FILE *plan, struct error *err)
 {
     const char *unit = setup->unit.text;
     struct path state;
     struct path at_boot;
-    if (!unit_property(setup, "ActiveState", &state, err) ||
+    if (!check_sandbox(setup, err) || !unit_property(setup, "ActiveState", &state, err) ||
         !unit_property(setup, "UnitFileState", &at_boot, err))
         return false;
     if (setup->running && (!strcmp(state.text, "inactive") || !strcmp(state.text, "failed"))) {

@@ -87,12 +87,20 @@ static void check_cut_wal(const struct stale *stale, const char *directory,
     }
 }
 
+/* Once a switch record is flushed, no crash can change the rest of its segment. */
+static lsn_t final_end(const struct timeline *truth)
+{
+    lsn_t boundary = align_up(truth->flushed, MIB);
+    const struct last_record *last = timeline_record_ending(truth, boundary);
+    return last && last->record_end <= truth->flushed ? boundary : truth->flushed;
+}
+
 static void check_archive(const struct timeline *truth, struct store *store)
 {
     AUTO_LISTING const struct listing *listing = archive_listing(store->archive);
     FOR_EACH (entry, listing) {
         if (entry->name.timeline == truth->writer.timeline && wal_name_holds_wal(entry->name) &&
-            wal_name_start(&truth->writer.cluster, entry->name) + entry->length > truth->flushed)
+            wal_name_start(&truth->writer.cluster, entry->name) + entry->length > final_end(truth))
             violation("%s is archived, but was not flushed", wal_name_format(entry->name).text);
     }
 }
@@ -112,7 +120,7 @@ static void check_standby(const struct ledger *ledger, const struct timeline *tr
         if (!(read = wal_reader_read(reader, chunk, room, &got, &err)) || got == 0)
             break;
         lsn_t end = max_u64(lsn, timeline_content_end(truth, start, lsn + got));
-        if (lsn + got > truth->flushed ||
+        if (lsn + got > final_end(truth) ||
             memcmp(chunk, wal_writer_at(&truth->writer, lsn), end - lsn) != 0)
             violation("a standby gets unflushed WAL after " LSN_FORMAT, LSN_ARGS(lsn));
     }
@@ -139,7 +147,7 @@ void ledger_check_tail(const struct ledger *ledger, struct store *store,
         violation("the run is forgotten, though it has not flushed all that was acknowledged");
     if (ledger->released[ring->timeline])
         return;
-    if (min_u64(flushed, ring->end) > truth->flushed)
+    if (min_u64(flushed, ring->end) > final_end(truth))
         violation("WAL after " LSN_FORMAT " is final, but not flushed", LSN_ARGS(truth->flushed));
     check_archive(truth, store);
     if (!ring_is_empty(ring->phase) && (ring->flushed.run != 0 || stale->kept != 0))

@@ -47,10 +47,12 @@ static lsn_t tail_start(const struct receiver_fsm *fsm)
     return min_u64(fsm->facts->end.flushed.lsn, fsm->facts->end.last.end);
 }
 
+/* Bytes that match beyond the run's start do so by chance. Releasing them would put the flush point
+ * after that start, and if the cut then failed, the run would look like a rollback. */
 static lsn_t comparison_end(const struct receiver_fsm *fsm)
 {
-    return min_u64(min_u64(fsm->facts->end.last.end, fsm->handshake.plan.start),
-                   fsm->facts->server.end);
+    lsn_t end = min_u64(fsm->facts->end.last.end, fsm->handshake.plan.start);
+    return kept_by_server(fsm, min_u64(end, fsm->facts->server.end));
 }
 
 /* Nothing has differed. A tail beyond a switchpoint is abandoned, and not taken back. */

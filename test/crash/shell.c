@@ -215,6 +215,10 @@ static void expect(const struct action *action)
 /* After a handshake, the store has no WAL but the primary's and what is abandoned. */
 static void note_handshake(void)
 {
+    /* A take-back that failed before its cut may have become needless, through pushes. */
+    struct stale *stale = &ledger->stale[facts->end.timeline];
+    if (stale->kept != 0 && facts->end.last.end >= stale->cut_to)
+        stale->cut_from = stale->cut_to = 0;
     for (uint32_t id = 1; id <= primary->current; id++) {
         if (!ledger->stale[id].abandoned)
             ledger->stale[id].kept = 0;

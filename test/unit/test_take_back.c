@@ -150,7 +150,7 @@ static void a_later_run_takes_back_from_the_first_difference(void **state)
 {
     (void)state;
     model.differs_at = END - 5 * RECORD + 30;
-    restart_at(END - 5 * RECORD);
+    restart_at(END - 2 * RECORD); /* after a second crash */
     assert_takes_back(model.differs_at, 0);
     run_until(ACTION_WAIT);
     assert_int_equal(model.replied, END - 5 * RECORD);
@@ -164,11 +164,10 @@ static void a_later_run_that_has_the_whole_tail_takes_nothing_back(void **state)
     assert_int_equal(action->lsn, END);
 }
 
-static void a_tail_is_cut_where_the_servers_wal_ends(void **state)
+static void a_tail_is_cut_where_the_run_began_even_if_more_matches(void **state)
 {
     (void)state;
-    restart_at(FLUSHED);
-    facts.server.end = FLUSHED + RECORD;
+    restart_at(FLUSHED + RECORD);
     assert_takes_back(FLUSHED + RECORD, 0);
 }
 
@@ -313,7 +312,7 @@ int main(void)
         TEST(the_end_position_is_reached_only_once_it_is_flushed),
         TEST(a_later_run_takes_back_from_the_first_difference),
         TEST(a_later_run_that_has_the_whole_tail_takes_nothing_back),
-        TEST(a_tail_is_cut_where_the_servers_wal_ends),
+        TEST(a_tail_is_cut_where_the_run_began_even_if_more_matches),
         TEST(the_padding_of_a_switch_is_not_compared),
         TEST(a_later_run_that_differs_below_the_flush_point_is_refused),
         TEST(a_run_that_began_below_the_flush_point_is_refused),

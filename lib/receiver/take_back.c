@@ -37,8 +37,10 @@ bool may_take_back(const struct receiver_fsm *fsm, enum plan_verdict verdict)
     if (is_on_later_timeline(fsm))
         return verdict == PLAN_FOLLOW &&
                flushed < min_u64(fsm->handshake.plan.start, end->last.end);
-    /* A run that began without all that was flushed has been rolled back. */
-    return server->run > end->flushed.run && min_u64(server->run, server->end) >= flushed &&
+    /* A run that began without all that was flushed has been rolled back. But the start of its
+     * first header may match the tail by chance, and a push may have released that. */
+    return server->run > end->flushed.run && server->end >= flushed &&
+           server->run + WAL_RECORD_HEADER_SIZE > flushed &&
            (flushed < end->last.end || remaining_lost_end(fsm) != end->lost_end);
 }
 
@@ -51,8 +53,9 @@ static lsn_t tail_start(const struct receiver_fsm *fsm)
  * after that start, and if the cut then failed, the run would look like a rollback. */
 static lsn_t comparison_end(const struct receiver_fsm *fsm)
 {
-    lsn_t end = min_u64(fsm->facts->end.last.end, fsm->handshake.plan.start);
-    return kept_by_server(fsm, min_u64(end, fsm->facts->server.end));
+    lsn_t end = min_u64(min_u64(fsm->facts->end.last.end, fsm->handshake.plan.start),
+                        fsm->facts->server.end);
+    return min_u64(end, max_u64(kept_by_server(fsm, end), tail_start(fsm)));
 }
 
 /* Nothing has differed. A tail beyond a switchpoint is abandoned, and not taken back. */

@@ -197,6 +197,23 @@ static void a_run_that_began_below_the_flush_point_is_refused(void **state)
     assert_diverged();
 }
 
+/* As when the new run's first record begins like the lost one, and its segment is pushed. */
+static void a_flush_point_inside_the_runs_first_header_is_no_rollback(void **state)
+{
+    restart_at(FLUSHED - 16);
+    assert_takes_back(FLUSHED, 0);
+
+    set_up(state);
+    model.differs_at = FLUSHED - 8;
+    restart_at(FLUSHED - 16);
+    assert_diverged();
+
+    set_up(state);
+    model.differs_at = END - 1;
+    restart_at(FLUSHED - WAL_RECORD_HEADER_SIZE);
+    assert_diverged();
+}
+
 static void the_same_run_an_earlier_one_and_a_stock_primary_take_nothing_back(void **state)
 {
     const lsn_t runs[] = {RUN, RUN - 8, 0};
@@ -316,6 +333,7 @@ int main(void)
         TEST(the_padding_of_a_switch_is_not_compared),
         TEST(a_later_run_that_differs_below_the_flush_point_is_refused),
         TEST(a_run_that_began_below_the_flush_point_is_refused),
+        TEST(a_flush_point_inside_the_runs_first_header_is_no_rollback),
         TEST(the_same_run_an_earlier_one_and_a_stock_primary_take_nothing_back),
         TEST(nothing_is_taken_back_while_a_divergence_is_recorded),
         TEST(a_standby_that_does_not_repeat_the_tail_is_waited_for),

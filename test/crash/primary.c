@@ -20,13 +20,14 @@ static void note_record(struct timeline *timeline, bool is_switch)
     timeline->records[timeline->record_count++] = (struct last_record){writer->end, start, end};
 }
 
-void primary_write(struct primary *primary)
+static void write_any(struct primary *primary, bool may_switch)
 {
     UNWATCHED;
     struct timeline *timeline = &primary->timeline[primary->current];
     struct wal_writer *writer = &timeline->writer;
     uint64_t seed = (primary->seed + writer->end) * 0x9E3779B97F4A7C15U;
     uint64_t kind = primary->plain ? 99 : random_below(&seed, 100);
+    kind = !may_switch && kind < 10 ? 99 : kind;
     lsn_t next_page = align_up(writer->end + 128, PAGE);
     lsn_t next_segment = align_up(writer->end + 128, MIB);
     bool at_edge = writer->end % MIB >= MIB - 32;
@@ -34,7 +35,7 @@ void primary_write(struct primary *primary)
         timeline->record_count == RECORDS_MAX)
         return;
 
-    bool is_switch = kind < (at_edge ? 50 : 10);
+    bool is_switch = may_switch && kind < (at_edge ? 50 : 10);
     if (is_switch) {
         write_switch(writer);
     } else if (kind < 12) {
@@ -51,6 +52,11 @@ void primary_write(struct primary *primary)
         write_record(writer, (uint32_t)(24 + random_below(&seed, bound)));
     }
     note_record(timeline, is_switch);
+}
+
+void primary_write(struct primary *primary)
+{
+    write_any(primary, true);
 }
 
 void primary_abandon_record(struct primary *primary)
@@ -145,7 +151,8 @@ void primary_crash(struct primary *primary, lsn_t kept)
     writer->overwriting = kept != last.end;
     if (writer->overwriting)
         timeline_write(timeline, 42);
-    primary_write(primary);
+    /* A real run begins with a checkpoint. A switch would be the same as a lost one. */
+    write_any(primary, false);
     primary_flush(primary, UINT64_MAX);
 }
 

@@ -55,6 +55,9 @@ HARMLESS = {
     "barrier: catalog_create > file_replace > file_rename > directory_sync": (
         "the control file comes next, and its write begins by syncing that directory"
     ),
+    "barrier: table_write > file_replace > file_rename > directory_sync": (
+        "pmwal/home holds no WAL, and each start writes it again"
+    ),
     "barrier: create_on_device": "the next fence also comes before the magic number",
     "barrier: ring_restart > ring_erase > ring_barrier": "write_prefix's barrier follows",
     "barrier: cut_off > ring_barrier #1": "it only empties the direct medium's buffer",
@@ -139,7 +142,8 @@ def find_sites(program: Path, stories: int) -> dict[str, set[str]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stories", type=int, default=400, help="give up on a site after these")
+    # The rarest fault, of ring_rewind, shows only after some 1,700.
+    parser.add_argument("--stories", type=int, default=2000, help="give up on a site after these")
     parser.add_argument("--list", action="store_true", help="only name the sites")
     parser.add_argument("--all", action="store_true", help="try the harmless sites too")
     parser.add_argument("words", nargs="*", help="try only the sites that contain one of these")

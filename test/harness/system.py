@@ -228,6 +228,10 @@ def is_alive(pid: int) -> bool:
     return _process_fields(pid)[0] not in "XZ"
 
 
+def is_asleep(pid: int) -> bool:
+    return _process_fields(pid)[0] == "S"
+
+
 def parent_of(pid: int) -> int:
     return int(_process_fields(pid)[1])
 

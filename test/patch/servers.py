@@ -60,6 +60,9 @@ def stop_wal_writer(server: Postgres) -> int:
     idle = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'WalWriterMain'"
     while True:
         pid = server.wait_for(f"SELECT ({idle})")
+        # If it has been woken but has not run yet, it may owe a new plan for direct commit.
+        if not system.is_asleep(pid):
+            continue
         os.kill(pid, signal.SIGSTOP)
         # Otherwise it may hold a lock.
         if server.sql(idle):

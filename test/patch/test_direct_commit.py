@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import struct
 import time
 from pathlib import Path
@@ -23,16 +24,21 @@ FAR_AHEAD = 1 << 40
 
 
 class Receiver(Wire):
-    """Asks for direct commit as "mock", reads nothing, and replies what the test says."""
+    """Asks for direct commit, reads nothing, and replies what the test says."""
 
-    def __init__(self, primary):
+    def __init__(self, primary, name="mock"):
         super().__init__(primary, tcp=True)
-        self.login(user="postgres", application_name="mock")
-        self.row("CREATE_REPLICATION_SLOT mock PHYSICAL RESERVE_WAL")
+        self.login(user="postgres", application_name=name)
+        self.row(f"CREATE_REPLICATION_SLOT {name} PHYSICAL RESERVE_WAL")
         self.row("IDENTIFY_RUN")
-        start = primary.flush_lsn()
-        self.start(f"SLOT mock {format_lsn(start)} TIMELINE 1 DIRECT '{'0' * 32}'")
-        self.reply(start, start)
+        start, identity = primary.flush_lsn(), name.encode().hex().zfill(32)
+        query = f"START_REPLICATION SLOT {name} {format_lsn(start)} TIMELINE 1 DIRECT '{identity}'"
+        # In one packet, so that the walsender always has this reply before it has caught up.
+        # It then announces a synchronous standby only at the next.
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, True)
+        self.send(b"Q", f"{query}\0".encode()).reply(start, start)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
+        self.until(b"W")
 
     def reply(self, written, flushed):
         self.send(b"d", struct.pack("!cQQQq?Q", b"r", written, flushed, 0, 0, False, flushed))
@@ -117,6 +123,21 @@ def test_so_does_remote_write_if_the_receiver_has_only_written(mocked):
     receiver.reply(primary.insert_lsn(), flushed)
     commit.result()
     assert_durable_locally(cluster, "written")
+
+
+def test_a_receiver_that_displaces_a_member_ends_its_plan_at_once(lab):
+    cluster = Cluster(lab, "remote")
+    primary = cluster.primary
+    primary.require_standby("FIRST 1 (preferred, mock)")
+    Receiver(primary)
+    cluster.wait_for_mode("mock")
+    stop_wal_writer(primary)
+    preferred = Receiver(primary, "preferred")
+    primary.wait_for_synchronous("preferred")
+    preferred.reply(primary.flush_lsn(), primary.flush_lsn())
+    wait_until(lambda: '"preferred" is now a synchronous' in primary.log, "the announcement")
+    cluster.begin_waiting_commit("flushed")
+    assert in_pg_wal(primary, "flushed")
 
 
 def assert_durable_locally(cluster, note):

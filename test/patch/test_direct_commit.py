@@ -74,13 +74,13 @@ def test_under_overlap_wal_leaves_before_the_flush_and_the_commit_waits_for_both
     primary, (pmwal,) = cluster.primary, cluster.daemons
     stop_wal_writer(primary)
     cluster.disk.stall()
-    commit = primary.session().send(INSERT, "both")
+    commit = primary.session().send(INSERT, "sent and flushed")
     wait_until(lambda: tail_size(pmwal), "unflushed WAL in pmwal")
     assert_waits(commit)
     assert primary.notes() == ["before"]
     cluster.disk.resume()
     commit.result()
-    assert in_pg_wal(primary, "both")
+    assert in_pg_wal(primary, "sent and flushed")
 
 
 def test_a_remote_commit_is_invisible_until_the_reply_and_needs_no_disk(mocked):
@@ -136,8 +136,8 @@ def test_a_receiver_that_displaces_a_member_ends_its_plan_at_once(lab):
     primary.wait_for_synchronous("preferred")
     preferred.reply(primary.flush_lsn(), primary.flush_lsn())
     wait_until(lambda: '"preferred" is now a synchronous' in primary.log, "the announcement")
-    cluster.begin_waiting_commit("flushed")
-    assert in_pg_wal(primary, "flushed")
+    cluster.begin_waiting_commit("after the takeover")
+    assert in_pg_wal(primary, "after the takeover")
 
 
 def assert_durable_locally(cluster, note):

@@ -7,7 +7,9 @@ what both must hold, so a stale page or a lost write shows.
 
 import collections
 import random
+import shlex
 import threading
+from pathlib import Path
 from typing import Self
 
 import psycopg2
@@ -60,6 +62,16 @@ def rows_after(step: int) -> dict[str, list[tuple[int, int]]]:
         "ledger": [(row, raised[row]) for row in range(1, LEDGER_PAGES + 1)],
         "scratch": [(row, step) for row in range(1, size + 1)],
     }
+
+
+def checksum_script(bindir: Path | str, data: Path | str) -> str:
+    """Verifies every page of a server that has crashed before, and is now shut down."""
+    # A crash can cut the append of a page in half. The server ignores that; pg_checksums does not.
+    return f"""
+        cd {shlex.quote(str(data))}
+        find -L base global pg_tblspc -type f -name '[0-9]*' -exec truncate -s /8192 {{}} +
+        {shlex.quote(f"{bindir}/pg_checksums")} --check -D .
+    """
 
 
 class ChurningCounters(Counters):

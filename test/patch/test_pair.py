@@ -14,7 +14,7 @@ from direct import start_cluster
 from servers import cache_status, maps_relation_files, patched, settings_of
 
 from harness import MIB, system
-from harness.churn import LEDGER_PAGES, ChurningCounters
+from harness.churn import LEDGER_PAGES, ChurningCounters, checksum_script
 from harness.durability import Counters
 from harness.installation import find_installation
 
@@ -62,7 +62,7 @@ def test_repeated_kills_leave_no_stale_or_torn_page(lab, feature):
 
     # The files alone hold it all.
     server.stop()
-    server.tool("pg_checksums", "--check", "-D", server.data)
+    system.run(["sh", "-ec", checksum_script(server.bindir, server.data)])
     server.configure(pmem_relation_io=None, pmem_cache_file=None).start()
     assert counters.losses(server.conninfo) == []
 

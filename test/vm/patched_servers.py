@@ -133,4 +133,4 @@ class BusyFiles:
         for server, each in zip(self.servers, self.counters, strict=True):
             assert each.losses(server.conninfo) == []
             server.stop("fast")
-            server.run(f"{BIN}/pg_checksums --check -D {server.data}")
+            server.run(churn.checksum_script(BIN, server.data))

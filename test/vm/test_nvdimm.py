@@ -134,16 +134,6 @@ def test_what_the_user_may_not_read_of_a_device_is_unknown(guest, daemons):
     daemons["devdax"].start()
 
 
-def test_the_ack_thread_runs_on_the_rings_node_if_it_may(guest, daemons):
-    guest.run("echo 1 >/sys/devices/system/cpu/cpu1/online")
-    for permitted, local_cpus, used in [("0-1", 1, "1"), ("0", 0, "0")]:
-        daemon = daemons["devdax"].stop().start(f"CPUAffinity={permitted}")
-        (device,) = daemon.wait_until_healthy()["devices"]
-        assert (device["numa_node"], device["local_cpus"]) == (1, local_cpus)
-        assert daemon.ack_thread_cpus() == used
-    guest.run("echo 0 >/sys/devices/system/cpu/cpu1/online")
-
-
 def sector_of(guest, path, offset):
     block = offset // 4096
     extents = guest.run(["filefrag", "-v", "-b4096", path]).stdout
@@ -200,6 +190,16 @@ def test_a_risen_shutdown_count_reaches_pmwal_through_libndctl(guest, daemons):
     assert daemon.offline_status()["end_in_doubt"]
     assert not daemon.start().wait_until_healthy()["end_in_doubt"]
     assert "its count went from 3 to 4" in guest.run("journalctl -u fsdax").stdout
+
+
+def test_the_ack_thread_runs_on_the_rings_node_if_it_may(guest, daemons):
+    """The CPU stays online until the next boot: the virtio port can stall when one goes offline."""
+    guest.run("echo 1 >/sys/devices/system/cpu/cpu1/online")
+    for permitted, local_cpus, used in [("0-1", 1, "1"), ("0", 0, "0")]:
+        daemon = daemons["devdax"].stop().start(f"CPUAffinity={permitted}")
+        (device,) = daemon.wait_until_healthy()["devices"]
+        assert (device["numa_node"], device["local_cpus"]) == (1, local_cpus)
+        assert daemon.ack_thread_cpus() == used
 
 
 def test_every_acknowledged_commit_survives_the_death_of_both_machines(guest, primary, daemons):

@@ -177,7 +177,8 @@ def commit_only_on_standby(lab, tail):
     primary, (a,) = remote_cluster(lab, rule="ANY 1 (a, standby)")
     primary.switch_wal()
     link = lab.proxy(primary)
-    source = f"{link.conninfo} application_name=standby"
+    # While the standby counts, the primary flushes whenever the daemon's reply is slow.
+    source = f"{link.conninfo} application_name=unlisted"
     standby = standby_of(primary, source, restore_command=a.restore_command())
     primary.write_wal(850_000 if tail == "to the segment's end" else 1)
     standby.wait_for_replay(stop_flushing(primary, [a]))
@@ -188,7 +189,7 @@ def commit_only_on_standby(lab, tail):
     start_without_completion(primary)
     receiver = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walreceiver'"
     first = standby.value(receiver)
-    link.drop()
+    standby.configure(primary_conninfo=f"{link.conninfo} application_name=standby")
     standby.wait_for(f"SELECT ({receiver}) <> %s", first)
     standby.wait_for("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'RecoveryWalStream'")
     with stopped(standby, "startup"):

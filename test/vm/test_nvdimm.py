@@ -193,7 +193,7 @@ def test_a_risen_shutdown_count_reaches_pmwal_through_libndctl(guest, daemons):
 
 
 def test_the_ack_thread_runs_on_the_rings_node_if_it_may(guest, daemons):
-    """The CPU stays online until the next boot: the virtio port can stall when one goes offline."""
+    """The CPU stays online until the next boot: the virtio port may stall when one goes offline."""
     guest.run("echo 1 >/sys/devices/system/cpu/cpu1/online")
     for permitted, local_cpus, used in [("0-1", 1, "1"), ("0", 0, "0")]:
         daemon = daemons["devdax"].stop().start(f"CPUAffinity={permitted}")
